@@ -1,0 +1,77 @@
+"""Build an agent, ours or a peer's, and its environments from a name."""
+
+import argparse
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+
+from benchmarks.tasks import Task
+
+
+@dataclass
+class Agent:
+    """
+    :param schedule_steps: The length of run that its schedules were tuned for, where it has one.
+    """
+
+    model: BaseAlgorithm
+    make_eval_env: Callable[[], VecEnv]
+    schedule_steps: int | None = None
+
+
+def build(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
+    """Build ``package.Class`` with its own defaults, or ``zoo.name`` with its tuned rl-zoo config."""
+    if task.imports:
+        module = importlib.import_module(task.imports)
+        if hasattr(module, "register_envs") and env_id not in gym.registry:
+            module.register_envs()
+    package, _, algorithm = name.rpartition(".")
+    if package == "zoo":
+        return _from_zoo(algorithm, env_id, task, seed, settings, scratch)
+    return _from_class(getattr(importlib.import_module(package), algorithm), env_id, task, seed, settings)
+
+
+def _from_class(cls: type, env_id: str, task: Task, seed: int, settings: dict[str, Any]) -> Agent:
+    settings = dict(settings)
+    reward_factor = settings.pop("reward_factor", None)
+
+    def make(n_envs: int, **kwargs: Any) -> VecEnv:
+        if task.imports == "ale_py":
+            return VecFrameStack(make_atari_env(env_id, n_envs), 4)
+        return make_vec_env(env_id, n_envs, **kwargs)
+
+    def scale_rewards(env: gym.Env) -> gym.Env:
+        return gym.wrappers.TransformReward(env, lambda reward: reward * reward_factor)
+
+    env = make(settings.pop("n_envs", 1), env_kwargs=task.env_kwargs, wrapper_class=scale_rewards if reward_factor else None)
+    policy = settings.pop("policy", "CnnPolicy" if len(env.observation_space.shape or ()) == 3 else "MlpPolicy")
+    model = cls(policy, env, seed=seed, **{"device": "cpu", **settings})
+    return Agent(model, lambda: make(1, env_kwargs=task.env_kwargs | task.eval_kwargs))
+
+
+def _from_zoo(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
+    from rl_zoo3.exp_manager import ExperimentManager
+
+    settings = dict(settings)
+    manager = ExperimentManager(
+        argparse.Namespace(),
+        name,
+        env_id,
+        scratch,
+        device=settings.pop("device", "cpu"),
+        config=settings.pop("config", None),
+        hyperparams=settings,
+        env_kwargs=task.env_kwargs,
+        eval_env_kwargs=task.env_kwargs | task.eval_kwargs,
+        eval_freq=-1,
+        seed=seed,
+        verbose=0,
+    )
+    model, _ = manager.setup_experiment()
+    return Agent(model, lambda: manager.create_envs(1, eval_env=True), manager.n_timesteps)

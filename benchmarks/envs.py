@@ -1,0 +1,29 @@
+"""Small tasks that isolate one property of an algorithm."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+
+class TrapCheese(gym.Env):
+    """One step. An action with |a| >= 0.9 pays 1 or 0 with equal chance, and any other pays -1.
+
+    :param exact: Pay the expected reward, so that a score has no sampling noise.
+    """
+
+    def __init__(self, exact: bool = False) -> None:
+        self.observation_space = gym.spaces.Box(-1.0, 1.0, (1,), np.float32)
+        self.action_space = gym.spaces.Box(-1.0, 1.0, (1,), np.float32)
+        self.exact = exact
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        cheese = 0.5 if self.exact else float(self.np_random.integers(2))
+        return np.zeros(1, np.float32), cheese if abs(action[0]) >= 0.9 else -1.0, True, False, {}
+
+
+gym.register("TrapCheese-v0", TrapCheese)  # type: ignore[arg-type]

@@ -1,0 +1,43 @@
+"""SDAC, Rainbow and the DQN family, A3C and REINFORCE for Stable-Baselines3."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that the command line's --help doesn't wait for torch.
+_HOMES = {
+    "SDAC": "sb3_extra.sdac",
+    "DQN": "sb3_extra.dqn",
+    "DoubleDQN": "sb3_extra.dqn",
+    "DuelingDQN": "sb3_extra.dqn",
+    "DuelingDoubleDQN": "sb3_extra.dqn",
+    "Rainbow": "sb3_extra.dqn",
+    "A3C": "sb3_extra.a3c",
+    "REINFORCE": "sb3_extra.reinforce",
+    "tune": "sb3_extra.zoo",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from sb3_extra.a3c import A3C as A3C
+    from sb3_extra.dqn import DQN as DQN
+    from sb3_extra.dqn import DoubleDQN as DoubleDQN
+    from sb3_extra.dqn import DuelingDoubleDQN as DuelingDoubleDQN
+    from sb3_extra.dqn import DuelingDQN as DuelingDQN
+    from sb3_extra.dqn import Rainbow as Rainbow
+    from sb3_extra.reinforce import REINFORCE as REINFORCE
+    from sb3_extra.sdac import SDAC as SDAC
+    from sb3_extra.zoo import tune as tune
+
+
+def __getattr__(name: str) -> Any:
+    if name == "zoo":
+        return importlib.import_module("sb3_extra.zoo")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'sb3_extra' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

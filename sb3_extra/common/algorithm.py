@@ -1,0 +1,148 @@
+"""The behaviour that every algorithm here adds to SB3's."""
+
+import sys
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import configure_logger
+
+from sb3_extra.common.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback, AutoRun
+from sb3_extra.common.checks import check_choice, check_number, check_schedule
+from sb3_extra.common.finite import FiniteGuard
+from sb3_extra.common.runtime import training_runtime
+
+SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
+
+
+def copy_settings(settings: dict[str, Any] | None) -> dict[str, Any]:
+    """Copy nested keyword arguments, which SB3's constructors would change in place."""
+    return {key: copy_settings(value) if type(value) is dict else value for key, value in (settings or {}).items()}
+
+
+class ExtraAlgorithm(BaseAlgorithm):
+    """List this before ``OffPolicyAlgorithm`` or ``OnPolicyAlgorithm`` among an algorithm's bases.
+
+    A subclass stores each constructor argument under its own name, and calls ``_check_settings`` first in
+    ``_setup_model``, because ``load`` skips the constructor's arguments.
+    """
+
+    #: The step budget of ``learn()``.
+    default_timesteps: ClassVar[int] = 100_000
+    _default_log_interval: ClassVar[int] = 4
+    #: How many evaluation steps ``learn()`` may spend for each training step. Cheap training steps call for few.
+    _evaluation_steps_per_step: ClassVar[float] = 0.25
+
+    gamma: float
+    #: Whether ``predict`` must be given the environment's action masks.
+    _uses_masks = False
+    #: Set while ``learn()`` runs without a step count.
+    _auto_run: AutoRun | None = None
+
+    def learn(  # type: ignore[override]
+        self: SelfAlgorithm,
+        total_timesteps: int | None = None,
+        callback: MaybeCallback = None,
+        log_interval: int | Literal["auto"] | None = "auto",
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool | None = None,
+        progress_bar: bool | None = None,
+    ) -> SelfAlgorithm:
+        """Train, and return the model. With ``total_timesteps``, everything is as in SB3.
+
+        Without it, train for ``default_timesteps`` more steps or until the environment's ``reward_threshold`` is
+        clearly reached, and end on the best policy seen. The step count then goes on by default, and a terminal
+        shows a progress bar.
+        """
+        if self.env is None:
+            raise ValueError("This model has no environment. Call `set_env(env)`, or pass `env=` to `load`.")
+        automatic, run = total_timesteps is None, None
+        if reset_num_timesteps is None:
+            reset_num_timesteps = not automatic
+        if total_timesteps is None:
+            total_timesteps = self.default_timesteps
+            interval = max(total_timesteps // EVALUATIONS_PER_BUDGET, 1)
+            run = AutoRun(interval, (0 if reset_num_timesteps else self.num_timesteps) + interval)
+        check_number("total_timesteps", total_timesteps, 0)
+        return self._run(
+            run,
+            total_timesteps=total_timesteps,
+            callback=callback,
+            log_interval=self._default_log_interval if log_interval == "auto" else log_interval,
+            tb_log_name=tb_log_name or type(self).__name__,
+            reset_num_timesteps=reset_num_timesteps,
+            progress_bar=automatic and sys.stdout.isatty() if progress_bar is None else progress_bar,
+        )
+
+    def _run(self: SelfAlgorithm, run: AutoRun | None, callback: MaybeCallback, **arguments: Any) -> SelfAlgorithm:
+        if run is not None:
+            if not isinstance(callback, list):
+                callback = [callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)]
+            callback = [*callback, AutoLearnCallback(run)]
+        self._auto_run = run
+        try:
+            with training_runtime(self._wants_threads()):
+                self._learn(callback=callback, **arguments)
+        except BaseException:
+            # The environment may be a step ahead of what was stored, so the next call starts new episodes.
+            self._last_obs = None
+            raise
+        finally:
+            self._auto_run = None
+        return self
+
+    def _learn(self, **arguments: Any) -> None:
+        """The training loop, with all the arguments of SB3's ``learn``."""
+        super().learn(**arguments)  # type: ignore[safe-super]
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if reset_num_timesteps:
+            self.num_timesteps, self._episode_num, self.ep_info_buffer = 0, 0, None
+            self._current_progress_remaining = 1.0
+        if reset_num_timesteps or self._last_obs is None:
+            self._start_episodes()
+        # SB3 names TensorBoard's folder by the same flag that resets the environment, which has been done above.
+        custom_logger = self._custom_logger
+        if not custom_logger:
+            self.set_logger(configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps))
+        try:
+            return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
+        finally:
+            self._custom_logger = custom_logger
+
+    def _start_episodes(self) -> None:
+        """Reset the environments, leaving any unfinished episodes behind."""
+        assert self.env is not None
+        self._last_obs = FiniteGuard(self.env, self._vec_normalize_env).reset(self.num_timesteps)  # type: ignore[assignment]
+        self._last_episode_starts = np.ones(self.n_envs, dtype=bool)
+        if self._vec_normalize_env is not None:
+            self._last_original_obs = self._vec_normalize_env.get_original_obs()
+
+    def _check_settings(self) -> None:
+        """Raise an error that names the argument and the fix for any setting that can't work."""
+        check_schedule("learning_rate", self.learning_rate)
+        check_number("gamma", self.gamma, 0, 1)
+
+    def _wants_threads(self) -> bool:
+        return False
+
+    def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
+        check_choice("policy", policy_name, self.policy_aliases)
+        return self.policy_aliases[policy_name]
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # A rollout can overshoot, and a linear learning rate must not follow it below zero.
+        self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_auto_run"]

@@ -1,0 +1,72 @@
+"""Score a model on a copy of its own environment."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium as gym
+from sb3_contrib.common.maskable.evaluation import evaluate_policy
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_extra.common.env_copy import copy_for_evaluation, gym_layers, members
+
+# Atari's 30 minutes of play. It ends the evaluation of a policy that would never lose.
+MAX_EPISODE_STEPS = 27_000
+
+
+def reward_threshold(env: VecEnv) -> float | None:
+    """The score at which the task counts as solved, unless a wrapper has changed what scores mean."""
+    for member in members(env)[:1]:
+        layers = list(gym_layers(member))
+        monitor = next((index for index, layer in enumerate(layers) if isinstance(layer, Monitor)), 0)
+        if any(isinstance(layer, gym.RewardWrapper | gym.wrappers.NormalizeReward) for layer in layers[monitor:]):
+            return None
+    spec = env.get_attr("unwrapped" if members(env) else "spec", [0])[0] if env.has_attr("spec") else None
+    threshold = getattr(getattr(spec, "spec", spec), "reward_threshold", None)
+    return None if threshold is None else float(threshold)
+
+
+class _StepCap(gym.Wrapper):
+    """A time limit that reports the cut episode as ``Monitor`` would."""
+
+    steps, total = 0, 0.0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self.steps, self.total = 0, 0.0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self.steps, self.total = self.steps + 1, self.total + float(reward)
+        if self.steps >= MAX_EPISODE_STEPS and not (terminated or truncated):
+            truncated, info = True, {**info, "episode": {"r": self.total, "l": self.steps}}
+        return obs, reward, terminated, truncated, info
+
+
+Player = Callable[[int], tuple[list[float], list[int]]]
+
+
+@contextlib.contextmanager
+def player(model: BaseAlgorithm, seed: int, use_masks: bool) -> Iterator[Player | None]:
+    """A function that plays n deterministic episodes and gives their returns and lengths.
+
+    Each use takes a new copy, so normalising wrappers are up to date. None if the environment can't be copied.
+    """
+    assert model.env is not None
+    env = copy_for_evaluation(model.env)
+    if env is None:
+        yield None
+        return
+    for index, member in enumerate(members(env)):
+        members(env)[index] = _StepCap(member)
+    if (normalizer := unwrap_vec_normalize(env)) is not None:
+        normalizer.training = normalizer.norm_reward = False
+    env.seed(seed)
+
+    def play(n_episodes: int) -> Any:
+        return evaluate_policy(model, env, n_episodes, return_episode_rewards=True, warn=False, use_masking=use_masks)  # type: ignore[arg-type]
+
+    with contextlib.closing(env):
+        yield play

@@ -1,0 +1,61 @@
+"""Action masks, in sb3-contrib's convention: ``env.action_masks()`` is True for each legal action."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+LAST_MASK_KEY = "terminal_action_mask"
+
+
+def has_masks(env: VecEnv) -> bool:
+    return env.has_attr("action_masks")
+
+
+def check_masks(masks: Any, n_rows: int, sizes: Sequence[int], needed: np.ndarray | None = None) -> np.ndarray:
+    """Return masks as booleans of shape (n_rows, sum(sizes)), or say what is wrong with them.
+
+    :param sizes: The number of choices in each action dimension.
+    :param needed: The rows that must have a legal action. All of them by default.
+    """
+    total = sum(sizes)
+    try:
+        array = np.asarray(masks, dtype=bool)
+    except ValueError:
+        array = None
+    if array is None or array.size != n_rows * total or (array.shape[-1] != total and array.shape[-1] * len(sizes) != total):
+        raise ValueError(
+            f"An action mask must hold {total} booleans, one for each choice of each action dimension in turn. "
+            f"For {n_rows} observation(s), got masks of {'uneven shapes' if array is None else f'shape {array.shape}'}."
+        )
+    array = array.reshape(n_rows, total)
+    legal = np.logical_or.reduceat(array, np.cumsum([0, *sizes[:-1]]), axis=1)
+    if needed is not None:
+        legal[~needed] = True
+    if not legal.all():
+        row, dimension = np.argwhere(~legal)[0]
+        raise ValueError(
+            f"The action mask of environment {row} has no legal action (in dimension {dimension}). "
+            "End the episode when nothing can be done, or add an action that is always legal."
+        )
+    return array
+
+
+class RecordLastMask(gym.Wrapper):
+    """Puts the mask at a time limit into ``info``, where a ``VecEnv``'s automatic reset can't hide it."""
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if truncated and not terminated:
+            info = {**info, LAST_MASK_KEY: np.array(self.env.get_wrapper_attr("action_masks")())}
+        return obs, reward, terminated, truncated, info
+
+
+def record_last_masks(env: VecEnv) -> None:
+    """Add :class:`RecordLastMask` to the environments that live in this process."""
+    base = env.unwrapped
+    if isinstance(base, DummyVecEnv):
+        base.envs = [member if is_wrapped(member, RecordLastMask) else RecordLastMask(member) for member in base.envs]

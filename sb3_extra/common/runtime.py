@@ -1,0 +1,45 @@
+"""Process-wide torch settings that speed training up, held only for the length of ``learn``."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch as th
+from torch import nn
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+# Below this many multiply-adds in a batch's largest layer, a second thread costs more than it saves.
+_WORK_FOR_THREADS = 256**3
+
+
+def wants_threads(policy: nn.Module, batch_size: int) -> bool:
+    """Whether the network is large enough to gain from more than one thread."""
+    if any(isinstance(module, nn.Conv2d) for module in policy.modules()):
+        return True
+    return any(weight.shape[-2:].numel() * batch_size >= _WORK_FOR_THREADS for weight in policy.parameters())
+
+
+@contextlib.contextmanager
+def training_runtime(threads: bool) -> Iterator[None]:
+    """Flush denormals, and drop to one thread unless ``threads`` is set or the user chose a number."""
+    were_flushed = (th.tensor(1e-30) * 1e-10).item() == 0
+    n_threads = th.get_num_threads()
+    narrow = not threads and n_threads > 1 and "OMP_NUM_THREADS" not in os.environ
+    th.set_flush_denormal(True)
+    if narrow:
+        th.set_num_threads(1)
+    try:
+        yield
+    finally:
+        th.set_flush_denormal(were_flushed)
+        if narrow:
+            th.set_num_threads(n_threads)
+
+
+def maybe_compile(function: FunctionT, enabled: bool, device: th.device) -> FunctionT:
+    """Hand a loss function to ``torch.compile``, with CUDA graphs on a GPU."""
+    if not enabled:
+        return function
+    return th.compile(function, dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)  # type: ignore[return-value]
