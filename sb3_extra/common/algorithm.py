@@ -4,11 +4,12 @@ import sys
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
-from stable_baselines3.common.base_class import BaseAlgorithm
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import configure_logger
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import check_for_correct_spaces, configure_logger
 
 from sb3_extra.common.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback, AutoRun
 from sb3_extra.common.checks import check_choice, check_number, check_schedule
@@ -21,6 +22,22 @@ SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 def copy_settings(settings: dict[str, Any] | None) -> dict[str, Any]:
     """Copy nested keyword arguments, which SB3's constructors would change in place."""
     return {key: copy_settings(value) if type(value) is dict else value for key, value in (settings or {}).items()}
+
+
+class SpaceError(ValueError, AssertionError):
+    """An action space that the algorithm can't use. SB3 raises ``AssertionError`` for one, and callers catch that."""
+
+
+def make_env_with_bounds(env: Any, verbose: int) -> Any:
+    """Make the environment if it is an id, and refuse unbounded actions with the fix."""
+    env = maybe_make_env(env, verbose)
+    space = getattr(env, "action_space", None)
+    if isinstance(space, spaces.Box) and not space.is_bounded():
+        raise SpaceError(
+            f"The `action_space` of `env` must have finite bounds, not {space}. Declare the range that is useful, or wrap "
+            "the environment in gymnasium.wrappers.TransformAction with a bounded Box."
+        )
+    return env
 
 
 class ExtraAlgorithm(BaseAlgorithm):
@@ -127,6 +144,18 @@ class ExtraAlgorithm(BaseAlgorithm):
         self._last_episode_starts = np.ones(self.n_envs, dtype=bool)
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._vec_normalize_env.get_original_obs()
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As in SB3, but the number of environments may change. Nothing changes if the spaces don't fit."""
+        env = self._wrap_env(maybe_make_env(env, self.verbose), self.verbose)
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        force_reset |= env.num_envs != self.n_envs
+        self.n_envs = env.num_envs
+        super().set_env(env, force_reset)
+        self._on_new_env()
+
+    def _on_new_env(self) -> None:
+        """Fit whatever depends on the environments to the ones that ``set_env`` was given."""
 
     def _check_settings(self) -> None:
         """Raise an error that names the argument and the fix for any setting that can't work."""

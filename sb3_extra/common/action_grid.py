@@ -1,0 +1,86 @@
+"""Any action space as n dimensions with a few choices, or bins, each."""
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import nn
+
+
+def _box_bins(low: float, high: float, n_bins: int, dtype: np.dtype) -> np.ndarray:
+    """Evenly spaced values. Those that the dtype can't tell apart count once."""
+    share = np.arange(n_bins) / (n_bins - 1)
+    values = float(low) + (float(high) - float(low)) * share
+    values = (values if dtype.kind == "f" else np.rint(values)).astype(dtype)
+    values[0], values[-1] = low, high
+    return np.unique(values.clip(low, high))
+
+
+class ActionGrid(nn.Module):
+    """Maps bins of shape (batch, n) to the environment's actions and to the replay buffer's, and back.
+
+    The buffer follows SB3: it holds a Box action scaled to [-1, 1], and any other as the environment got it.
+    """
+
+    table: th.Tensor
+    offsets: th.Tensor
+    padding: th.Tensor
+    _origin: th.Tensor
+    _per_unit: th.Tensor
+
+    def __init__(self, space: spaces.Space, n_bins: int = 2) -> None:
+        super().__init__()
+        dtype = np.dtype(space.dtype)
+        self.shape, self.is_box = tuple(space.shape or ()), isinstance(space, spaces.Box)
+        if isinstance(space, spaces.Box):
+            rows = [_box_bins(*ends, n_bins, dtype) for ends in zip(space.low.ravel(), space.high.ravel(), strict=True)]
+        elif isinstance(space, spaces.MultiBinary):
+            rows = [np.arange(2)] * int(np.prod(self.shape))
+        else:
+            assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+            counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            rows = [start + np.arange(count) for start, count in zip(np.ravel(space.start), counts, strict=True)]
+        #: The number of bins of each dimension, and the largest of those numbers.
+        self.sizes = np.array([len(row) for row in rows])
+        self.n_dims, self.width = len(rows), int(self.sizes.max())
+        self.is_even = bool((self.sizes == self.width).all())
+        #: The value of each bin, of shape (n, width). Short rows repeat their last value.
+        self.values = np.array([np.pad(row, (0, self.width - len(row)), "edge") for row in rows], dtype)
+        self.origin = np.full(self.n_dims, -1.0) if self.is_box else self.values[:, 0].astype(np.float64)
+        self.per_unit = np.maximum(self.sizes - 1, 1) / 2 if self.is_box else np.ones(self.n_dims)
+        self._offsets = np.arange(self.n_dims) * self.width
+        for name, array in {
+            "table": self.values.ravel().astype(np.int64 if dtype.kind == "u" and dtype.itemsize > 1 else dtype),
+            "offsets": self._offsets,
+            # Added to logits, it rules out the bins that a dimension doesn't have.
+            "padding": np.where(np.arange(self.width) < self.sizes[:, None], 0, -1e9).astype(np.float32),
+            "_origin": self.origin.astype(np.float32),
+            "_per_unit": self.per_unit.astype(np.float32),
+        }.items():
+            self.register_buffer(name, th.tensor(array), persistent=False)
+
+    @property
+    def stored_space(self) -> spaces.Space:
+        if self.is_box:
+            return spaces.Box(-1, 1, (self.n_dims,), np.float32)
+        return spaces.MultiDiscrete(self.sizes, start=self.values[:, 0])
+
+    def forward(self, bins: th.Tensor) -> th.Tensor:
+        """The environment's actions, as a tensor."""
+        return self.table[bins + self.offsets].reshape(-1, *self.shape)
+
+    def to_env(self, bins: np.ndarray) -> np.ndarray:
+        return self.values.take(bins + self._offsets).reshape(len(bins), *self.shape)
+
+    def to_stored(self, bins: np.ndarray) -> np.ndarray:
+        return self.origin + bins / self.per_unit
+
+    def from_stored(self, actions: th.Tensor) -> th.Tensor:
+        """The nearest bins, so that actions which another algorithm stored will do."""
+        return ((actions - self._origin) * self._per_unit).round_().long()
+
+    def nearest(self, actions: np.ndarray) -> np.ndarray:
+        """The bins nearest to the environment's actions."""
+        return np.abs(np.reshape(actions, (-1, self.n_dims, 1)).astype(np.float64) - self.values).argmin(-1)
+
+    def random(self, n: int) -> np.ndarray:
+        return (np.random.random((n, self.n_dims)) * self.sizes).astype(np.int64)

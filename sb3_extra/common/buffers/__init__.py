@@ -1,0 +1,6 @@
+"""Replay buffers. Zips and pickles name these classes by their modules, which therefore must not move."""
+
+from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
+from sb3_extra.common.buffers.replay import Batch, TransitionBuffer
+
+__all__ = ["Batch", "PrioritizedReplayBuffer", "TransitionBuffer"]

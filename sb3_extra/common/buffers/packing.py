@@ -1,0 +1,51 @@
+"""Pickle only the filled part of a replay buffer, without a second copy of it in memory."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
+
+_BYTES_PER_PIECE = 2**24
+
+
+class Filled(NamedTuple):
+    """The first rows of an array whose other rows are unused, as views that pickle writes out one by one."""
+
+    n_rows: int
+    pieces: list[np.ndarray]
+
+    @classmethod
+    def of(cls, array: np.ndarray, n_filled: int) -> "Filled":
+        step = max(_BYTES_PER_PIECE // max(array[:1].nbytes, 1), 1)
+        return cls(len(array), [array[start : min(start + step, n_filled)] for start in range(0, max(n_filled, 1), step)])
+
+    def restore(self) -> np.ndarray:
+        """The whole array again. Each piece is let go once it is copied."""
+        first = self.pieces[0]
+        array = np.zeros((self.n_rows, *first.shape[1:]), first.dtype)
+        start = 0
+        while self.pieces:
+            piece = self.pieces.pop(0)
+            array[start : start + len(piece)] = piece
+            start += len(piece)
+        return array
+
+
+def pack(buffer: ReplayBuffer, state: dict[str, Any]) -> dict[str, Any]:
+    """``state``, which holds attributes of any SB3 replay buffer, with each array cut down to the filled rows."""
+    # With optimize_memory_usage, SB3 keeps the newest next observation one row further on.
+    n_filled = min(buffer.size() + 1, buffer.buffer_size)
+
+    def cut(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: cut(part) for key, part in value.items()}
+        is_table = isinstance(value, np.ndarray) and value.shape[:2] == (buffer.buffer_size, buffer.n_envs)
+        return Filled.of(value, n_filled) if is_table and value.dtype != object else value
+
+    return cut(state)
+
+
+def unpack(state: Any) -> Any:
+    if type(state) is dict:
+        return {key: unpack(part) for key, part in state.items()}
+    return state.restore() if isinstance(state, Filled) else state

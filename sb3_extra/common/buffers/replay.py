@@ -1,0 +1,195 @@
+"""The replay buffer that the off-policy algorithms use by default."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
+from sb3_extra.common.buffers.packing import pack, unpack
+from sb3_extra.common.checks import check_int, check_number
+
+NEXT_MASK_KEY = "next_action_mask"
+
+
+class Batch(NamedTuple):
+    """SB3's ``ReplayBufferSamples`` and three more fields. ``dones`` is 1 at a termination, not at a time limit."""
+
+    observations: PyTorchObs
+    actions: th.Tensor
+    next_observations: PyTorchObs
+    dones: th.Tensor
+    rewards: th.Tensor
+    discounts: th.Tensor | None = None
+    #: Importance weights of shape (batch, 1), and the positions to give to ``update_priorities``.
+    weights: th.Tensor | None = None
+    indices: np.ndarray | None = None
+    #: The legal actions at the next observation. None of them, where that is unknown.
+    next_action_masks: th.Tensor | None = None
+
+
+def by_key(value: Any) -> dict[Any, Any]:
+    """A Dict observation as it is, and any other under the key None."""
+    return value if isinstance(value, dict) else {None: value}
+
+
+def _unkeyed(parts: dict[Any, Any]) -> Any:
+    return parts.get(None, parts)
+
+
+def _split(value: Any, n_batches: int) -> Any:
+    if value is None:
+        return [None] * n_batches
+    if isinstance(value, dict):
+        return [
+            dict(zip(value, row, strict=True)) for row in zip(*(part.chunk(n_batches) for part in value.values()), strict=True)
+        ]
+    return value.chunk(n_batches) if isinstance(value, th.Tensor) else value.reshape(n_batches, -1)
+
+
+class TransitionBuffer(ReplayBuffer):
+    """SB3's ``ReplayBuffer`` for plain and Dict observations, with n-step returns, masks and frames stored once.
+
+    :param optimize_memory_usage: Store an observation once for the two transitions that hold it.
+    :param n_steps: The length of the returns. They stop at an episode's end and bootstrap across a time limit.
+    :param frame_stacking: ``(n_frames, axis)`` of a stacked observation, or a dict of those by key.
+    """
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: th.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+        frame_stacking: Stacking | dict[str | None, Stacking] | None = None,
+    ) -> None:
+        check_int("n_steps", n_steps, 1)
+        check_number("gamma", gamma, 0, 1)
+        BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
+        self.optimize_memory_usage, self.handle_timeout_termination = optimize_memory_usage, handle_timeout_termination
+        self.n_steps, self.gamma = n_steps, gamma
+        size = (self.buffer_size, n_envs)
+        observations: dict[Any, Any] = {}
+        next_observations: dict[Any, Any] = {}
+        for key, shape in by_key(self.obs_shape).items():
+            dtype = (observation_space if key is None else observation_space[key]).dtype  # type: ignore[index]
+            stacking = by_key(frame_stacking).get(key) or ((1, 0) if optimize_memory_usage and shape else None)
+            if stacking is None:
+                observations[key], next_observations[key] = np.zeros((*size, *shape), dtype), np.zeros((*size, *shape), dtype)
+            else:
+                store = FrameStore(*size, shape, dtype, stacking)
+                observations[key], next_observations[key] = FrameView(store, 0), FrameView(store, 1)
+        self.observations, self.next_observations = _unkeyed(observations), _unkeyed(next_observations)
+        self.actions = np.zeros((*size, self.action_dim), self._maybe_cast_dtype(action_space.dtype))
+        self.rewards, self.dones, self.timeouts = (np.zeros(size, np.float32) for _ in range(3))
+        self.next_action_masks: np.ndarray | None = None
+
+    def add(
+        self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[dict[str, Any]]
+    ) -> None:
+        """As in SB3. An info's ``"next_action_mask"`` is stored too."""
+        row = self.pos
+        obs, next_obs, next_stores = by_key(obs), by_key(next_obs), by_key(self.next_observations)
+        for key, store in by_key(self.observations).items():
+            shape = store.shape[1:]
+            first, second = np.asarray(obs[key]).reshape(shape), np.asarray(next_obs[key]).reshape(shape)
+            if isinstance(store, FrameView):
+                store.store.put(row, first, second)
+            else:
+                store[row], next_stores[key][row] = first, second
+        self.actions[row] = np.asarray(action).reshape(self.n_envs, self.action_dim)
+        self.rewards[row] = reward
+        self.dones[row] = done
+        self.timeouts[row] = self.handle_timeout_termination and [info.get("TimeLimit.truncated", False) for info in infos]
+        if NEXT_MASK_KEY in infos[0]:
+            if self.next_action_masks is None:
+                self.next_action_masks = np.zeros((self.buffer_size, self.n_envs, len(infos[0][NEXT_MASK_KEY])), bool)
+                self.next_action_masks[: self.size()] = True
+            self.next_action_masks[row] = [info[NEXT_MASK_KEY] for info in infos]
+        elif self.next_action_masks is not None:
+            self.next_action_masks[row] = True
+        self.pos = (row + 1) % self.buffer_size
+        self.full |= self.pos == 0
+
+    def reset(self) -> None:
+        super().reset()
+        for view in by_key(self.observations).values():
+            if isinstance(view, FrameView):
+                view.store.clear()
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Batch:  # type: ignore[override]
+        return self.sample_batches(1, batch_size, env)[0]
+
+    def sample_batches(self, n_batches: int, batch_size: int, env: VecNormalize | None = None) -> list[Batch]:
+        """Several batches for little more than the price of one."""
+        if self.size() == 0:
+            raise ValueError("The replay buffer is empty. Collect some steps before you sample from it.")
+        batch = self._draw(n_batches, batch_size, env)
+        if n_batches == 1:
+            return [batch]
+        return [Batch(*fields) for fields in zip(*(_split(field, n_batches) for field in batch), strict=True)]
+
+    def _draw(self, n_batches: int, batch_size: int, env: VecNormalize | None) -> Batch:
+        return self._get_samples(np.random.randint(0, self.size(), n_batches * batch_size), env)
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Batch:  # type: ignore[override]
+        if self.n_envs > 1:
+            batch_inds = batch_inds * self.n_envs + np.random.randint(0, self.n_envs, len(batch_inds))
+        return self.transitions(batch_inds, env)
+
+    def transitions(self, indices: np.ndarray, env: VecNormalize | None = None) -> Batch:
+        """The n-step transitions that start at the given positions, each of which is ``row * n_envs + env_index``."""
+        if self.n_steps == 1:
+            last, discounts = indices, None
+            rewards = self._normalize_reward(self.rewards.take(indices), env)
+        else:
+            steps = np.arange(self.n_steps)
+            window = (indices[:, None] + steps * self.n_envs) % self.rewards.size
+            stops = self.dones.take(window) > 0
+            stops |= window // self.n_envs == (self.pos - 1) % self.buffer_size
+            stops[:, -1] = True
+            n_more = stops.argmax(axis=1)
+            last = (indices + n_more * self.n_envs) % self.rewards.size
+            powers = (self.gamma**steps).astype(np.float32)
+            rewards = (self._normalize_reward(self.rewards.take(window), env) * (steps <= n_more[:, None])) @ powers
+            discounts = self._tensor((powers * np.float32(self.gamma)).take(n_more)[:, None])
+        masks = self.next_action_masks
+        return Batch(
+            self._observations(self.observations, indices, env),
+            self._tensor(self._take(self.actions, indices)),
+            self._observations(self.next_observations, last, env),
+            self._tensor((self.dones.take(last) * (1 - self.timeouts.take(last)))[:, None]),
+            self._tensor(rewards[:, None]),
+            discounts,
+            next_action_masks=None if masks is None else self._tensor(self._take(masks, last)),
+        )
+
+    def _take(self, store: Any, indices: np.ndarray) -> np.ndarray:
+        if isinstance(store, FrameView):
+            return store[np.divmod(indices, self.n_envs)]
+        return store.reshape(-1, *store.shape[2:]).take(indices, axis=0)
+
+    def _observations(self, stores: Any, indices: np.ndarray, env: VecNormalize | None) -> PyTorchObs:
+        if not isinstance(stores, dict):
+            return self._tensor(self._normalize_obs(self._take(stores, indices), env))
+        parts = self._normalize_obs({key: self._take(store, indices) for key, store in stores.items()}, env)
+        return {key: self._tensor(part) for key, part in by_key(parts).items()}
+
+    def _tensor(self, array: Any) -> th.Tensor:
+        tensor = th.from_numpy(array)
+        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pack(self, vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(unpack(state))

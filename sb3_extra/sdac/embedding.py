@@ -1,0 +1,50 @@
+"""The fixed matrices through which a critic sees action probabilities."""
+
+import numpy as np
+import torch as th
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_extra.common.action_grid import ActionGrid
+
+
+def one_hot(m: int) -> np.ndarray:
+    """(m, m), for choices that have no order."""
+    return np.eye(m) - 1 / m
+
+
+def square_wave(m: int) -> np.ndarray:
+    """(m, 2 * (m // 2 + 1)): square waves of every period, running both ways, so that neighbouring bins are alike."""
+    c = m // 2 + 1
+    rows, periods = np.arange(m)[:, None], np.arange(1, c + 1)
+    waves = np.stack([(rows - c) % m // periods % 2, 1 - (c - rows) % m // periods % 2], axis=-1)
+    return (2 * waves.reshape(m, -1) - 1) / m
+
+
+EMBEDDINGS = {"one_hot": one_hot, "square_wave": square_wave}
+
+
+class ActionEmbedding(nn.Module):
+    """Each dimension's probabilities times its matrix, side by side. Smaller matrices are padded with zeros."""
+
+    matrices: th.Tensor
+    offsets: th.Tensor
+
+    def __init__(self, grid: ActionGrid, kind: str) -> None:
+        super().__init__()
+        parts = [EMBEDDINGS[kind](int(size)) for size in grid.sizes]
+        columns = max(part.shape[1] for part in parts)
+        padded = [np.pad(part, ((0, grid.width - len(part)), (0, columns - part.shape[1]))) for part in parts]
+        self.register_buffer("matrices", th.tensor(np.stack(padded), dtype=th.get_default_dtype()), persistent=False)
+        self.register_buffer("offsets", grid.offsets.clone(), persistent=False)
+        self.is_even, self.output_dim = grid.is_even, grid.n_dims * columns
+
+    def forward(self, probabilities: th.Tensor) -> th.Tensor:
+        """(B, n, m) -> (B, output_dim)"""
+        if self.is_even:
+            return (probabilities @ self.matrices[0]).flatten(1)
+        return th.einsum("bnm,nmc->bnc", probabilities, self.matrices).flatten(1)
+
+    def of_bins(self, bins: th.Tensor) -> th.Tensor:
+        """The same for one-hot probabilities. (B, n) -> (B, output_dim)"""
+        return F.embedding(bins + self.offsets, self.matrices.flatten(0, 1)).flatten(1)

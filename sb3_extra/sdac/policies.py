@@ -1,0 +1,129 @@
+"""SDAC's policies."""
+
+import copy
+from typing import Any, ClassVar
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, get_actor_critic_arch
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_extra.common.action_grid import ActionGrid
+from sb3_extra.common.activations import get_activation
+from sb3_extra.common.extractors import FittedCNN, FittedCombinedExtractor
+from sb3_extra.common.grid_policy import GridPolicy
+from sb3_extra.common.obs_scaler import make_scaler
+from sb3_extra.common.observations import make_preprocessor
+from sb3_extra.common.support import Head, Support
+from sb3_extra.sdac.embedding import ActionEmbedding
+from sb3_extra.sdac.networks import Actor, Critics
+
+
+class SDACPolicy(GridPolicy):
+    """The actor, the twin critics, their targets, the atoms and the observation scaling.
+
+    :param net_arch: Hidden widths, as a list or as ``dict(pi=[...], qf=[...])``.
+    :param share_features_extractor: One extractor, trained by the critics, serves the actor too.
+
+    The arguments from ``n_bins`` on are set by :class:`SDAC`.
+    """
+
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        activation_fn: type[nn.Module] | str = nn.ReLU,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        share_features_extractor: bool = True,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        n_bins: int = 51,
+        n_atoms: int = 101,
+        action_embedding: str = "square_wave",
+        layer_norm: bool = False,
+        normalize_observations: bool = False,
+    ) -> None:
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class or self.default_extractor,
+            features_extractor_kwargs,
+            normalize_images=normalize_images,
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=optimizer_kwargs,
+        )
+        self.net_arch = [128, 128] if net_arch is None else net_arch
+        self.activation_fn = get_activation(activation_fn)
+        self.share_features_extractor = share_features_extractor
+        self.n_bins, self.n_atoms, self.action_embedding = n_bins, n_atoms, action_embedding
+        self.layer_norm, self.normalize_observations = layer_norm, normalize_observations
+
+        self.grid = ActionGrid(action_space, n_bins)
+        self.embedding = ActionEmbedding(self.grid, action_embedding)
+        self.support = Support(n_atoms)
+        self.preprocess = (make_scaler if normalize_observations else make_preprocessor)(observation_space, normalize_images)
+        pi, qf = get_actor_critic_arch(list(self.net_arch) if isinstance(self.net_arch, tuple) else self.net_arch)
+        if not qf:
+            raise ValueError("`net_arch` must give the critics at least one hidden layer, where observation and action meet.")
+        extractor = self.make_features_extractor()
+        n_features = int(extractor.features_dim)
+        self.critic = Critics(extractor, [n_features, *qf, n_atoms], self.embedding.output_dim, self.activation_fn, layer_norm)
+        extractor = extractor if share_features_extractor else self.make_features_extractor()
+        self.actor = Actor(extractor, [n_features, *pi], self.grid, self.activation_fn)
+        self.actor_target, self.critic_target = copy.deepcopy((self.actor, self.critic))
+        self.eval()
+        self.actor_optimizer, self.critic_optimizer = (
+            self.optimizer_class(self.own_parameters(network), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
+            for network in (self.actor, self.critic)
+        )
+
+    def own_parameters(self, network: nn.Module) -> list[nn.Parameter]:
+        """A shared extractor belongs to the critics."""
+        borrowed = (
+            network.features_extractor.parameters() if isinstance(network, Actor) and self.share_features_extractor else []
+        )
+        skipped = set(borrowed)
+        return [parameter for parameter in network.parameters() if parameter not in skipped]
+
+    def heads(self) -> list[Head]:
+        last: list[Any] = [critics.layers[-1] for critics in (self.critic, self.critic_target)]
+        return [head for layer in last for head in ((layer.weight, -1, False), (layer.bias, -1, True))]
+
+    def logits(self, actor: Actor, obs: PyTorchObs) -> th.Tensor:
+        return actor(actor.features_extractor(self.preprocess(obs)))
+
+    def choose_bins(self, obs: PyTorchObs, deterministic: bool) -> th.Tensor:
+        logits = self.logits(self.actor_target, obs)
+        if deterministic:
+            return logits.argmax(-1)
+        return th.multinomial(logits.softmax(-1).flatten(0, 1), 1).view(logits.shape[:2])
+
+    def set_training_mode(self, mode: bool) -> None:
+        """Only an extractor can have layers with modes, and the targets never leave evaluation mode."""
+        if mode != self.training and self.features_extractor_class is not FlattenExtractor:
+            self.actor_target.eval()
+            self.critic_target.eval()
+            self.actor.features_extractor.train(mode)
+            self.critic.features_extractor.train(mode)
+        vars(self)["training"] = mode
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return self._arguments_of(SDACPolicy)
+
+
+class CnnPolicy(SDACPolicy):
+    default_extractor = FittedCNN
+
+
+class MultiInputPolicy(SDACPolicy):
+    default_extractor = FittedCombinedExtractor
+
+
+MlpPolicy = SDACPolicy
