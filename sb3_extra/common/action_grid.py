@@ -25,6 +25,7 @@ class ActionGrid(nn.Module):
     offsets: th.Tensor
     padding: th.Tensor
     _origin: th.Tensor
+    _mask_column: th.Tensor
     _per_unit: th.Tensor
 
     def __init__(self, space: spaces.Space, n_bins: int = 2) -> None:
@@ -48,7 +49,9 @@ class ActionGrid(nn.Module):
         self.origin = np.full(self.n_dims, -1.0) if self.is_box else self.values[:, 0].astype(np.float64)
         self.per_unit = np.maximum(self.sizes - 1, 1) / 2 if self.is_box else np.ones(self.n_dims)
         self._offsets = np.arange(self.n_dims) * self.width
+        self._columns = np.minimum((np.cumsum(self.sizes) - self.sizes)[:, None] + np.arange(self.width), self.sizes.sum() - 1)
         for name, array in {
+            "_mask_column": self._columns,
             "table": self.values.ravel().astype(np.int64 if dtype.kind == "u" and dtype.itemsize > 1 else dtype),
             "offsets": self._offsets,
             # Added to logits, it rules out the bins that a dimension doesn't have.
@@ -82,5 +85,15 @@ class ActionGrid(nn.Module):
         """The bins nearest to the environment's actions."""
         return np.abs(np.reshape(actions, (-1, self.n_dims, 1)).astype(np.float64) - self.values).argmin(-1)
 
-    def random(self, n: int) -> np.ndarray:
+    def spread(self, masks: th.Tensor | None) -> th.Tensor | None:
+        """Which bins may be chosen, (batch or 1, n, width), given masks of shape (batch, sum(sizes)). None if all may."""
+        if masks is None:
+            return None if self.is_even else (self.padding == 0)[None]
+        return masks[:, self._mask_column] & (self.padding == 0)
+
+    def random(self, n: int, masks: np.ndarray | None = None) -> np.ndarray:
+        """Uniform bins, among the legal ones if there are masks."""
+        if masks is not None:
+            legal = masks[:, self._columns] & (np.arange(self.width) < self.sizes[:, None])
+            return ((1 + np.random.random(legal.shape)) * legal).argmax(-1)
         return (np.random.random((n, self.n_dims)) * self.sizes).astype(np.int64)

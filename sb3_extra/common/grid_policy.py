@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
 
 from sb3_extra.common.action_grid import ActionGrid
 from sb3_extra.common.files import atomic_write
@@ -26,6 +28,21 @@ class GridPolicy(BasePolicy):
     def choose_bins(self, obs: PyTorchObs, deterministic: bool) -> th.Tensor:
         """(batch, n)"""
         raise NotImplementedError
+
+    def _online_extractors(self) -> list[nn.Module]:
+        raise NotImplementedError
+
+    def set_training_mode(self, mode: bool) -> None:
+        """Only an extractor can have layers with modes, and the targets never leave evaluation mode."""
+        if mode != self.training and self.features_extractor_class is not FlattenExtractor:
+            for extractor in self._online_extractors():
+                extractor.train(mode)
+        vars(self)["training"] = mode
+
+    def train(self, mode: bool = True) -> "GridPolicy":
+        super().train(False)
+        self.set_training_mode(mode)
+        return self
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         return self._predict(obs, deterministic)

@@ -15,11 +15,10 @@ def has_masks(env: VecEnv) -> bool:
     return env.has_attr("action_masks")
 
 
-def check_masks(masks: Any, n_rows: int, sizes: Sequence[int], needed: np.ndarray | None = None) -> np.ndarray:
+def check_masks(masks: Any, n_rows: int, sizes: Sequence[int]) -> np.ndarray:
     """Return masks as booleans of shape (n_rows, sum(sizes)), or say what is wrong with them.
 
     :param sizes: The number of choices in each action dimension.
-    :param needed: The rows that must have a legal action. All of them by default.
     """
     total = sum(sizes)
     try:
@@ -33,8 +32,6 @@ def check_masks(masks: Any, n_rows: int, sizes: Sequence[int], needed: np.ndarra
         )
     array = array.reshape(n_rows, total)
     legal = np.logical_or.reduceat(array, np.cumsum([0, *sizes[:-1]]), axis=1)
-    if needed is not None:
-        legal[~needed] = True
     if not legal.all():
         row, dimension = np.argwhere(~legal)[0]
         raise ValueError(

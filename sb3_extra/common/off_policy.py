@@ -36,6 +36,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
     #: The size of the critic's unit of reward in the task's, which is not 1 behind ``VecNormalize``.
     _reward_unit = 1.0
     _updates_until_refit = 0
+    #: The widths that the policy was built with, so that a zip doesn't depend on today's default.
+    _net_arch: Any = None
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -63,9 +65,12 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         for name in arguments.keys() & self.policy_kwargs.keys():
             raise ValueError(f"`{name}` is an argument of {type(self).__name__} itself. Move it out of `policy_kwargs`.")
         arguments |= copy_settings(self.policy_kwargs)
+        if self._net_arch is not None:
+            arguments.setdefault("net_arch", self._net_arch)
         self._clamp_watch = ClampWatch()
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
         self.policy.to(self.device)
+        self._net_arch = getattr(self.policy, "net_arch", None)
         if self.env is not None:
             self._on_new_env()
 

@@ -105,14 +105,8 @@ class SDACPolicy(GridPolicy):
             return logits.argmax(-1)
         return th.multinomial(logits.softmax(-1).flatten(0, 1), 1).view(logits.shape[:2])
 
-    def set_training_mode(self, mode: bool) -> None:
-        """Only an extractor can have layers with modes, and the targets never leave evaluation mode."""
-        if mode != self.training and self.features_extractor_class is not FlattenExtractor:
-            self.actor_target.eval()
-            self.critic_target.eval()
-            self.actor.features_extractor.train(mode)
-            self.critic.features_extractor.train(mode)
-        vars(self)["training"] = mode
+    def _online_extractors(self) -> list[nn.Module]:
+        return [self.actor.features_extractor, self.critic.features_extractor]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return self._arguments_of(SDACPolicy)

@@ -13,11 +13,12 @@ from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
 from sb3_extra.common.buffers.packing import pack, unpack
 from sb3_extra.common.checks import check_int, check_number
 
-NEXT_MASK_KEY = "next_action_mask"
+#: The key in an ``info`` of the masks before and after the step, as one array of shape (2, choices).
+MASKS_KEY = "action_mask_pair"
 
 
 class Batch(NamedTuple):
-    """SB3's ``ReplayBufferSamples`` and three more fields. ``dones`` is 1 at a termination, not at a time limit."""
+    """SB3's ``ReplayBufferSamples`` and four more fields. ``dones`` is 1 at a termination, not at a time limit."""
 
     observations: PyTorchObs
     actions: th.Tensor
@@ -28,7 +29,8 @@ class Batch(NamedTuple):
     #: Importance weights of shape (batch, 1), and the positions to give to ``update_priorities``.
     weights: th.Tensor | None = None
     indices: np.ndarray | None = None
-    #: The legal actions at the next observation. None of them, where that is unknown.
+    #: The legal actions at each of the two observations. At the next one, none is legal if that is unknown.
+    action_masks: th.Tensor | None = None
     next_action_masks: th.Tensor | None = None
 
 
@@ -91,12 +93,11 @@ class TransitionBuffer(ReplayBuffer):
         self.observations, self.next_observations = _unkeyed(observations), _unkeyed(next_observations)
         self.actions = np.zeros((*size, self.action_dim), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (np.zeros(size, np.float32) for _ in range(3))
-        self.next_action_masks: np.ndarray | None = None
+        self.action_masks: np.ndarray | None = None
 
     def add(
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[dict[str, Any]]
     ) -> None:
-        """As in SB3. An info's ``"next_action_mask"`` is stored too."""
         row = self.pos
         obs, next_obs, next_stores = by_key(obs), by_key(next_obs), by_key(self.next_observations)
         for key, store in by_key(self.observations).items():
@@ -110,13 +111,13 @@ class TransitionBuffer(ReplayBuffer):
         self.rewards[row] = reward
         self.dones[row] = done
         self.timeouts[row] = self.handle_timeout_termination and [info.get("TimeLimit.truncated", False) for info in infos]
-        if NEXT_MASK_KEY in infos[0]:
-            if self.next_action_masks is None:
-                self.next_action_masks = np.zeros((self.buffer_size, self.n_envs, len(infos[0][NEXT_MASK_KEY])), bool)
-                self.next_action_masks[: self.size()] = True
-            self.next_action_masks[row] = [info[NEXT_MASK_KEY] for info in infos]
-        elif self.next_action_masks is not None:
-            self.next_action_masks[row] = True
+        if MASKS_KEY in infos[0]:
+            if self.action_masks is None:
+                self.action_masks = np.zeros((self.buffer_size, self.n_envs, *infos[0][MASKS_KEY].shape), bool)
+                self.action_masks[: self.size()] = True
+            self.action_masks[row] = [info[MASKS_KEY] for info in infos]
+        elif self.action_masks is not None:
+            self.action_masks[row] = True
         self.pos = (row + 1) % self.buffer_size
         self.full |= self.pos == 0
 
@@ -162,7 +163,7 @@ class TransitionBuffer(ReplayBuffer):
             powers = (self.gamma**steps).astype(np.float32)
             rewards = (self._normalize_reward(self.rewards.take(window), env) * (steps <= n_more[:, None])) @ powers
             discounts = self._tensor((powers * np.float32(self.gamma)).take(n_more)[:, None])
-        masks = self.next_action_masks
+        masks = self.action_masks
         return Batch(
             self._observations(self.observations, indices, env),
             self._tensor(self._take(self.actions, indices)),
@@ -170,7 +171,8 @@ class TransitionBuffer(ReplayBuffer):
             self._tensor((self.dones.take(last) * (1 - self.timeouts.take(last)))[:, None]),
             self._tensor(rewards[:, None]),
             discounts,
-            next_action_masks=None if masks is None else self._tensor(self._take(masks, last)),
+            action_masks=None if masks is None else self._tensor(self._take(masks, indices)[:, 0]),
+            next_action_masks=None if masks is None else self._tensor(self._take(masks, last)[:, 1]),
         )
 
     def _take(self, store: Any, indices: np.ndarray) -> np.ndarray:

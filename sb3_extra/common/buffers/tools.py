@@ -12,7 +12,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
-from sb3_extra.common.buffers.replay import NEXT_MASK_KEY, TransitionBuffer, by_key
+from sb3_extra.common.buffers.replay import MASKS_KEY, TransitionBuffer, by_key
 
 
 def oldest_first(buffer: ReplayBuffer) -> np.ndarray:
@@ -55,7 +55,7 @@ def transfer(source: ReplayBuffer, target: ReplayBuffer) -> None:
     cut &= source.dones[rows, envs] == 0
     dones = np.maximum(source.dones[rows, envs], cut)
     timeouts = np.maximum(source.timeouts[rows, envs], cut) > 0
-    masks, old_infos = getattr(source, "next_action_masks", None), getattr(source, "infos", None)
+    masks, old_infos = getattr(source, "action_masks", None), getattr(source, "infos", None)
 
     def read(stores: Any, index: tuple[np.ndarray, np.ndarray]) -> Any:
         return {key: store[index] for key, store in stores.items()} if isinstance(stores, dict) else stores[index]
@@ -64,7 +64,7 @@ def transfer(source: ReplayBuffer, target: ReplayBuffer) -> None:
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": timeout} for timeout in timeouts[step]]
         for position, info in zip(zip(*index, strict=True), infos, strict=True):
             if masks is not None:
-                info[NEXT_MASK_KEY] = masks[position]
+                info[MASKS_KEY] = masks[position]
             if old_infos is not None:
                 info.update(old_infos[position] | info)
         if hasattr(source, "next_observations"):

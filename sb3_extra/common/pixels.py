@@ -1,0 +1,38 @@
+"""Learn any environment from what it draws."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sb3_extra.common.checks import check_int
+
+
+class RenderedPixels(gym.ObservationWrapper):
+    """Replaces the observation by the rendered frame, grey and resized, as bytes of shape (height, width, 1).
+
+    One frame shows no motion, so put SB3's ``VecFrameStack`` around it.
+
+    :param size: The side of a square frame, or (height, width).
+    """
+
+    def __init__(self, env: gym.Env, size: int | tuple[int, int] = 84) -> None:
+        if env.render_mode != "rgb_array":
+            raise ValueError(
+                f'RenderedPixels needs an environment made with render_mode="rgb_array", not {env.render_mode!r}.'
+            )
+        super().__init__(env)
+        self.height, self.width = size if isinstance(size, tuple | list) else (size, size)
+        check_int("size", self.height, 1)
+        check_int("size", self.width, 1)
+        self.observation_space = gym.spaces.Box(0, 255, (self.height, self.width, 1), np.uint8)
+
+    def observation(self, observation: Any) -> np.ndarray:
+        import cv2
+
+        frame = np.asarray(self.env.render())
+        if frame.dtype != np.uint8:  # Some environments, such as MinAtar, draw with floats from 0 to 1.
+            frame = (frame * (255 if frame.dtype.kind in "fb" else 1)).clip(0, 255).astype(np.uint8)
+        if frame.ndim == 3 and frame.shape[2] > 1:
+            frame = cv2.cvtColor(np.ascontiguousarray(frame[..., :3]), cv2.COLOR_RGB2GRAY)
+        return cv2.resize(frame, (self.width, self.height), interpolation=cv2.INTER_AREA).reshape(self.height, self.width, 1)

@@ -1,0 +1,114 @@
+"""How the DQN family picks actions: epsilon for each environment, weight noise and action masks."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+
+from sb3_extra.common.action_grid import ActionGrid
+from sb3_extra.common.buffers import TransitionBuffer
+from sb3_extra.common.buffers.replay import MASKS_KEY, by_key
+from sb3_extra.common.grid_policy import to_batch
+from sb3_extra.common.masks import LAST_MASK_KEY, check_masks, has_masks, record_last_masks
+from sb3_extra.common.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.common.support import Support
+from sb3_extra.dqn.networks import action_values, among_legal, outputs_of
+
+
+class EpsilonGreedy(ExtraOffPolicyAlgorithm):
+    q_net: Any
+    exploration_rate: float
+    exploration_eval_eps: float | None
+    _grid: ActionGrid
+    _support: Support | None
+    #: The masks of ``_last_obs``, once they have been asked for.
+    _last_masks: np.ndarray | None = None
+
+    def _on_new_env(self) -> None:
+        assert self.env is not None
+        self._uses_masks, self._last_masks = has_masks(self.env), None
+        if self._uses_masks:
+            if not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
+                raise ValueError("The environment has action masks, which `replay_buffer_class` can't store. Leave it out.")
+            record_last_masks(self.env)
+        super()._on_new_env()
+
+    def _start_episodes(self) -> None:
+        self._last_masks = None
+        super()._start_episodes()
+
+    def _ask_masks(self) -> np.ndarray:
+        assert self.env is not None
+        return check_masks(self.env.env_method("action_masks"), self.n_envs, self._grid.sizes.tolist())
+
+    def _choose(self, obs: Any, n_rows: int, epsilon: float, noisy: bool, masks: np.ndarray | None) -> np.ndarray:
+        """Bins of shape (n_rows, n)."""
+        grid = self._grid
+        explore = (np.random.random(n_rows) < epsilon).tolist() if epsilon > 0 else [False]
+        if all(explore):
+            return grid.random(n_rows, masks)
+        with th.inference_mode():
+            values = action_values(outputs_of(self.q_net, obs, noisy), self._support)
+            bins = among_legal(values, grid.spread(None if masks is None else self._as_tensor(masks))).argmax(-1).cpu().numpy()
+        return np.where(np.array(explore)[:, None], grid.random(n_rows, masks), bins) if any(explore) else bins
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self._uses_masks and self._last_masks is None:
+            self._last_masks = self._ask_masks()
+        self.policy.set_training_mode(False)
+        epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
+        actions = self._grid.to_env(self._choose(self._as_tensor(self._last_obs), n_envs, epsilon, True, self._last_masks))
+        return actions, actions
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        if self._last_masks is not None:
+            new_masks = self._ask_masks()
+            pairs = np.stack([self._last_masks, new_masks], axis=1)
+            # After an episode's end, the new masks are the next episode's.
+            for index in dones.nonzero()[0]:
+                timed_out = infos[index].get("TimeLimit.truncated", False)
+                pairs[index, 1] = np.ravel(infos[index].get(LAST_MASK_KEY, False)) if timed_out else True
+            infos = [info | {MASKS_KEY: pair} for info, pair in zip(infos, pairs, strict=True)]
+            self._last_masks = new_masks
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, Any]:
+        """As in SB3, with sb3-contrib's ``action_masks``. Each row of a batch draws its own epsilon."""
+        obs, several = to_batch(self.policy, observation)
+        n_rows = len(next(iter(by_key(obs).values())))
+        if action_masks is not None:
+            action_masks = check_masks(action_masks, n_rows, self._grid.sizes.tolist())
+        elif self._uses_masks:
+            warnings.warn(
+                "This model was trained with action masks, but predict() got none and may pick an illegal action. Pass "
+                "`action_masks=`, and evaluate with sb3_contrib.common.maskable's evaluate_policy or MaskableEvalCallback.",
+                stacklevel=2,
+            )
+        epsilon = self.exploration_rate if self.exploration_eval_eps is None else self.exploration_eval_eps
+        actions = self._grid.to_env(
+            self._choose(obs, n_rows, 0 if deterministic else epsilon, not deterministic, action_masks)
+        )
+        return actions if several else actions.squeeze(axis=0), state
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_grid", "_support", "_last_masks"]

@@ -1,0 +1,105 @@
+"""The policies of the DQN family."""
+
+import copy
+from typing import Any, ClassVar
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
+
+from sb3_extra.common.action_grid import ActionGrid
+from sb3_extra.common.activations import get_activation
+from sb3_extra.common.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
+from sb3_extra.common.grid_policy import GridPolicy
+from sb3_extra.common.obs_scaler import make_scaler
+from sb3_extra.common.observations import make_preprocessor
+from sb3_extra.common.support import Support
+from sb3_extra.dqn.networks import QNetwork, action_values, among_legal
+
+
+class DQNPolicy(GridPolicy):
+    """A Q-network and its target. It takes the arguments of SB3's, and those from ``dueling`` on are set by :class:`DQN`."""
+
+    default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        net_arch: list[int] | None = None,
+        activation_fn: type[nn.Module] | str = nn.ReLU,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        dueling: bool = False,
+        noisy_std: float | None = None,
+        distribution: str | None = None,
+        n_atoms: int = 1,
+        normalize_observations: bool = False,
+        default_width: int = 64,
+    ) -> None:
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class or self.default_extractor,
+            features_extractor_kwargs,
+            normalize_images=normalize_images,
+            optimizer_class=optimizer_class,
+            optimizer_kwargs=optimizer_kwargs,
+        )
+        if net_arch is None:
+            net_arch = [] if self.features_extractor_class in (NatureCNN, FittedCNN, ImpalaCNN) else [default_width] * 2
+        if isinstance(net_arch, dict):
+            if set(net_arch) != {"qf"}:
+                raise ValueError(f"DQN has a Q-network alone, so `net_arch` is a list or dict(qf=[...]), not {net_arch}.")
+            net_arch = net_arch["qf"]
+        self.net_arch, self.activation_fn, self.default_width = list(net_arch), get_activation(activation_fn), default_width
+        self.dueling, self.noisy_std, self.distribution, self.n_atoms = dueling, noisy_std, distribution, n_atoms
+        self.normalize_observations = normalize_observations
+
+        self.grid = ActionGrid(action_space)
+        self.support = Support(n_atoms) if distribution == "categorical" else None
+        self.preprocess = (make_scaler if normalize_observations else make_preprocessor)(observation_space, normalize_images)
+        self.q_net = self.make_q_net()
+        self.q_net_target = copy.deepcopy(self.q_net, {id(shared): shared for shared in (self.preprocess, self.support)})
+        self.eval()
+        self.optimizer = self.optimizer_class(self.q_net.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
+
+    def make_q_net(self) -> QNetwork:
+        return QNetwork(
+            self.preprocess,
+            self.make_features_extractor(),
+            self.net_arch,
+            self.activation_fn,
+            self.grid,
+            self.n_atoms,
+            self.support,
+            self.dueling,
+            self.noisy_std,
+        )
+
+    def choose_bins(self, obs: PyTorchObs, deterministic: bool) -> th.Tensor:
+        values = action_values(self.q_net.outputs(obs, noisy=not deterministic), self.support)
+        return among_legal(values, self.grid.spread(None)).argmax(-1)
+
+    def _online_extractors(self) -> list[nn.Module]:
+        return [self.q_net.features_extractor]
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return self._arguments_of(DQNPolicy)
+
+
+class CnnPolicy(DQNPolicy):
+    default_extractor = FittedCNN
+
+
+class MultiInputPolicy(DQNPolicy):
+    default_extractor = FittedCombinedExtractor
+
+
+MlpPolicy = DQNPolicy

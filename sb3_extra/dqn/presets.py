@@ -1,0 +1,75 @@
+"""DQN with other defaults. Every preset takes all of DQN's arguments."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from sb3_extra.dqn.dqn import DQN
+
+
+def _init_with(**defaults: Any) -> Callable[..., None]:
+    """``DQN.__init__`` with other defaults, which ``help`` and ``inspect.signature`` show."""
+    signature = inspect.signature(DQN.__init__)
+    parameters = [part.replace(default=defaults.get(name, part.default)) for name, part in signature.parameters.items()]
+
+    def __init__(*args: Any, **kwargs: Any) -> None:
+        DQN.__init__(*args, **{name: value for name, value in defaults.items() if name not in names[: len(args)]} | kwargs)
+
+    names = list(signature.parameters)
+    __init__.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return __init__
+
+
+# SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
+_QUICK: dict[str, Any] = {
+    "learning_rate": 1e-3,
+    "buffer_size": 200_000,
+    "learning_starts": 500,
+    "batch_size": 64,
+    "train_freq": 16,
+    "gradient_steps": None,
+    "n_steps": None,
+    "tau": 0.2,
+    "target_update_interval": 16,
+    "exploration_fraction": 0.05,
+    "normalize_observations": True,
+}
+
+
+class _Preset(DQN):
+    _default_n_steps = 3
+    _default_width = 128
+
+
+class DoubleDQN(_Preset):
+    """:class:`DQN` with ``double_q``, and defaults for quick learning."""
+
+    __init__ = _init_with(**_QUICK, double_q=True)
+
+
+class DuelingDQN(_Preset):
+    """:class:`DQN` with ``dueling``, and defaults for quick learning."""
+
+    __init__ = _init_with(**_QUICK, dueling=True)
+
+
+class DuelingDoubleDQN(_Preset):
+    """:class:`DQN` with ``dueling`` and ``double_q``, and defaults for quick learning."""
+
+    __init__ = _init_with(**_QUICK, dueling=True, double_q=True)
+
+
+class Rainbow(_Preset):
+    """Double, dueling, prioritized, n-step, noisy and categorical DQN (arXiv 1710.02298), with nothing to tune."""
+
+    _default_prioritized_replay = True
+
+    __init__ = _init_with(
+        **_QUICK,
+        double_q=True,
+        dueling=True,
+        noisy=True,
+        distribution="categorical",
+        exploration_initial_eps=0.0,
+        exploration_final_eps=0.0,
+    )

@@ -1,0 +1,58 @@
+"""The checks of DQN's own arguments. One that would have no effect is an error."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
+from sb3_extra.common.support import check_support
+
+if TYPE_CHECKING:
+    from sb3_extra.dqn.dqn import DQN
+
+# What None stands for. These values are part of the file format.
+N_ATOMS, NOISY_STD, MUNCHAUSEN_ALPHA, MUNCHAUSEN_TAU = 51, 0.5, 0.9, 0.03
+
+
+@dataclass
+class ExponentialSchedule:
+    """Like SB3's ``LinearSchedule``, but the value falls by the same factor at each step."""
+
+    start: float
+    end: float
+    end_fraction: float
+
+    def __call__(self, progress_remaining: float) -> float:
+        return self.start * (self.end / self.start) ** min((1 - progress_remaining) / self.end_fraction, 1)
+
+
+def check_settings(model: "DQN") -> None:
+    for name in ("double_q", "dueling", "noisy", "munchausen", "normalize_observations"):
+        check_flag(name, getattr(model, name))
+    check_choice("distribution", model.distribution, (None, "categorical", "quantile"))
+    check_choice("loss", model.loss, (None, "huber", "mse"))
+    check_choice("exploration_decay", model.exploration_decay, ("linear", "exponential"))
+    check_int("target_update_interval", model.target_update_interval, 1)
+    check_number("exploration_fraction", model.exploration_fraction, 0)
+    for name in ("exploration_initial_eps", "exploration_final_eps"):
+        check_number(name, getattr(model, name), 0, 1, above=model.exploration_decay == "exponential")
+    for name in ("exploration_eval_eps", "munchausen_alpha"):
+        if getattr(model, name) is not None:
+            check_number(name, getattr(model, name), 0, 1)
+    for name in ("max_grad_norm", "max_grad_value", "noisy_std", "munchausen_tau"):
+        if getattr(model, name) not in (None, float("inf")):
+            check_number(name, getattr(model, name), 0, above=True)
+    check_support(N_ATOMS if model.n_atoms is None else model.n_atoms, model.v_min, model.v_max)
+
+    if model.munchausen and model.double_q:
+        raise ValueError("`munchausen` averages over next actions, so `double_q` has none to pick. Pass `double_q=False`.")
+    if model.loss is not None and model.distribution is not None:
+        raise ValueError(f"`distribution={model.distribution!r}` has a loss of its own. Leave `loss` out.")
+    for names, switch, is_on in (
+        (("n_atoms",), "a `distribution`", model.distribution is not None),
+        (("v_min", "v_max"), '`distribution="categorical"`', model.distribution == "categorical"),
+        (("noisy_std",), "`noisy=True`", model.noisy),
+        (("munchausen_alpha", "munchausen_tau"), "`munchausen=True`", model.munchausen),
+    ):
+        for name in names:
+            if getattr(model, name) is not None and not is_on:
+                raise ValueError(f"`{name}` has no effect without {switch}. Set that too, or leave `{name}` out.")
