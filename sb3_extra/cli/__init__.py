@@ -1,0 +1,69 @@
+"""The ``sb3-extra`` command. Each command imports torch only when it runs, so that ``--help`` is quick."""
+
+import argparse
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from sb3_extra import __version__
+from sb3_extra.cli import enjoy, evaluate, plot, train, tune
+from sb3_extra.cli.options import Parser
+from sb3_extra.zoo.secrets import redact, redact_argument
+
+_COMMANDS = {"train": train, "enjoy": enjoy, "eval": evaluate, "tune": tune, "plot": plot}
+_EXAMPLES = """\
+examples:
+  sb3-extra train --algo sdac --env Pendulum-v1
+  sb3-extra enjoy logs/sdac/Pendulum-v1_1
+  sb3-extra eval logs/sdac/Pendulum-v1_1 --json
+  sb3-extra tune --algo sdac --env Pendulum-v1 --n-trials 50 --n-jobs 2
+  sb3-extra plot --env Pendulum-v1 --x-axis seconds
+"""
+
+
+def build_parser() -> Parser:
+    parser = Parser(prog="sb3-extra", description="Train, watch, tune and plot agents the rl-zoo way.", epilog=_EXAMPLES)
+    parser.add_argument("--version", action="version", version=f"sb3-extra {__version__}")
+    commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        summary, _, examples = (module.__doc__ or "").partition("\n\n")
+        command = commands.add_parser(name, help=summary, description=summary, epilog=examples, usage="%(prog)s [options]")
+        module.add_arguments(command)
+        command.add_argument("--traceback", action="store_true", help="show where an error was raised")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status: 0, 1 for an error, or 130 after Ctrl-C. A wrong flag exits with 2."""
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    # rl-zoo and Weights & Biases both record the command line.
+    sys.argv, sys.orig_argv = ([redact_argument(word) for word in words] for words in (sys.argv, sys.orig_argv))
+    # As with `python -m`, a config may name a module in the current folder.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        _COMMANDS[args.command].run(args)
+    except KeyboardInterrupt:
+        print(f"sb3-extra {args.command}: interrupted.", file=sys.stderr)
+        return 130
+    except Exception as error:
+        print(redact(_describe(error, args), getattr(args, "storage", None) or ""), file=sys.stderr)
+        return 1
+    return 0
+
+
+def _describe(error: Exception, args: argparse.Namespace) -> str:
+    if args.traceback:
+        return traceback.format_exc()
+    message = str(error)
+    if not message or not isinstance(error, ValueError | OSError | RuntimeError | AssertionError):
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        message = (
+            f"{type(error).__name__}: {message} ({os.path.basename(place.filename)}, line {place.lineno}; see --traceback)"
+        )
+    return f"sb3-extra {args.command}: error: {message}"

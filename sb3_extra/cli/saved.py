@@ -1,0 +1,70 @@
+"""Choose a saved model by the flags that ``enjoy`` and ``eval`` share."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sb3_extra.cli.options import add_environment_arguments, at_least, read_pairs, set_up_process
+from sb3_extra.zoo.runs import Run, find_runs
+
+if TYPE_CHECKING:
+    from sb3_extra.zoo.playback import Agent
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("which model").add_argument
+    add("run", nargs="?", metavar="RUN", help="a run's folder, or a .zip in it (default: the latest that fits the flags)")
+    add("-f", "--folder", "--log-folder", default="logs", help="the log folder (default: logs)")
+    add("--algo", help="only runs of this algorithm")
+    add("--env", help="only runs in this environment")
+    add("--exp-id", type=int, default=0, metavar="N", help="the number that ends the run's name (default: the latest)")
+    add("--load-best", action="store_true", help="the model with the best evaluation, instead of the final one")
+    add("--load-checkpoint", type=at_least(0), metavar="STEPS", help="a model that --save-freq kept")
+    add("--load-last-checkpoint", action="store_true", help="the last model that --save-freq kept")
+    group = parser.add_argument_group("how it plays")
+    actions = group.add_mutually_exclusive_group()
+    actions.add_argument("--deterministic", action="store_true", help="the default, except on Atari and MiniGrid")
+    actions.add_argument("--stochastic", action="store_true", help="sample the actions")
+    group.add_argument("--seed", type=at_least(0), default=0, help="default: 0")
+    group.add_argument("--n-envs", type=at_least(1), default=1, metavar="N", help="environments to play in at once")
+    add_environment_arguments(group)
+
+
+def find_model(args: argparse.Namespace) -> tuple[Run, Path]:
+    given = Path(args.run or args.folder)
+    if given.is_file():
+        return Run.at(given.parent), given
+    if given.suffix == ".zip":
+        raise ValueError(f"There is no file {given}.")
+    runs = find_runs([given], args.algo and [args.algo], args.env and [args.env])
+    chosen = [run for run in runs if args.exp_id <= 0 or run.number == args.exp_id]
+    if not chosen:
+        raise ValueError(f"There is no run number {args.exp_id}. There are: {sorted({run.number for run in runs})}.")
+    # Copying a folder loses the files' times, so among the runs of one task go by the number.
+    latest = chosen[-1]
+    run = max((run for run in chosen if (run.algo, run.env_id) == (latest.algo, latest.env_id)), key=lambda run: run.number)
+    if args.load_last_checkpoint or args.load_checkpoint is not None:
+        snapshots = run.snapshots()
+        step = max(snapshots, default=None) if args.load_checkpoint is None else args.load_checkpoint
+        if step not in snapshots:
+            raise ValueError(f"{run.folder} has no such model. The steps that --save-freq kept are: {sorted(snapshots)}.")
+        return run, snapshots[step]
+    path = run.best_model if args.load_best else run.final_model
+    if not path.is_file() and run.best_model.is_file():
+        print(f"{run.folder} hasn't finished, so this is its best model so far.", file=sys.stderr)
+        path = run.best_model
+    if not path.is_file():
+        raise ValueError(f"{run.folder} has no {path.name}. It hasn't finished, or made no evaluation.")
+    return run, path
+
+
+def load_model(args: argparse.Namespace, run: Run, path: Path, reward_log: str | None = None, **env_kwargs: Any) -> "Agent":
+    from sb3_extra.zoo.playback import load_agent
+
+    args.gym_packages = [*(run.args.get("gym_packages") or []), *args.gym_packages]
+    set_up_process(args)
+    env_kwargs |= read_pairs(args.env_kwargs) or {}
+    agent = load_agent(run, path, args.n_envs, env_kwargs, args.seed, args.device, reward_log)
+    agent.deterministic = args.deterministic or (agent.deterministic and not args.stochastic)
+    return agent

@@ -1,0 +1,99 @@
+"""Choose among the candidates by their runs on fresh seeds, and say how sure the gain is."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+
+from sb3_extra.zoo.intervals import margin
+from sb3_extra.zoo.objectives import Objective, show
+from sb3_extra.zoo.stages import START
+from sb3_extra.zoo.trial import Evaluation
+
+
+@dataclass(frozen=True)
+class TuningResult:
+    """What ``tune`` found. Printing it gives the report.
+
+    :param config: The winner's settings, in rl-zoo's format.
+    :param config_path: The same as a YAML file for ``--conf-file``. The report and the plots lie beside it.
+    :param winner: ``"start"``, or a name such as ``"trial 7"``.
+    :param scores: Each candidate's objective on each fresh seed. A candidate that crashed is left out.
+    :param gain: How much better the winner is than the starting config. None if that one crashed.
+    :param gain_interval: Its 95% interval, widened for the number of candidates that had a chance to win.
+    :param significant: Whether that interval lies above zero.
+    """
+
+    config: dict[str, Any]
+    config_path: Path
+    winner: str
+    scores: dict[str, list[float]]
+    gain: float | None
+    gain_interval: tuple[float, float] | None
+    significant: bool
+    report: str
+    study: optuna.Study
+
+    def __str__(self) -> str:
+        return self.report
+
+
+class Comparison:
+    """:param curves: For each candidate, its curve on each seed, or None where it crashed."""
+
+    def __init__(self, objective: Objective, curves: Mapping[str, Sequence[Sequence[Evaluation] | None]]) -> None:
+        self.objective, self.names = objective, list(curves)
+        whole = {name: [curve for curve in runs if curve] for name, runs in curves.items() if all(runs)}
+        if not whole:
+            raise RuntimeError("Every candidate failed on a fresh seed, the starting config too.")
+        raw = {name: [objective.score(curve) for curve in runs] for name, runs in whole.items()}
+        # A run that never gets there must rank behind every run that does, however cheaply it failed.
+        self.penalty = 2 * max(objective.cost(curve[-1]) for runs in whole.values() for curve in runs)
+        self.misses = {name: scores.count(None) for name, scores in raw.items()}
+        self.scores = {name: [self.penalty if s is None else s for s in scores] for name, scores in raw.items()}
+        self.winner = max(self.scores, key=lambda name: (objective.sign * np.mean(self.scores[name]), name == START))
+        self.gain: float | None = None
+        self.interval: tuple[float, float] | None = None
+        if START in self.scores:
+            gains = objective.sign * (np.array(self.scores[self.winner]) - self.scores[START])
+            # The best of several looks better than it is. Bonferroni's correction keeps false claims under 5%.
+            half = float(margin(gains, 1 - 0.05 / max(len(curves) - 1, 1)))
+            self.gain = float(gains.mean())
+            self.interval = (self.gain - half, self.gain + half)
+
+    @property
+    def significant(self) -> bool:
+        return self.interval is not None and self.interval[0] > 0
+
+    def verdict(self) -> str:
+        if self.winner == START:
+            return "No trial beat the starting config on fresh seeds, so the starting config is kept."
+        winner = self.winner.capitalize()
+        if self.gain is None or self.interval is None:
+            return f"{winner} is the best on fresh seeds. The starting config crashed, so there is no gain to measure."
+        gain = f"{show(self.gain)} (95% interval {show(self.interval[0])} to {show(self.interval[1])})"
+        if self.significant:
+            return f"{winner} beats the starting config on fresh seeds by {gain}."
+        return (
+            f"{winner} is the best on fresh seeds, but its gain of {gain} is within noise: "
+            "it may be no better than the starting config. More seeds would narrow the interval."
+        )
+
+    def table(self, in_search: Mapping[str, float]) -> str:
+        """:param in_search: Each candidate's score on the one seed that it had in the search."""
+        rows = [("candidate", "in the search", "on fresh seeds (95% interval)", "each seed")]
+        for name in self.names:
+            scores = self.scores.get(name)
+            fresh = f"{show(float(np.mean(scores)))} +/- {show(margin(scores))}" if scores else "crashed"
+            each = "  ".join(map(show, scores or [])) + (
+                f"  ({misses} not reached)" if (misses := self.misses.get(name)) else ""
+            )
+            rows.append((name, show(in_search[name]) if name in in_search else "-", fresh, each))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if any(self.misses.values()):
+            lines.append(f"A run that didn't reach the threshold counts as {show(self.penalty)}, twice the longest run.")
+        return "\n".join(lines)

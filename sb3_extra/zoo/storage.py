@@ -1,0 +1,68 @@
+"""Open a study's storage: a journal file, or a database that several machines share."""
+
+import contextlib
+import importlib.util
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import optuna
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from sqlalchemy.exc import IntegrityError, ProgrammingError, SQLAlchemyError
+
+from sb3_extra.zoo.secrets import redact, redact_argument
+
+_ATTEMPTS = 5
+
+
+@contextlib.contextmanager
+def open_storage(location: str) -> Iterator[BaseStorage]:
+    """While it is open, Optuna is quiet, and the database's errors are short and hold no password."""
+    verbosity, storage = optuna.logging.get_verbosity(), None
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        storage = _database(location) if "://" in location else _journal(Path(location).expanduser())
+        yield storage
+    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+        cause = getattr(error, "orig", None) or error.__cause__ or error
+        reason = redact(" ".join(str(cause).split()), location)
+        raise ConnectionError(f"Can't use the database {redact_argument(location)}: {reason}") from None
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+        if isinstance(storage, RDBStorage):
+            storage.engine.dispose()
+
+
+def _journal(path: Path) -> BaseStorage:
+    if path.suffix != ".log":
+        raise ValueError("`storage` must be a file that ends in .log, or a URL such as postgresql://user@host/database.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
+
+
+def _database(url: str) -> BaseStorage:
+    if url.partition("?")[0].count("@") > 1:
+        raise ValueError("The storage URL has more than one @. Write the one in the password as %40.")
+    if re.match(r"postgres(ql)?://", url):
+        driver = "psycopg" if importlib.util.find_spec("psycopg") or not importlib.util.find_spec("psycopg2") else "psycopg2"
+        url = f"postgresql+{driver}://{url.partition('://')[2]}"
+    attempts_left = _ATTEMPTS
+    while True:
+        try:
+            return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
+        except ImportError as error:
+            raise ValueError(
+                f"The database's driver is missing ({error.__cause__}). PostgreSQL's is the `postgres` extra."
+            ) from None
+        except ValueError:
+            raise ValueError(
+                "The storage URL can't be read. It looks like postgresql://user:password@host:5432/name."
+            ) from None
+        except (IntegrityError, ProgrammingError):
+            # Workers that start together on an empty database all try to create its tables.
+            attempts_left -= 1
+            if not attempts_left:
+                raise
+            time.sleep(1)

@@ -1,0 +1,96 @@
+# SDAC. A setting that an entry leaves out has the constructor's default.
+
+default: &default
+  # Not measured
+  policy: MlpPolicy
+  n_timesteps: 100_000
+
+# Classic control
+
+Pendulum-v1:
+  # Not measured
+  <<: *default
+  n_timesteps: 10_000
+
+MountainCarContinuous-v0:
+  # Not measured
+  <<: *default
+  n_timesteps: 50_000
+
+CartPole-v1:
+  # Not measured
+  <<: *default
+  n_timesteps: 30_000
+
+Acrobot-v1:
+  # Not measured
+  <<: *default
+
+MountainCar-v0:
+  # Not measured
+  <<: *default
+  n_timesteps: 120_000
+
+# Box2D
+
+LunarLander-v3:
+  # Not measured
+  <<: *default
+
+LunarLanderContinuous-v3:
+  # Not measured
+  <<: *default
+
+BipedalWalker-v3: &walker
+  # Not measured
+  <<: *default
+  n_timesteps: 200_000
+  gamma: 0.98
+  layer_norm: true
+
+BipedalWalkerHardcore-v3:
+  # Not measured
+  <<: *walker
+  n_timesteps: 5_000_000
+  gamma: 0.99
+  learning_rate: 0.0003
+  batch_size: 256
+  buffer_size: 1_000_000
+  learning_starts: 10_000
+  policy_kwargs: dict(net_arch=[512, 512, 512])
+
+# MuJoCo
+
+InvertedPendulum-v5:
+  # Not measured
+  <<: *default
+  n_timesteps: 30_000
+
+HalfCheetah-v5: &mujoco
+  # Not measured
+  <<: *default
+  n_timesteps: 1_000_000
+  learning_rate: 0.0003
+  batch_size: 256
+  buffer_size: 1_000_000
+  learning_starts: 10_000
+  tau: 0.005
+  layer_norm: true
+  policy_kwargs: dict(net_arch=[256, 256, 256])
+
+Hopper-v5:
+  # Not measured
+  <<: *mujoco
+
+Walker2d-v5:
+  # Not measured
+  <<: *mujoco
+
+Ant-v5:
+  # Not measured
+  <<: *mujoco
+
+Humanoid-v5:
+  # Not measured
+  <<: *mujoco
+  n_timesteps: 2_000_000
