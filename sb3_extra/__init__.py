@@ -15,12 +15,26 @@ _HOMES = {
     "Rainbow": "sb3_extra.dqn",
     "A3C": "sb3_extra.a3c",
     "REINFORCE": "sb3_extra.reinforce",
+    "PrioritizedReplayBuffer": "sb3_extra.common.buffers",
+    "FittedCNN": "sb3_extra.common.extractors",
+    "ImpalaCNN": "sb3_extra.common.extractors",
+    "RenderedPixels": "sb3_extra.common.pixels",
+    "StateDependentStdPolicy": "sb3_extra.common.actor_critic",
+    "DecayingActionNoise": "sb3_extra.common.noise",
+    "CriticLearningRate": "sb3_extra.common.learning_rates",
     "tune": "sb3_extra.zoo",
 }
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from sb3_extra.a3c import A3C as A3C
+    from sb3_extra.common.actor_critic import StateDependentStdPolicy as StateDependentStdPolicy
+    from sb3_extra.common.buffers import PrioritizedReplayBuffer as PrioritizedReplayBuffer
+    from sb3_extra.common.extractors import FittedCNN as FittedCNN
+    from sb3_extra.common.extractors import ImpalaCNN as ImpalaCNN
+    from sb3_extra.common.learning_rates import CriticLearningRate as CriticLearningRate
+    from sb3_extra.common.noise import DecayingActionNoise as DecayingActionNoise
+    from sb3_extra.common.pixels import RenderedPixels as RenderedPixels
     from sb3_extra.dqn import DQN as DQN
     from sb3_extra.dqn import DoubleDQN as DoubleDQN
     from sb3_extra.dqn import DuelingDoubleDQN as DuelingDoubleDQN

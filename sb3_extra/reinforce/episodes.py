@@ -1,0 +1,41 @@
+"""Whole episodes, their returns and their baselines."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass
+class Episode:
+    """Arrays with one row for each step.
+
+    :param actions: Raw: unclipped, and counted from 0.
+    :param cut_off_obs: The observation at which a time limit ended the episode, as a batch of one.
+    """
+
+    observations: Any
+    actions: np.ndarray
+    rewards: np.ndarray
+    cut_off_obs: Any = None
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+
+def discounted_returns(rewards: np.ndarray, gamma: float, last_value: float = 0.0) -> np.ndarray:
+    """The return from each step onward, with ``last_value`` standing for all that follows the last."""
+    returns, total = [], last_value
+    for reward in reversed(rewards.tolist()):
+        total = reward + gamma * total
+        returns.append(total)
+    return np.array(returns[::-1])
+
+
+def mean_of_others(returns: list[np.ndarray]) -> list[np.ndarray]:
+    """For each step of each episode, the mean return at that step of the other episodes that got so far, or 0."""
+    totals, counts = np.zeros((2, max(map(len, returns))))
+    for values in returns:
+        totals[: len(values)] += values
+        counts[: len(values)] += 1
+    return [(totals[: len(values)] - values) / np.maximum(counts[: len(values)] - 1, 1) for values in returns]
