@@ -1,0 +1,302 @@
+"""The algorithm as the user sees it. This process runs the callbacks and the logger, and the workers do the learning."""
+
+import contextlib
+import multiprocessing
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, ClassVar, Literal
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.policies import ActorCriticPolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_extra.a3c.envs import EnvShare, TemplateVecEnv, check_divisible, lend
+from sb3_extra.a3c.local_transport import LocalTransport
+from sb3_extra.a3c.protocol import Job, Orders, PolicyRecipe, Report, Steps, Transport
+from sb3_extra.a3c.ray_transport import RayTransport, import_ray
+from sb3_extra.a3c.statistics import Statistics
+from sb3_extra.a3c.store import Applier, Mirror, Store
+from sb3_extra.a3c.supervisor import Supervisor
+from sb3_extra.common.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
+from sb3_extra.common.env_copy import log_writers
+from sb3_extra.common.on_policy import ACTION_SPACES, PolicyGradientAlgorithm, take_rows
+
+FEWEST_WORKERS, MOST_WORKERS = 2, 4
+
+
+class A3C(PolicyGradientAlgorithm):
+    """Asynchronous advantage actor-critic (arXiv 1602.01783). Arguments that are not listed are those of SB3's A2C.
+
+    :param env: An id, a function that makes an environment, an environment to copy, or a ``VecEnv`` to divide.
+    :param n_workers: By default one for each environment of a ``VecEnv``, and otherwise one for each core, from 2 to 4.
+    :param backend: ``"local"`` for processes that share memory, or ``"ray"`` for Ray actors.
+    :param ray_address: The cluster to join. Without it or ``RAY_ADDRESS``, a local Ray runs for the length of ``learn``.
+    :param start_method: ``"fork"`` or ``"spawn"``. By default fork on Linux without a GPU.
+    :param max_restarts: How often each worker may be replaced in one call of ``learn``.
+    :param worker_timeout: Seconds after which a silent worker is replaced. None waits for ever.
+    :param device: Where ``predict`` runs. Workers always use the CPU.
+    """
+
+    default_timesteps: ClassVar[int] = 300_000
+    _default_log_interval: ClassVar[int] = 100
+    _evaluation_steps_per_step: ClassVar[float] = 0.1
+
+    #: Set while workers run.
+    _mirror: Mirror | None = None
+    _store: Store
+
+    def __init__(
+        self,
+        policy: str | type[ActorCriticPolicy],
+        env: GymEnv | str | Callable[[], gym.Env] | None,
+        learning_rate: float | Schedule = 7e-4,
+        n_steps: int = 32,
+        gamma: float = 0.99,
+        gae_lambda: float = 0.95,
+        ent_coef: float = 0.0,
+        vf_coef: float = 0.5,
+        max_grad_norm: float | None = 0.5,
+        rms_prop_eps: float = 1e-5,
+        use_rms_prop: bool = True,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        normalize_advantage: bool = False,
+        n_workers: int | None = None,
+        backend: Literal["local", "ray"] = "local",
+        ray_address: str | None = None,
+        start_method: Literal["fork", "spawn"] | None = None,
+        max_restarts: int = 3,
+        worker_timeout: float | None = 600.0,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(
+            policy,
+            make_env_with_bounds(None if env is None else self._wrap_env(env, verbose), verbose),
+            learning_rate=learning_rate,
+            n_steps=n_steps,
+            gamma=gamma,
+            gae_lambda=gae_lambda,
+            ent_coef=ent_coef,
+            vf_coef=vf_coef,
+            max_grad_norm=max_grad_norm,  # type: ignore[arg-type]
+            use_sde=use_sde,
+            sde_sample_freq=sde_sample_freq,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=copy_settings(policy_kwargs),
+            verbose=verbose,
+            seed=seed,
+            device=device,
+            _init_setup_model=False,
+            supported_action_spaces=ACTION_SPACES,
+        )
+        self.rms_prop_eps = rms_prop_eps
+        self.use_rms_prop = use_rms_prop
+        self.normalize_advantage = normalize_advantage
+        self.n_workers = n_workers
+        self.backend = backend
+        self.ray_address = ray_address
+        self.start_method = start_method
+        self.max_restarts = max_restarts
+        self.worker_timeout = worker_timeout
+        if _init_setup_model:
+            self._setup_model()
+            self._check_can_train()
+
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        if not isinstance(env, VecEnv):
+            env = TemplateVecEnv(partial(maybe_make_env, env, 0) if isinstance(env, str) else env)
+        return PolicyGradientAlgorithm._wrap_env(env, verbose)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_int("n_steps", self.n_steps, 1)
+        check_number("gae_lambda", self.gae_lambda, 0, 1)
+        check_number("rms_prop_eps", self.rms_prop_eps, 0, above=True)
+        check_flag("use_rms_prop", self.use_rms_prop)
+        check_choice("backend", self.backend, ("local", "ray"))
+        check_choice("start_method", self.start_method, (None, "fork", "spawn"))
+        check_int("max_restarts", self.max_restarts, 0)
+        if self.n_workers is not None:
+            check_int("n_workers", self.n_workers, 1)
+        if self.worker_timeout is not None:
+            check_number("worker_timeout", self.worker_timeout, 0, above=True)
+
+    def _check_can_train(self) -> None:
+        """What a zip need not meet to be loaded and played, on another machine or with another number of environments."""
+        if self.env is not None:
+            check_divisible(self.env, self._count_workers())
+        if self.backend == "ray":
+            import_ray()
+        elif self.ray_address is not None:
+            raise ValueError('`ray_address` has no effect without `backend="ray"`. Set that too, or leave the address out.')
+        elif self.start_method is not None:
+            check_choice("start_method", self.start_method, multiprocessing.get_all_start_methods())
+
+    def _policy_settings(self) -> dict[str, Any]:
+        settings = super()._policy_settings()
+        if self.use_rms_prop and "optimizer_class" not in settings:
+            options = {"alpha": 0.99, "eps": self.rms_prop_eps} | (settings.get("optimizer_kwargs") or {})
+            settings.update(optimizer_class=th.optim.RMSprop, optimizer_kwargs=options)
+        return settings
+
+    def _count_workers(self) -> int:
+        assert self.env is not None
+        if self.n_workers is not None or not isinstance(self.env.unwrapped, TemplateVecEnv):
+            return self.n_workers or self.env.num_envs
+        n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(max(n_cores, FEWEST_WORKERS), MOST_WORKERS)
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
+        """As in SB3. Inside a callback, the workers go on from these parameters."""
+        super().set_parameters(load_path_or_dict, exact_match, device)
+        if self._mirror is not None:
+            self._mirror = Mirror(self._store, self.policy)
+            self._mirror.push()
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_mirror", "_store"]
+
+    def _learn(self, total_timesteps: int, callback: Any, log_interval: int | None, **arguments: Any) -> None:  # type: ignore[override]
+        self._check_settings()
+        self._check_can_train()
+        total_timesteps, callback = self._setup_learn(total_timesteps, callback, **arguments)
+        callback.on_training_start(locals(), globals())
+        if self.num_timesteps < total_timesteps:
+            with self._workers() as supervisor:
+                self._follow(supervisor, callback, log_interval)
+        callback.on_training_end()
+
+    @contextlib.contextmanager
+    def _workers(self) -> Iterator[Supervisor]:
+        env, n_workers = self.env, self._count_workers()
+        assert env is not None
+        store = Store(self.policy, n_workers)
+        recipe = PolicyRecipe(
+            self.policy_class,  # type: ignore[arg-type]
+            self.observation_space,
+            self.action_space,
+            self._policy_settings(),
+            store.trainable,
+        )
+
+        def make_job(index: int) -> Job:
+            seed, share = int(np.random.randint(2**30)), EnvShare(env, index, n_workers)
+            return Job(index, seed, share, recipe, self.n_steps, self.sde_sample_freq, self._orders(self.num_timesteps))
+
+        transport: Transport
+        if self.backend == "ray":
+            transport = RayTransport(Applier(store, recipe.build()), n_workers, self.ray_address)
+        else:
+            transport = LocalTransport(store, self.start_method)
+        try:
+            with lend(env), contextlib.closing(transport):
+                self._store, self._mirror = store, Mirror(store, self.policy)
+                supervisor = Supervisor(transport, make_job, self.max_restarts, self.worker_timeout)
+                for index in range(n_workers):
+                    supervisor.start(index)
+                yield supervisor
+        finally:
+            vars(self).pop("_store", None)
+            vars(self).pop("_mirror", None)
+
+    def _orders(self, received: int) -> Orders:
+        """:param received: ``num_timesteps``, plus the reported steps that the callbacks have yet to see."""
+        assert self.env is not None
+        self._update_current_progress_remaining(received, self._total_timesteps)
+        # Steps are counted n_envs at a time.
+        last_step = self._total_timesteps + (self.num_timesteps - self._total_timesteps) % self.n_envs
+        return Orders(
+            learning_rate=self.lr_schedule(self._current_progress_remaining),
+            gamma=self.gamma,
+            gae_lambda=self.gae_lambda,
+            ent_coef=self.ent_coef,
+            vf_coef=self.vf_coef,
+            max_grad_norm=self.max_grad_norm,
+            normalize_advantage=self.normalize_advantage,
+            num_timesteps=received,
+            steps_left=last_step - received,
+            statistics=Statistics(self.env).get(),
+        )
+
+    def _follow(self, supervisor: Supervisor, callback: BaseCallback, log_interval: int | None) -> None:
+        """Take reports until the budget is spent or a callback says stop. To callbacks, each report is a rollout."""
+        assert self.env is not None
+        statistics, writers, first_update = Statistics(self.env), log_writers(self.env), self._n_updates
+        left_over: Steps | None = None
+        staleness: list[int] = []
+        while self.num_timesteps < self._total_timesteps:
+            callback.on_rollout_start()
+            if (message := supervisor.next_report()) is None:
+                callback.on_rollout_end()
+                continue
+            index, report = message
+            steps = report.steps if left_over is None else Steps.join([left_over, report.steps])
+            statistics.add(report.statistics)
+            orders = self._orders(self.num_timesteps + len(steps.infos))
+            supervisor.reply(index, orders)
+            assert self._mirror is not None
+            self._mirror.pull()
+            self._n_updates = first_update + self._store.version()
+            update_learning_rate(self.policy.optimizer, orders.learning_rate)
+            for writer, row in report.monitor_rows:
+                writers[writer].write_row(row)
+            before = self.num_timesteps
+            if not self._replay(steps, callback):
+                return
+            shown = self.num_timesteps - before
+            left_over = steps.rows(shown) if shown < len(steps.infos) else None
+            callback.on_rollout_end()
+            staleness += report.staleness
+            is_due = len(staleness) >= (log_interval or self._default_log_interval)
+            if is_due or self.num_timesteps >= self._total_timesteps:
+                self._record(report, staleness, orders, supervisor)
+                staleness.clear()
+            if is_due and log_interval is not None:
+                self.dump_logs(self._n_updates - first_update)
+
+    def _replay(self, steps: Steps, callback: BaseCallback) -> bool:
+        """Show the callbacks ``n_envs`` steps at a time, as SB3 does, whichever environments they come from."""
+        size, (actions, clipped_actions, new_obs, rewards, dones, infos, env_indices) = self.n_envs, steps
+        for start in range(0, len(infos) - size + 1, size):
+            if self.num_timesteps >= self._total_timesteps:
+                break
+            rows = slice(start, start + size)
+            step = {
+                "actions": actions[rows],
+                "clipped_actions": clipped_actions[rows],
+                "new_obs": take_rows(new_obs, rows),
+                "rewards": rewards[rows],
+                "dones": dones[rows],
+                "infos": infos[rows],
+                "env_indices": env_indices[rows],
+            }
+            self.num_timesteps += size
+            callback.update_locals(step)
+            go_on = callback.on_step()
+            self._update_info_buffer(step["infos"], step["dones"])
+            if not go_on:
+                return False
+        return True
+
+    def _record(self, report: Report, staleness: list[int], orders: Orders, supervisor: Supervisor) -> None:
+        self._record_losses(*report.losses)
+        self.logger.record("train/learning_rate", orders.learning_rate)
+        self.logger.record("train/staleness_mean", float(np.mean(staleness)))
+        self.logger.record("train/staleness_max", max(staleness))
+        self.logger.record("train/worker_restarts", supervisor.restarts.total())

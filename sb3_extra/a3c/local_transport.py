@@ -1,0 +1,182 @@
+"""Workers as processes on this machine. They apply their own gradients to shared memory, and report through a pipe."""
+
+import contextlib
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import time
+import types
+from collections.abc import Iterator
+from multiprocessing import resource_tracker
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+import torch as th
+import torch.multiprocessing
+
+from sb3_extra.a3c.protocol import STOP_SIGNALS, Failure, Job, Lost, Orders, Report, dumps, stop_signals_blocked
+from sb3_extra.a3c.store import Applier, Store
+from sb3_extra.a3c.worker import Worker
+
+# A worker reports after whole rollouts of this many steps, or sooner if they take this long. It goes on while the
+# parent reads one report, and waits before it sends another.
+REPORT_STEPS, REPORT_SECONDS = 128, 0.25
+# How long a worker may take to finish its rollout and close its environment once it is told to stop.
+GRACE_SECONDS = 3.0
+
+
+def default_start_method() -> str:
+    """Fork is quick and needs no pickling, but macOS's libraries and autograd's threads for a GPU don't survive it."""
+    return "fork" if sys.platform == "linux" and not th.accelerator.is_available() else "spawn"
+
+
+@contextlib.contextmanager
+def _without_main() -> Iterator[None]:
+    """Stop spawn from running the user's script again in the worker. The job carries what it needs from there."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+class LocalTransport:
+    queues_workers = False
+
+    def __init__(self, store: Store, start_method: str | None) -> None:
+        self.store, self.start_method = store, start_method or default_start_method()
+        self.context: Any = torch.multiprocessing.get_context(self.start_method)
+        self.processes: dict[int, Any] = {}
+        self.pipes: dict[int, Connection] = {}
+        self.unsent: dict[int, bytes] = {}
+        store.share_memory()
+
+    def start(self, job: Job) -> None:
+        forks, env_pipes = self.start_method == "fork", job.envs.pipes
+        if not forks:
+            job.envs.pipes = []  # Only multiprocessing's own pickler can pass a pipe on.
+            self.unsent[job.index] = job.dumps()
+            if os.name == "posix":
+                resource_tracker.ensure_running()  # Its start would unblock the signals.
+        self.pipes[job.index], far_end = self.context.Pipe()
+        inherited = (job, list(self.pipes.values())) if forks else (None, [])
+        process = self.context.Process(
+            target=_serve, args=(job.index, far_end, self.store, os.getpid(), env_pipes, *inherited), name=f"A3C-{job.index}"
+        )
+        with far_end, stop_signals_blocked(), contextlib.nullcontext() if forks else _without_main():
+            process.start()
+            self.processes[job.index] = process
+
+    def _send(self, index: int, message: bytes) -> None:
+        with contextlib.suppress(OSError):  # The worker is dead, which receive() will find.
+            self.pipes[index].send_bytes(message)
+
+    def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
+        while self.unsent:  # Only now, so that a large job doesn't hold up the start of the next worker.
+            self._send(*self.unsent.popitem())
+        ready = wait(list(self.pipes.values()), timeout)
+        for index, pipe in self.pipes.items():
+            # A process that the environment started may hold a dead worker's end of the pipe open.
+            if pipe in ready or not (self.processes[index].is_alive() or pipe.poll()):
+                self.pipes[index] = self.pipes.pop(index)  # To the back of the queue.
+                return index, self._read(index)
+        return None
+
+    def _read(self, index: int) -> Report | Failure | Lost:
+        try:
+            message = self.pipes[index].recv_bytes() if self.pipes[index].poll() else None
+        except (EOFError, OSError):
+            message = None
+        if message is not None:
+            return pickle.loads(message)
+        self.processes[index].join(0.5)
+        return Lost(f"ended with exit code {self.processes[index].exitcode}")
+
+    def reply(self, index: int, orders: Orders) -> None:
+        self._send(index, dumps(orders))
+
+    def kill(self, index: int) -> None:
+        self.pipes.pop(index).close()
+        process = self.processes.pop(index)
+        process.kill()
+        process.join()
+        process.close()
+
+    def close(self) -> None:
+        try:
+            for pipe in self.pipes.values():
+                pipe.close()
+            deadline = time.monotonic() + GRACE_SECONDS
+            for process in self.processes.values():
+                process.join(max(deadline - time.monotonic(), 0))
+        finally:  # A second Ctrl-C only cuts the wait short.
+            for index in list(self.processes):
+                self.kill(index)
+
+
+def _listen(pipe: Connection, parent: int, inbox: "queue.SimpleQueue[Orders | None]", stopped: threading.Event) -> None:
+    """Take orders until the parent closes the pipe or dies, and then end this process even if its environment is stuck."""
+    with contextlib.suppress(Exception):
+        while os.name != "posix" or os.getppid() == parent:
+            if pipe.poll(0.5):
+                inbox.put(pickle.loads(pipe.recv_bytes()))
+    stopped.set()
+    inbox.put(None)
+    time.sleep(GRACE_SECONDS)
+    os._exit(1)
+
+
+def _serve(
+    index: int,
+    pipe: Connection,
+    store: Store,
+    parent: int,
+    env_pipes: list[Any],
+    job: Job | None,
+    parent_ends: list[Connection],
+) -> None:
+    """The body of a worker process."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)  # The parent decides when to stop. SIG_IGN would pass on to a simulator.
+    if hasattr(signal, "pthread_sigmask"):
+        signal.set_wakeup_fd(-1)  # A notebook's event loop must not hear this process's signals.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    for end in parent_ends:
+        end.close()
+    inbox: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
+    stopped = threading.Event()
+    try:
+        job = job or pickle.loads(pipe.recv_bytes())
+        job.envs.pipes = env_pipes
+        threading.Thread(target=_listen, args=(pipe, parent, inbox, stopped), daemon=True).start()
+        with contextlib.closing(Worker(job)) as worker:
+            _work(worker, Applier(store, worker.policy), pipe, inbox, stopped)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            pipe.send_bytes(dumps(Failure(index, error)))
+
+
+def _work(
+    worker: Worker, applier: Applier, pipe: Connection, inbox: "queue.SimpleQueue[Orders | None]", stopped: threading.Event
+) -> None:
+    store, is_first = applier.store, True
+    while worker.steps_left > 0:
+        staleness: list[int] = []
+        deadline, size = time.monotonic() + REPORT_SECONDS, min(REPORT_STEPS, worker.steps_left)
+        while not staleness or (worker.unreported < size and time.monotonic() < deadline):
+            version = store.version()
+            gradient, buffers = worker.compute(store.weights, store.buffers)
+            if stopped.is_set():
+                return
+            staleness.append(store.version() - version)
+            applier.apply(worker.job.index, gradient, buffers, worker.orders.learning_rate)
+        orders = worker.orders if is_first else inbox.get()
+        if orders is None:
+            return
+        report, is_first = worker.report(staleness), False
+        pipe.send_bytes(dumps(report))
+        worker.obey(orders, report)
+    stopped.wait()

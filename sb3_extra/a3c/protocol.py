@@ -1,0 +1,189 @@
+"""What the parent and its workers say to each other, whichever transport carries it."""
+
+import contextlib
+import io
+import pickle
+import signal
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn, Protocol
+
+import cloudpickle
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.monitor import ResultsWriter
+from stable_baselines3.common.policies import ActorCriticPolicy
+
+from sb3_extra.a3c.envs import EnvShare
+from sb3_extra.a3c.statistics import Moments
+from sb3_extra.common.on_policy import join_obs, take_rows
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class WorkerError(RuntimeError):
+    """A worker raised an exception, whose traceback is the message, or was lost too often."""
+
+
+@dataclass
+class Orders:
+    """The parent's answer to a report. Schedules and a callback's changes reach the workers this way."""
+
+    learning_rate: float
+    gamma: float
+    gae_lambda: float
+    ent_coef: float
+    vf_coef: float
+    max_grad_norm: float | None
+    normalize_advantage: bool
+    num_timesteps: int
+    steps_left: int
+    statistics: list[Moments]
+
+
+@dataclass
+class PolicyRecipe:
+    policy_class: type[ActorCriticPolicy]
+    observation_space: spaces.Space
+    action_space: spaces.Space
+    kwargs: dict[str, Any]
+    trainable: list[bool]
+
+    def build(self) -> ActorCriticPolicy:
+        """A policy on the CPU. Its weights and its learning rate are yet to be set."""
+        policy = self.policy_class(self.observation_space, self.action_space, lambda _: 1e-3, **self.kwargs)
+        for parameter, trainable in zip(policy.parameters(), self.trainable, strict=True):
+            parameter.requires_grad_(trainable)
+        return policy
+
+
+@dataclass
+class Job:
+    """All that a new worker needs."""
+
+    index: int
+    seed: int
+    envs: EnvShare
+    policy: PolicyRecipe
+    n_steps: int
+    sde_sample_freq: int
+    orders: Orders
+
+    def dumps(self) -> bytes:
+        class Pickler(cloudpickle.Pickler):
+            def reducer_override(self, value: Any) -> Any:
+                # Any placeholder will do for a monitor's open file, since the worker puts a relay in its place.
+                return (object, ()) if isinstance(value, ResultsWriter) else super().reducer_override(value)
+
+        file = io.BytesIO()
+        try:
+            Pickler(file).dump(self)
+        except Exception as error:
+            raise ValueError(
+                f"The environment or the policy's settings can't be sent to a worker: {error}. "
+                "Pass an id or a function that makes the environment, so that each worker builds its own."
+            ) from error
+        return file.getvalue()
+
+
+class Steps(NamedTuple):
+    """Transitions, one in each row, under the names that SB3's callbacks find in ``locals``."""
+
+    actions: np.ndarray
+    clipped_actions: np.ndarray
+    new_obs: Any
+    rewards: np.ndarray
+    dones: np.ndarray
+    infos: list[dict[str, Any]]
+    env_indices: np.ndarray
+
+    @classmethod
+    def join(cls, parts: list["Steps"]) -> "Steps":
+        columns = dict(zip(cls._fields, zip(*parts, strict=True), strict=True))
+        infos = [info for part in columns.pop("infos") for info in part]
+        return cls(infos=infos, **{name: join_obs(column) for name, column in columns.items()})
+
+    def rows(self, start: int, stop: int | None = None) -> "Steps":
+        return Steps(*(take_rows(column, slice(start, stop)) for column in self))
+
+
+@dataclass
+class Report:
+    """What a worker has done since its last report.
+
+    :param losses: The policy loss, value loss and entropy of the last rollout.
+    :param staleness: For each gradient, how many others were applied between reading the weights and applying it.
+    :param statistics: The samples that it added to ``VecNormalize``.
+    :param monitor_rows: What its monitors would have written, and to which file.
+    """
+
+    steps: Steps
+    losses: list[float]
+    staleness: list[int]
+    statistics: list[Moments]
+    monitor_rows: list[tuple[int, dict[str, Any]]]
+
+
+def dumps(message: Any) -> bytes:
+    """Classes go by name where they have one, so that the parent gets its own."""
+    try:
+        return pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    except (pickle.PicklingError, AttributeError):
+        return cloudpickle.dumps(message)
+
+
+class Failure:
+    """An exception on its way from a worker to the caller."""
+
+    def __init__(self, index: int, error: BaseException) -> None:
+        self.text = f"A3C worker {index} failed.\n\n{''.join(traceback.format_exception(error))}"
+        self.pickled = b""
+        with contextlib.suppress(Exception):
+            self.pickled = dumps(error)
+
+    def reraise(self) -> NoReturn:
+        """Raise the same exception, with the worker's traceback as its cause."""
+        try:
+            error = pickle.loads(self.pickled)
+        except Exception:
+            error = None
+        if not isinstance(error, Exception):
+            raise WorkerError(self.text)
+        raise error from WorkerError(self.text)
+
+
+class Lost(NamedTuple):
+    """A worker ended without a word."""
+
+    reason: str
+
+
+class Transport(Protocol):
+    #: Whether a worker may rightly wait any length of time for a CPU to start on.
+    queues_workers: bool
+
+    def start(self, job: Job) -> None: ...
+
+    def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
+        """The next message and its worker's index. Workers take turns when several are ready."""
+
+    def reply(self, index: int, orders: Orders) -> None: ...
+
+    def kill(self, index: int) -> None: ...
+
+    def close(self) -> None:
+        """End all workers."""
+
+
+@contextlib.contextmanager
+def stop_signals_blocked() -> Iterator[None]:
+    """Processes started meanwhile inherit the mask, so a signal to the whole group can't end them before the parent acts."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,145 @@
+"""Workers as Ray actors. They send gradients to the parent, which holds the optimizer, and get weights back."""
+
+import contextlib
+import os
+import pickle
+import signal
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch as th
+
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Orders, Report, dumps, stop_signals_blocked
+from sb3_extra.a3c.store import Applier
+from sb3_extra.a3c.worker import Worker
+
+
+def import_ray() -> Any:
+    try:
+        import ray
+    except ImportError as error:
+        raise ImportError('`backend="ray"` needs Ray. Install it with: pip install "sb3-extra[ray]"') from error
+    return ray
+
+
+@contextlib.contextmanager
+def loopback_only() -> Iterator[None]:
+    """Ray nodes that are started meanwhile use 127.0.0.1, and contact nothing outside the machine.
+
+    Left to itself, Ray finds its address by a route to 8.8.8.8. Even with the dashboard and usage statistics off, it
+    starts a process that asks the clouds' metadata services where it runs, and it has no switch for that.
+    """
+    ray = import_ray()
+    with (
+        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
+        mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False, create=True),
+        mock.patch.object(ray._private.node.Node, "start_api_server", lambda *args, **kwargs: None, create=True),
+    ):
+        yield
+
+
+class RayWorker:
+    """The actor. It returns its exceptions, so that whatever Ray raises means that the actor is gone."""
+
+    def work(self, index: int, message: bytes, weights: np.ndarray, buffers: np.ndarray) -> bytes:
+        """:param message: The job at the first call, and orders from then on."""
+        try:
+            instructions = pickle.loads(message)
+            if isinstance(instructions, Job):
+                self.worker = Worker(instructions)
+            else:
+                self.worker.obey(instructions)
+            results = self.worker.compute(th.tensor(weights), th.tensor(buffers))
+            return dumps((self.worker.report([]), *(None if part is None else part.numpy() for part in results)))
+        except Exception as error:
+            return dumps(Failure(index, error))
+
+    def close(self) -> None:
+        if hasattr(self, "worker"):
+            self.worker.close()
+
+
+class RayTransport:
+    """Uses the process's Ray if there is one, and leaves it running. Otherwise it joins or starts one until ``close``."""
+
+    queues_workers = True
+
+    def __init__(self, applier: Applier, n_workers: int, address: str | None) -> None:
+        self.ray, self.applier, self.store = import_ray(), applier, applier.store
+        self.actors: dict[int, Any] = {}
+        #: For each call under way, oldest first: its worker, the version of its weights, and its learning rate.
+        self.calls: dict[Any, tuple[int, int, float]] = {}
+        self.owns_ray = not self.ray.is_initialized()
+        if self.owns_ray:
+            try:
+                self._connect(address or os.environ.get("RAY_ADDRESS"), n_workers)
+            except BaseException:
+                self.ray.shutdown()
+                raise
+        if (n_cpus := self.ray.cluster_resources().get("CPU", 0)) < n_workers:
+            warnings.warn(
+                f"The Ray cluster has {n_cpus:g} CPU(s) for {n_workers} workers. The rest will start when it grows.",
+                stacklevel=2,
+            )
+        self.actor_class = self.ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(RayWorker)
+
+    def _connect(self, address: str | None, n_workers: int) -> None:
+        handler = signal.getsignal(signal.SIGTERM)
+        try:
+            if address:
+                self.ray.init(address, logging_level="WARNING")
+                return
+            with loopback_only(), stop_signals_blocked():
+                self.ray.init("local", num_cpus=n_workers, num_gpus=0, include_dashboard=False, logging_level="WARNING")
+        finally:
+            # Ray installs a handler that exits at once, which would cost the caller her last checkpoint.
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, handler)
+
+    def start(self, job: Job) -> None:
+        if job.envs.pipes:
+            raise ValueError("A SubprocVecEnv can't be sent to Ray's workers. Use a DummyVecEnv, an id or a factory.")
+        message = job.dumps()
+        self.actors[job.index] = self.actor_class.remote()
+        self._call(job.index, message, job.orders)
+
+    def reply(self, index: int, orders: Orders) -> None:
+        self._call(index, dumps(orders), orders)
+
+    def _call(self, index: int, message: bytes, orders: Orders) -> None:
+        call = self.actors[index].work.remote(index, message, self.store.weights.numpy(), self.store.buffers.numpy())
+        self.calls[call] = index, self.store.version(), orders.learning_rate
+
+    def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
+        ready, _ = self.ray.wait(list(self.calls), timeout=timeout)
+        if not ready:
+            return None
+        index, version, learning_rate = self.calls.pop(ready[0])
+        try:
+            answer = pickle.loads(self.ray.get(ready[0]))
+        except self.ray.exceptions.RayError as error:
+            return index, Lost(f"was lost ({str(error).strip()})")
+        if isinstance(answer, Failure):
+            return index, answer
+        report, gradient, buffers = answer
+        report.staleness.append(self.store.version() - version)
+        self.applier.apply(index, th.from_numpy(gradient), None if buffers is None else th.from_numpy(buffers), learning_rate)
+        return index, report
+
+    def kill(self, index: int) -> None:
+        self.calls = {call: details for call, details in self.calls.items() if details[0] != index}
+        self.ray.kill(self.actors.pop(index))
+
+    def close(self) -> None:
+        try:
+            closing = [actor.close.remote() for actor in self.actors.values()]
+            self.ray.wait(closing, num_returns=len(closing), timeout=3.0)
+        finally:
+            for index in list(self.actors):
+                self.kill(index)
+            if self.owns_ray:
+                self.ray.shutdown()
