@@ -1,0 +1,258 @@
+"""A3C as an SB3 algorithm: environments, callbacks, the logger and zips."""
+
+import csv
+import sys
+import threading
+import time
+from collections import Counter
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common import callbacks
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecMonitor, VecNormalize
+
+from sb3_extra import A3C
+from sb3_extra.a3c.local_transport import REPORT_STEPS, default_start_method
+from tests import envs
+from tests.a3c.helpers import Tagged, Watch, die
+from tests.envs import RandomEnv, policy_for
+from tests.reinforce.test_policies import CASES
+from tests.reinforce.test_reinforce import BatchNormFeatures
+
+
+def test_learns_cartpole_and_logs_staleness(tmp_path):
+    model = A3C("MlpPolicy", "CartPole-v1", n_workers=2, seed=0)
+    model.set_logger(configure(str(tmp_path), ["csv"]))
+    model.learn(
+        60_000, Watch(lambda watch: watch.n_calls % 500 == 0 and np.mean([e["r"] for e in model.ep_info_buffer]) > 50), 10
+    )
+    assert model.num_timesteps < 60_000
+    assert evaluate_policy(model, model.get_env(), 3)[0] > 30
+    rows = list(csv.DictReader((tmp_path / "progress.csv").open()))
+    assert max(float(row["train/staleness_max"]) for row in rows) >= 1
+    assert float(rows[-1]["rollout/ep_rew_mean"]) > float(rows[0]["rollout/ep_rew_mean"])
+
+
+@pytest.mark.parametrize(("observation_space", "action_space", "settings"), CASES)
+def test_every_space(observation_space, action_space, settings):
+    env = RandomEnv(observation_space, action_space)  # It refuses an action outside its space.
+    model = A3C(**{"policy": policy_for(observation_space), **settings}, env=env, n_workers=1, n_steps=6)
+    before = model.policy.parameters_to_vector()
+    assert not np.array_equal(model.learn(12).policy.parameters_to_vector(), before)
+    assert action_space.contains(model.predict(env.reset()[0])[0])
+
+
+@pytest.mark.parametrize("env", [Tagged, Tagged(), make_vec_env(Tagged, 2), make_vec_env(Tagged, 4)], ids=repr)
+def test_each_worker_is_a_process_with_its_own_episodes(env):
+    watch = Watch(lambda watch: len(watch.pids) == 2)
+    model = A3C("MlpPolicy", env, n_workers=2).learn(10**6, watch)
+    assert model.num_timesteps == watch.n_calls * model.n_envs
+    assert all(len(step[name]) == model.n_envs for step in watch.steps for name in ("dones", "infos", "new_obs", "actions"))
+    observations = np.concatenate([step["new_obs"] for step in watch.steps])
+    assert len(np.unique(observations, axis=0)) == len(observations)
+
+
+def test_a_blocked_worker_holds_up_nobody(tmp_path):
+    def wait_for_the_end():
+        while not (tmp_path / "end").exists():
+            time.sleep(0.01)
+
+    def until(watch):
+        return watch.num_timesteps >= 1000 and not (tmp_path / "end").touch()
+
+    env, watch = DummyVecEnv([lambda: Tagged(mishap=wait_for_the_end, at=3), Tagged]), Watch(until)
+    model = A3C("MlpPolicy", env, n_steps=20).learn(10**6, watch)
+    assert Counter(np.concatenate([step["env_indices"] for step in watch.steps]).tolist()) == {1: 1000}
+    assert model._n_updates >= 50
+
+
+def test_workers_wait_for_a_slow_callback_and_its_policy_stands_still():
+    def until(watch):
+        before = model.policy.parameters_to_vector()
+        time.sleep(1)
+        assert np.array_equal(model.policy.parameters_to_vector(), before)
+        # The report in hand, then one in each worker's pipe and one that it is holding back.
+        assert model._store.version() * 8 <= 5 * REPORT_STEPS
+        return True
+
+    model = A3C("MlpPolicy", envs.Counter, n_workers=2, n_steps=8)
+    assert model.learn(10**6, Watch(until)).num_timesteps == 1
+
+
+def test_stock_callbacks(tmp_path):
+    model = A3C("MlpPolicy", make_vec_env(envs.Counter, 2), n_steps=5, use_rms_prop=False)
+    evaluation = callbacks.EvalCallback(make_vec_env(envs.Counter), eval_freq=50, best_model_save_path=tmp_path, verbose=0)
+    model.learn(301, [evaluation, callbacks.CheckpointCallback(75, tmp_path)])
+    assert model.num_timesteps == 302
+    assert {info["l"] for info in model.ep_info_buffer} == {7} and len(model.ep_info_buffer) in (42, 43)
+    assert evaluation.best_mean_reward == 7 and A3C.load(tmp_path / "best_model").num_timesteps == 100
+    assert A3C.load(tmp_path / "rl_model_300_steps")._n_updates >= 60
+    model.learn(10**6, callbacks.StopTrainingOnMaxEpisodes(5))
+    assert 70 <= model.num_timesteps <= 84
+
+
+def test_the_optimizer_is_shared_again_after_load(tmp_path):
+    A3C("MlpPolicy", RandomEnv, n_workers=1, n_steps=5, use_rms_prop=False).learn(20).save(tmp_path / "agent")
+    model = A3C.load(tmp_path / "agent", RandomEnv).learn(15, reset_num_timesteps=False)
+    assert (model.num_timesteps, model._n_updates) == (35, 7)
+    assert {state["step"].item() for state in model.policy.optimizer.state.values()} == {7}
+    model.n_workers = 2
+    model.learn(10**6, Watch(lambda watch: len({step["env_indices"][0] for step in watch.steps}) == 2))
+    # An unlocked count may lose a step to a race, or be read a moment before the workers' own counts.
+    assert next(iter(model.policy.optimizer.state.values()))["step"].item() == pytest.approx(model._n_updates, abs=3)
+
+
+def test_one_worker_repeats_with_a_seed_and_is_reseeded_at_each_call():
+    def run(seed):
+        model, watch = A3C("MlpPolicy", RandomEnv, n_workers=1, n_steps=10, seed=seed), Watch()
+        model.learn(150, watch).learn(10, watch)
+        assert not np.array_equal(watch.steps[0]["new_obs"], watch.steps[150]["new_obs"])
+        return model.policy.parameters_to_vector()
+
+    assert np.array_equal(run(0), run(0)) and not np.array_equal(run(0), run(1))
+
+
+def test_schedules_and_set_parameters_reach_the_workers():
+    def until(watch):
+        if watch.num_timesteps == 700:  # The rate has been 0 for longer than a worker can run ahead.
+            model.set_parameters({"policy": first}, exact_match=False)
+
+    model = A3C("MlpPolicy", envs.Counter, learning_rate=lambda left: 0.01 * (left > 0.9), n_workers=1, n_steps=16)
+    first, changed = {name: value.clone() for name, value in model.policy.state_dict().items()}, []
+    spy = Watch(lambda _: changed.append(not th.equal(model.policy.value_net.bias, first["value_net.bias"])))
+    model.learn(1100, [spy, Watch(until)])
+    assert changed[698]
+    th.testing.assert_close(model.policy.state_dict(), first, rtol=0, atol=0)
+
+
+def test_batch_norm_frozen_layers_and_a_batch_of_one():
+    kwargs = {"features_extractor_class": BatchNormFeatures}
+    model = A3C("MlpPolicy", envs.Counter, n_workers=1, n_steps=1, normalize_advantage=True, policy_kwargs=kwargs)
+    frozen, trained = model.policy.action_net.weight.requires_grad_(False), model.policy.value_net.weight
+    before = frozen.clone(), trained.clone()
+    model.learn(10)
+    assert th.equal(frozen, before[0]) and not th.equal(trained, before[1]) and trained.isfinite().all()
+    norm = model.policy.features_extractor.norm
+    assert norm.num_batches_tracked == 10 and norm.running_mean > 3
+    assert kwargs == {"features_extractor_class": BatchNormFeatures}
+
+
+@pytest.mark.parametrize("stack_first", [True, False])
+def test_vec_normalize_sees_every_workers_samples(stack_first):
+    def make(centre):
+        return RandomEnv(spaces.Box(centre - 1, centre + 1, (2,)), length=1000)
+
+    env = DummyVecEnv([lambda: make(0), lambda: make(10)])
+    env = VecNormalize(VecFrameStack(env, 3)) if stack_first else VecFrameStack(VecNormalize(env), 3)
+    seen = Counter()
+
+    def until(watch):
+        seen.update(watch.locals["env_indices"].tolist())
+        return min(seen[0], seen[1]) > 4 * REPORT_STEPS
+
+    model = A3C("MlpPolicy", env, n_steps=16)
+    model.learn(10**6, watch := Watch(until))
+    statistics, share = model.get_vec_normalize_env().obs_rms, seen[1] / seen.total()
+    assert 0 < statistics.count - model.num_timesteps < REPORT_STEPS + 6
+    assert statistics.mean[-1] == pytest.approx(10 * share, abs=1)
+    assert model.get_vec_normalize_env().ret_rms.count == pytest.approx(statistics.count, abs=5)
+    # With only its own samples, a worker's observations would centre on 0.
+    rows = [row for step in watch.steps for row in zip(step["env_indices"], step["new_obs"][:, -1], strict=True)]
+    low, high = (np.mean([value for index, value in rows if index == worker][-50:]) for worker in (0, 1))
+    assert low < -0.2 and high > 0.2
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_monitor_files_are_written(whole, tmp_path):
+    env = (
+        VecMonitor(DummyVecEnv([envs.Counter] * 2), str(tmp_path))
+        if whole
+        else make_vec_env(envs.Counter, 2, monitor_dir=tmp_path)
+    )
+    model = A3C("MlpPolicy", env).learn(200)
+    assert len(load_results(tmp_path)) >= len(model.ep_info_buffer) >= 27
+    assert set(load_results(tmp_path)["l"]) == {7}
+
+
+def test_a_subproc_vec_env_is_lent_and_returned():
+    def until(watch):
+        with pytest.raises(RuntimeError, match="workers are using"):
+            env.get_attr("count")
+        return len(watch.pids) == 2
+
+    env = make_vec_env(Tagged, 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
+    env.remotes[0].send(("reset", (None, None)))  # An answer that nobody reads, as a killed worker leaves one.
+    A3C("MlpPolicy", env).learn(10**6, watch := Watch(until))
+    assert watch.pids == {process.pid for process in env.processes}
+    assert min(env.get_attr("count")) > 0
+    env.close()
+
+
+def test_the_number_of_workers_must_fit_only_to_train(tmp_path):
+    with pytest.raises(ValueError, match="`n_workers=2` doesn't fit a VecEnv of 3"):
+        A3C("MlpPolicy", make_vec_env(RandomEnv, 3), n_workers=2)
+    A3C("MlpPolicy", RandomEnv, n_workers=2).save(tmp_path / "agent")
+    model = A3C.load(tmp_path / "agent", make_vec_env(RandomEnv, 1))
+    with pytest.raises(ValueError, match="doesn't fit a VecEnv of 1"):
+        model.learn(10)
+    model.set_env(make_vec_env(RandomEnv, 4))
+    assert model.learn(10).num_timesteps == 12
+
+
+def test_an_unknown_wrapper_needs_one_worker():
+    class Doubled(VecEnvWrapper):
+        def reset(self):
+            return self.venv.reset()
+
+        def step_wait(self):
+            obs, rewards, dones, infos = self.venv.step_wait()
+            return obs, 2 * rewards, dones, infos
+
+    env = Doubled(make_vec_env(envs.Counter, 2))
+    with pytest.raises(ValueError, match="can't divide a Doubled"):
+        A3C("MlpPolicy", env)
+    A3C("MlpPolicy", env, n_workers=1).learn(2, watch := Watch())
+    assert watch.steps[0]["rewards"].tolist() == [2, 2]
+
+
+def test_an_environment_that_cannot_be_pickled_is_explained():
+    env = Tagged(mishap=die)
+    env.handle = threading.Lock()
+    with pytest.raises(ValueError, match="Pass an id or a function"):
+        A3C("MlpPolicy", env, start_method="spawn").learn(10)
+
+
+def test_a_machine_with_a_gpu_does_not_fork(monkeypatch):
+    monkeypatch.setattr(th.accelerator, "is_available", lambda: True)
+    assert default_start_method() == "spawn"
+
+
+def test_without_ray_the_error_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ImportError, match=r'pip install "sb3-extra\[ray\]"'):
+        A3C("MlpPolicy", RandomEnv, backend="ray")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"backend": "rya"}, "Did you mean 'ray'"),
+        ({"n_workers": 0}, "n_workers"),
+        ({"n_steps": 0}, "n_steps"),
+        ({"worker_timeout": 0}, "worker_timeout"),
+        ({"start_method": "thread"}, "start_method"),
+        ({"ray_address": "127.0.0.1:1"}, "no effect without"),
+        ({"env": lambda: "CartPole-v1"}, "a function that returns one"),
+        ({"env": gym.make_vec("CartPole-v1")}, "`env` must be"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        A3C(**{"policy": "MlpPolicy", "env": RandomEnv, **settings})

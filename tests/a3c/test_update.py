@@ -1,0 +1,100 @@
+"""One worker's updates against SB3's A2C on the same rollouts, and the statistics' merge against NumPy."""
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from stable_baselines3 import A2C
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from sb3_extra import A3C
+from sb3_extra.a3c.statistics import Moments, added_since
+from tests.a3c.helpers import Watch
+from tests.envs import RandomEnv
+
+
+class Scripted(RandomEnv):
+    """The same episodes whatever the seed. Some terminate, and some meet the time limit."""
+
+    def __init__(self, action_space, seed):
+        super().__init__(action_space=action_space, length=4)
+        self.first_seed, self.has_run = seed, False
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=None if self.has_run else self.first_seed)
+
+    def step(self, action):
+        self.has_run = True
+        return super().step(action)
+
+
+def replay_in_a2c(reference, steps):
+    """Make SB3's A2C take the recorded actions. Its own code does everything else."""
+    policy, actions = reference.policy, iter([th.tensor(step["actions"]) for step in steps])
+
+    def forward(obs):
+        action = next(actions)
+        action = action.flatten() if isinstance(policy.action_space, spaces.Discrete) else action
+        return action, *policy.evaluate_actions(obs, action)[:2]
+
+    policy.forward = forward
+    reference.learn(len(steps) * reference.n_envs)
+
+
+@pytest.mark.parametrize(
+    ("space", "n_envs", "settings"),
+    [
+        (spaces.Discrete(3), 1, {"use_rms_prop": True}),
+        (spaces.Box(-1, 1, (2,)), 2, {"use_rms_prop": False, "normalize_advantage": True, "max_grad_norm": 100}),
+        (spaces.MultiDiscrete([2, 3]), 1, {"policy_kwargs": {"optimizer_class": th.optim.SGD}, "gae_lambda": 1.0}),
+        (spaces.MultiBinary(2), 3, {"policy_kwargs": {"optimizer_class": th.optim.Adamax}}),  # Not stepped as one tensor.
+    ],
+)
+def test_one_workers_updates_equal_a2cs(space, n_envs, settings):
+    common = {
+        "learning_rate": 0.003,
+        "n_steps": 6,
+        "gamma": 0.9,
+        "gae_lambda": 0.8,
+        "ent_coef": 0.1,
+        "vf_coef": 0.7,
+        "seed": 0,
+    }
+    settings = common | {"normalize_advantage": False, "max_grad_norm": 0.5} | settings
+
+    def make_env():
+        return DummyVecEnv([lambda seed=seed: Scripted(space, seed) for seed in range(n_envs)])
+
+    model, reference, watch = (
+        A3C("MlpPolicy", make_env(), n_workers=1, **settings),
+        A2C("MlpPolicy", make_env(), **settings),
+        Watch(),
+    )
+    model.policy.action_net.weight.data.normal_(std=0.3)
+    reference.policy.load_state_dict(model.policy.state_dict())
+    before = model.policy.parameters_to_vector()
+    model.learn(24 * n_envs, watch)
+    replay_in_a2c(reference, watch.steps)
+
+    ends = {info["TimeLimit.truncated"] for step in watch.steps for info in step["infos"] if "terminal_observation" in info}
+    assert ends == {True, False}
+    assert model._n_updates == reference._n_updates == 4
+    change, expected = model.policy.parameters_to_vector() - before, reference.policy.parameters_to_vector() - before
+    assert np.linalg.norm(change - expected) < 1e-3 * np.linalg.norm(expected)
+    state, expected_state = (agent.policy.optimizer.state_dict()["state"] for agent in (model, reference))
+    th.testing.assert_close({key: part for key, part in state.items() if part}, expected_state, rtol=1e-3, atol=1e-5)
+
+
+@given(st.integers(1, 10_000), st.integers(1, 50), st.sampled_from([0.0, 1e3]))
+def test_the_added_samples_are_recovered(n_before, n_added, offset):
+    rng, running = np.random.default_rng(n_before), RunningMeanStd(shape=(2,))
+    running.update(offset + rng.normal(size=(n_before, 2)))
+    before, samples = Moments(running.mean, running.var, running.count), offset + 3 * rng.normal(size=(n_added, 2))
+    for sample in samples:
+        running.update(sample[None])
+    added = added_since(before, Moments(running.mean, running.var, running.count))
+    assert added.n == pytest.approx(n_added)
+    np.testing.assert_allclose([added.mean, added.var], [samples.mean(0), samples.var(0)], atol=1e-5)
