@@ -79,7 +79,7 @@ def script(path, source, **environment):
     env = {key: value for key, value in (os.environ | {"PYTHONPATH": str(ROOT)} | environment).items() if value is not None}
     command = [sys.executable, "-u", path]
     with subprocess.Popen(
-        command, cwd=path.parent, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True
+        command, cwd=path.parent, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
     ) as process:
         try:
             yield process
