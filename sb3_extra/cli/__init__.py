@@ -28,7 +28,8 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, module in _COMMANDS.items():
         summary, _, examples = (module.__doc__ or "").partition("\n\n")
-        command = commands.add_parser(name, help=summary, description=summary, epilog=examples, usage="%(prog)s [options]")
+        command = commands.add_parser(name, help=summary.replace("%", "%%"), description=summary, epilog=examples)
+        command.usage = "%(prog)s [options]"
         module.add_arguments(command)
         command.add_argument("--traceback", action="store_true", help="show where an error was raised")
     return parser

@@ -33,9 +33,8 @@ def run(args: argparse.Namespace) -> None:
             returns, lengths = play_episodes(agent.model, agent.env, args.episodes, agent.deterministic)
     mean, half = statistics.fmean(returns), float(margin(returns))
     if not args.json:
-        print(
-            f"{path}: mean return {mean:.2f} (95% interval {mean - half:.2f} to {mean + half:.2f}) over {len(returns)} episodes"
-        )
+        interval = f"95% interval {mean - half:.2f} to {mean + half:.2f}"
+        print(f"{path}: mean return {mean:.2f} ({interval}) over {len(returns)} episodes")
         return
     result = {
         "algo": found.algo,

@@ -36,6 +36,7 @@ _SDAC = _ACTOR_CRITIC | {
 }
 _DQN = _OFF_POLICY | {
     "batch_size": [32, 64, 128],
+    "tau": _log(0.02, 1.0),
     "target_update_interval": _log(10, 10_000),
     "exploration_fraction": _log(0.02, 0.5),
     "exploration_final_eps": _log(0.005, 0.15),
@@ -74,6 +75,9 @@ def default_space(algo: str, values: Mapping[str, Any], action_space: spaces.Spa
         unused.add("n_bins")
     if values.get("replay_buffer_class") is HerReplayBuffer or values.get("optimize_memory_usage"):
         unused.add("n_steps")
+    if _SPACES.get(algo) is _DQN:
+        # Both set how fast the target moves, so search the one that the config relies on.
+        unused.add("tau" if values["tau"] == 1 else "target_update_interval")
     if values.get("noisy"):
         unused |= {"exploration_fraction", "exploration_final_eps"}
     if values.get("policy") == "CnnPolicy":

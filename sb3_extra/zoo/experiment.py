@@ -32,8 +32,8 @@ class Experiment(ExperimentManager):
     def __init__(
         self, algo: str, env_id: str, settings: dict[str, Any], statistics: Path | None = None, **options: Any
     ) -> None:
-        options = {"args": argparse.Namespace(), "log_folder": "logs", "verbose": 0, "log_interval": -1} | options
-        super().__init__(algo=algo, env_id=env_id, **options)
+        defaults: dict[str, Any] = {"args": argparse.Namespace(), "log_folder": "logs", "verbose": 0, "log_interval": -1}
+        super().__init__(algo=algo, env_id=env_id, **defaults | options)
         self.settings, self.statistics = settings, statistics
         self.chosen_policy = settings.get("policy")
         # rl-zoo evaluates without a config's env_kwargs, so on another task than it trains on.

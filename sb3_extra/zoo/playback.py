@@ -104,7 +104,7 @@ def filming(env: VecEnv, path: Path) -> Iterator[Callable[[], None]]:
         frame = frame.repeat(zoom, axis=0).repeat(zoom, axis=1)
         if writer is None:
             path.parent.mkdir(parents=True, exist_ok=True)
-            fps = env.metadata.get("render_fps") or 30
+            fps: Any = env.metadata.get("render_fps") or 30
             writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), fps, frame.shape[1::-1])
             if not writer.isOpened():
                 raise OSError(f"Can't write the video {path}.")

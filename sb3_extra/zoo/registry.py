@@ -33,10 +33,7 @@ def register() -> None:
 
 def add_algorithms() -> None:
     for name, class_name in ALGORITHMS.items():
-        try:  # TODO: remove once every algorithm has landed.
-            ALGOS[name] = getattr(sb3_extra, class_name)
-        except (ImportError, AttributeError):
-            continue
+        ALGOS[name] = getattr(sb3_extra, class_name)
         HYPERPARAMS_SAMPLER[name] = partial(sample_for_zoo, name)
         HYPERPARAMS_CONVERTER[name] = partial(convert_for_zoo, name)
 

@@ -69,7 +69,7 @@ class Run:
 
 def find_runs(folders: list[Path], algos: list[str] | None = None, env_ids: list[str] | None = None) -> list[Run]:
     """The runs in log folders, algorithms' folders or runs' own, oldest first. At least one."""
-    files = {}
+    files: dict[Path, Path] = {}
     for folder in folders:
         found = [path for depth in range(1, 4) for path in folder.glob("*/" * depth + "args.yml")]
         if not found:

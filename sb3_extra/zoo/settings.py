@@ -113,13 +113,12 @@ def _coerce(key: str, value: Any, annotation: Any) -> Any:
 
 
 def _check_nested(cls: Any, settings: dict[str, Any]) -> None:
-    policy = settings.get("policy", "MlpPolicy")
-    if isinstance(policy, str) and "." not in policy and policy not in cls.policy_aliases:
-        names = ", ".join(cls.policy_aliases)
-        raise ValueError(
-            f"`policy` must be one of {names} or an import path, not {policy!r}.{nearest(policy, cls.policy_aliases)}"
-        )
-    takers = {"policy_kwargs": cls.policy_aliases.get(policy) if "policy" in settings else None, "normalize": VecNormalize}
+    policies = cls.policy_aliases
+    policy = settings.get("policy", next(iter(policies)))
+    if isinstance(policy, str) and "." not in policy and policy not in policies:
+        choices = ", ".join(policies)
+        raise ValueError(f"`policy` must be one of {choices} or an import path, not {policy!r}.{nearest(policy, policies)}")
+    takers = {"policy_kwargs": policies.get(policy) if isinstance(policy, str) else None, "normalize": VecNormalize}
     for key in ("policy_kwargs", "normalize", "replay_buffer_kwargs", "monitor_kwargs", "env_kwargs"):
         nested = evaluate(key, settings.get(key))
         if nested is None or (key == "normalize" and isinstance(nested, bool)):

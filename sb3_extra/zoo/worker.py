@@ -79,8 +79,8 @@ def _follow(parent: int) -> None:
 
 
 def _work(function: CloudpickleWrapper, connection: Connection, parent: int) -> None:
-    if hasattr(os, "setsid"):
-        os.setsid()
+    if hasattr(os, "setpgid"):
+        os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     # Trials share the cores, and OpenMP's threads can hang after a fork.

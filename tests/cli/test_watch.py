@@ -1,0 +1,108 @@
+"""enjoy, eval and plot."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import rl_zoo3.enjoy
+import rl_zoo3.train
+from scipy import stats
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+from sb3_extra.zoo.curves import across_seeds, read_curve
+from sb3_extra.zoo.playback import load_agent
+from sb3_extra.zoo.runs import Run
+
+PENDULUM = "train --algo reinforce --env Pendulum-v1 --env-kwargs max_episode_steps:5 --eval-episodes 1 --seed 0"
+
+
+def test_eval_gives_students_interval_and_repeats_with_its_seed(cli):
+    cli(f"{PENDULUM} -n 10")
+    result = json.loads(cli("eval logs/reinforce/Pendulum-v1_1 --episodes 6 --json"))
+    assert result["interval"] == pytest.approx(list(stats.ttest_1samp(result["returns"], 0).confidence_interval()))
+    assert f"mean return {result['mean']:.2f} (95% interval {result['interval'][0]:.2f}" in cli("eval --episodes 6")
+    for change in ("--seed 1", "--stochastic", "--env-kwargs g:1"):
+        assert json.loads(cli(f"eval --episodes 6 --json {change}"))["returns"] != result["returns"]
+
+
+def test_flags_choose_the_run_and_the_model(cli):
+    for pay in (1, 2):
+        cli(f"train --env Dial-v0 -n 16 --save-freq 8 --eval-freq 8 --env-kwargs pay:{pay}")
+    cli("train --algo reinforce --env Dial-v0 -n 2")
+
+    def chosen(flags):
+        return Path(json.loads(cli(f"eval --json --episodes 2 {flags}"))["model"]).relative_to("logs").as_posix()
+
+    assert chosen("") == "reinforce/Dial-v0_1/Dial-v0.zip"
+    assert chosen("--algo rainbow") == "rainbow/Dial-v0_2/Dial-v0.zip"
+    assert chosen("--algo rainbow --exp-id 1 --load-checkpoint 8") == "rainbow/Dial-v0_1/rl_model_8_steps.zip"
+    assert chosen("logs/rainbow --load-last-checkpoint") == "rainbow/Dial-v0_2/rl_model_16_steps.zip"
+    assert chosen("logs/rainbow/Dial-v0_1/best_model.zip") == "rainbow/Dial-v0_1/best_model.zip"
+    Path("logs/rainbow/Dial-v0_2/Dial-v0.zip").unlink()
+    assert chosen("--algo rainbow") == "rainbow/Dial-v0_2/best_model.zip"
+    assert "Did you mean 'rainbow'" in cli("eval --algo rainbwo", status=1)
+    assert "[8, 16]" in cli("eval --algo rainbow --load-checkpoint 9", status=1)
+
+
+def test_each_model_gets_the_statistics_of_its_own_moment(cli):
+    cli("train --algo reinforce --env Dial-v0 -n 40 --eval-freq 10 --save-freq 20 -params normalize:True frame_stack:2")
+    run = Run.at(Path("logs/reinforce/Dial-v0_1"))
+    counts = []
+    for path in (run.best_model, run.snapshots()[20], run.final_model):
+        normalizer = unwrap_vec_normalize(load_agent(run, path, 1, {}, 0, "cpu").env)
+        assert not normalizer.training
+        counts.append(round(normalizer.obs_rms.count))
+    assert counts == pytest.approx([10, 20, 40], abs=2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
+def test_without_a_display_enjoy_records_a_video(cli, monkeypatch):
+    monkeypatch.setattr(os, "environ", {key: value for key, value in os.environ.items() if "DISPLAY" not in key})
+    cli(f"{PENDULUM} -n 10")
+    assert "Mean return of 2 episodes" in cli("enjoy -n 10 --reward-log rewards")
+    video = cv2.VideoCapture("logs/reinforce/Pendulum-v1_1/video.mp4")
+    frames = [video.read()[1] for _ in range(int(video.get(cv2.CAP_PROP_FRAME_COUNT)))]
+    assert len(frames) == 10
+    assert np.abs(frames[0].astype(int) - frames[-1]).max() > 100
+    assert len(Path("rewards/0.monitor.csv").read_text().splitlines()) == 4
+
+
+def test_rl_zoo_and_we_read_each_others_runs(cli, monkeypatch, capsys):
+    train = "--algo a2c --env CartPole-v1 -n 10 --env-kwargs max_episode_steps:3 -params n_envs:1 normalize:True"
+    cli(f"train {train}")
+    monkeypatch.setattr(sys, "argv", ["enjoy", "--algo", "a2c", "-f", "logs", "--no-render", "-n", "3"])
+    rl_zoo3.enjoy.enjoy()
+    assert "Episode Length 3" in capsys.readouterr().out
+    monkeypatch.setattr(sys, "argv", ["train", *train.split()])
+    rl_zoo3.train.train()
+    assert "CartPole-v1_2/CartPole-v1.zip: mean return 3.00" in cli("eval")
+
+
+def test_plot_draws_each_algorithm_across_its_seeds(cli):
+    for algo, pay in (("reinforce", 1), ("reinforce", 3), ("rainbow", 5)):
+        cli(f"train --algo {algo} --env Dial-v0 -n 16 --eval-freq 8 --env-kwargs pay:{pay}")
+    output = cli("plot")
+    assert "Dial-v0, reinforce, 2 runs: 2 +/- 12.71 after 16 steps" in output
+    assert "Dial-v0, rainbow, 1 run: 5 after 16 steps" in output
+    assert cv2.imread("curves.png").std() > 0
+    assert "rainbow" not in cli("plot -a reinforce -x seconds -y train -o out/curves.svg")
+    assert "seconds" in Path("out/curves.svg").read_text()
+
+
+def test_curves_take_steps_and_seconds_from_all_the_monitors(tmp_path):
+    (tmp_path / "0.monitor.csv").write_text("#{}\nr,l,t\n1,10,1.0\n5,10,3.0\n7,1")
+    (tmp_path / "1.monitor.csv").write_text("#{}\nr,l,t\n3,20,2.0\n")
+    np.savez(tmp_path / "evaluations", timesteps=[20, 80], results=[[1, 2], [3, 5]])
+    run = Run(tmp_path, tmp_path, {})
+    assert np.array_equal(read_curve(run, "steps", "train", 2), [[10, 30, 40], [1, 2, 4]])
+    assert np.array_equal(read_curve(run, "seconds", "eval", 1), [[1.5, 6], [1.5, 4]])
+
+
+def test_a_band_covers_only_what_every_seed_covers():
+    band = across_seeds([(np.array([0, 10]), np.array([0, 10])), (np.array([2, 20]), np.array([6, 60]))])
+    assert (band.x[0], band.x[-1]) == (2, 10)
+    assert band.mean == pytest.approx(2 * band.x)

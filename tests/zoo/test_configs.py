@@ -1,0 +1,185 @@
+import re
+
+import pytest
+import torch as th
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from rl_zoo3 import ALGOS
+
+from sb3_extra.common.activations import ACTIVATIONS
+from sb3_extra.zoo.configs import load_settings, zoo_config
+from sb3_extra.zoo.environments import find_env
+from sb3_extra.zoo.experiment import Experiment
+from sb3_extra.zoo.registry import add_algorithms, find_algorithm
+from sb3_extra.zoo.settings import clean_settings
+from sb3_extra.zoo.yaml_io import dump_yaml, parse_yaml, read_yaml
+
+CLEAN = """\
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: 100000
+  learning_rate: 0.001
+  buffer_size: 50000
+  batch_size: 10
+  gradient_steps: null
+  train_freq: [8, step]
+  policy_kwargs:
+    net_arch: [100, 100]
+"""
+TYPED = {
+    "exponents": CLEAN.replace("0.001", "1e-3").replace("100000", "1e5").replace("50000", "5.0E4").replace("100,", "1e2,"),
+    "underscores": CLEAN.replace("100000", "100_000"),
+    "quotes": CLEAN.replace("0.001", "'1e-3'").replace("50000", '"50_000"'),
+    "float for an integer": CLEAN.replace("50000", "50000.0").replace("100000", "!!float 1e5"),
+    "leading zero": CLEAN.replace(": 10\n", ": 010\n"),
+    "python's None": CLEAN.replace("null", "None"),
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "no-break spaces": CLEAN.replace("  ", "\xa0\xa0"),
+    "anchors": CLEAN.replace("Pendulum-v1:", "base: &base").replace("0.001", "5")
+    + "Pendulum-v1: {<<: *base, learning_rate: 1e-3}",
+    "utf-16": CLEAN.encode("utf-16"),
+    "a windows comment": ("# réglé\n" + CLEAN).encode("cp1252"),
+}
+
+
+@pytest.fixture(autouse=True)
+def _algorithms():
+    add_algorithms()
+
+
+def load(tmp_path, content, algo="sdac", env_id="Pendulum-v1", name="my.yml"):
+    path = tmp_path / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_settings(algo, env_id, path)[0]
+
+
+def build(algo, env_id, settings):
+    experiment = Experiment(algo, env_id, settings)
+    experiment.prepare()
+    return experiment.new_model(experiment.training_env(no_log=True))
+
+
+@pytest.mark.parametrize("typed", TYPED)
+def test_a_config_as_typed_equals_the_clean_one(tmp_path, typed):
+    expected = yaml.safe_load(CLEAN)["Pendulum-v1"] | {"train_freq": (8, "step")}
+    assert repr(load(tmp_path, TYPED[typed])) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("learning_rat: 0.1", "no setting `learning_rat`. Did you mean 'learning_rate'"),
+        ("n_timestep: 5", "Did you mean 'n_timesteps'"),
+        ("policy: MLPPolicy", "Did you mean 'MlpPolicy'"),
+        ("policy_kwargs: dict(net_arc=[4])", "Did you mean 'net_arch'"),
+        ("policy_kwargs: {activation_fn: rellu}", "Did you mean 'relu'"),
+        ("policy_kwargs: dict(net_arch=[4)", "evaluated as Python"),
+        ("normalize: {norm_rewards: false}", "Did you mean 'norm_reward'"),
+        ("activation_fn: relu", "under `policy_kwargs`"),
+        ("buffer_size: 100,000", "`buffer_size` must be a number"),
+        ("learning_rate: 0,001", "`learning_rate` must be a number"),
+        ("batch_size: 2.5", "whole number"),
+        ("batch_size:", "no value"),
+        ("layer_norm: nope", "true or false"),
+        ("n_timesteps: 0", "at least 1"),
+        ("seed: 3", "--seed"),
+        ("gamma: 0.9\n  gamma: 0.8", "line 3: `gamma` is already set on line 2"),
+        ("gamma: 0.9\n\ttau: 0.1", "line 3.*not tabs"),
+        ("gamma: !!python/object/apply:os.getpid []", "line 2"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, line, message):
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path, f"Pendulum-v1:\n  {line}\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("default: {}\nPendlum-v1: {gamma: 0.5}", "'Pendlum-v1'.*Did you mean 'Pendulum-v1'"),
+        ("CartPole-v1: {gamma: 0.5}", "no entry for 'Pendulum-v1'"),
+        ("gamma: 0.5", "under an environment's id"),
+        ("", "holds no entries"),
+    ],
+)
+def test_an_entry_that_is_meant_but_missed_is_an_error(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path, content)
+
+
+def test_the_lookup_is_id_then_atari_then_default(tmp_path):
+    pytest.importorskip("ale_py")
+    content = "default: {gamma: 0.1}\natari: {gamma: 0.2}\nPongNoFrameskip-v4: {gamma: 0.3}\nCartPole-v0: {gamma: 0.4}"
+    ids = ["CartPole-v1", "BreakoutNoFrameskip-v4", "PongNoFrameskip-v4"]
+    assert [load(tmp_path, content, "rainbow", env_id)["gamma"] for env_id in ids] == [0.1, 0.2, 0.3]
+
+
+def test_misspelt_names_get_the_nearest():
+    with pytest.raises(ValueError, match="Did you mean 'rainbow'"):
+        find_algorithm("rainbwo")
+    with pytest.raises(ValueError, match="Did you mean 'Pendulum-v1'"):
+        find_env("pendulum-v1")
+    assert find_algorithm("DoubleDQN") == "double_dqn"
+
+
+@pytest.mark.parametrize("algo", ["sdac", "ppo", "sac"])
+def test_activations_go_by_name_in_any_case(tmp_path, algo):
+    for index, (name, module) in enumerate(ACTIVATIONS.items()):
+        spelt = [name, name.upper(), name.title()][index % 3]
+        value = f"{{activation_fn: {spelt}, net_arch: [2]}}" if index % 2 else f"dict(activation_fn='{spelt}', net_arch=[2])"
+        model = build(algo, "Pendulum-v1", load(tmp_path, f"default:\n  policy_kwargs: {value}", algo))
+        assert any(type(layer) is module for layer in model.policy.modules())
+
+
+def test_python_expressions_and_files_keep_working(tmp_path):
+    lines = ["policy_kwargs: dict(activation_fn=nn.ELU)", "learning_rate: lin_1e-3", "normalize: dict(norm_reward=False)"]
+    in_yaml = load(tmp_path, "default:\n  " + "\n  ".join(lines), "ppo")
+    source = "import torch\nhyperparams = {'default': dict(policy_kwargs=dict(activation_fn=torch.nn.ELU), "
+    in_python = load(tmp_path, source + "learning_rate='lin_0.001', normalize=dict(norm_reward=False))}", "ppo", name="my.py")
+    for settings in (in_yaml, in_python):
+        model = build("ppo", "Pendulum-v1", settings)
+        assert model.policy.activation_fn is th.nn.ELU
+        assert model.lr_schedule(0.5) == 0.0005
+        assert not model.get_vec_normalize_env().norm_reward
+
+
+@pytest.mark.parametrize(
+    "algo", ["a2c", "ars", "crossq", "ddpg", "dqn", "ppo", "ppo_lstm", "qrdqn", "sac", "td3", "tqc", "trpo"]
+)
+def test_rl_zoos_own_files_read_as_rl_zoo_reads_them(algo):
+    theirs, cls = yaml.safe_load(zoo_config(algo).read_text()), ALGOS[algo]
+    ours = read_yaml(zoo_config(algo))
+    assert list(ours) == list(theirs)
+    for name, entry in theirs.items():
+        for key, value in clean_settings(cls, ours[name]).items():
+            if isinstance(value, str) and value.startswith("lin_"):
+                assert float(value[4:]) == float(entry[key][4:])
+            else:
+                assert (list(value) if isinstance(value, tuple) else value) == entry[key], (name, key)
+
+
+def test_an_environment_without_an_entry_gets_defaults_and_a_fitting_policy():
+    pytest.importorskip("minatar")
+    env_id = find_env("MinAtar/Breakout-v0")
+    for algo, policy in (("rainbow", "CnnPolicy"), ("dqn", "MlpPolicy"), ("ppo_lstm", "MlpLstmPolicy")):
+        model = build(algo, env_id, load_settings(algo, env_id, None, {"n_steps": 2})[0])
+        assert type(model.policy) is model.policy_aliases[policy]
+
+
+def test_names_stay_text():
+    assert list(parse_yaml("1e5: {}\nno: {}\n007: {}", "text")) == ["1e5", "no", "007"]
+    assert parse_yaml("a: [2024-01-01, 1:30, 1e5x]", "text") == {"a": ["2024-01-01", "1:30", "1e5x"]}
+
+
+_LEAVES = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text("0123456789e-_.:x yno", max_size=6)
+
+
+@given(st.dictionaries(st.text("ab1e", min_size=1), _LEAVES | st.lists(_LEAVES) | st.tuples(_LEAVES) | st.just(th.nn.ELU)))
+def test_what_is_written_reads_back(settings):
+    assert parse_yaml(dump_yaml(settings), "text") == settings
+
+
+def test_text_that_looks_like_a_number_is_quoted():
+    for text in ("1e5", "08", "1_0", "0x1F"):
+        assert re.fullmatch(r"a: '.*'\n", dump_yaml({"a": text}))

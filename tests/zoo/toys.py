@@ -1,0 +1,81 @@
+"""Environments whose returns are known in advance. Importing this registers them."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+
+class Dial(gym.Env):
+    """Episodes of one step that pay ``pay`` whatever the action, so a search over ``env_kwargs`` has a known answer.
+
+    :param luck: The spread of a bonus that the seed fixes for the whole run.
+    :param rise: Added to the reward at each step.
+    :param fault: What goes wrong at the first step.
+    :param gate: A step waits until this file exists, after noting its process in GATE.PID.
+    """
+
+    observation_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, pay=0.0, luck=0.0, rise=0.0, fault="none", gate=None):
+        self.pay, self.luck, self.rise, self.fault, self.gate = pay, luck, rise, fault, gate
+        self.bonus = 0.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None:
+            self.bonus = self.luck * self.np_random.normal()
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        if self.gate and not os.path.exists(self.gate):
+            Path(f"{self.gate}.{os.getpid()}").touch()
+            while not os.path.exists(self.gate):
+                time.sleep(0.05)
+        if self.fault == "crash":
+            raise KeyError("the simulator broke")
+        if self.fault == "hang":
+            time.sleep(1000)
+        if self.fault == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "exit":
+            os._exit(0)
+        self.bonus += self.rise
+        return np.zeros(1, np.float32), np.nan if self.fault == "nan" else self.pay + self.bonus, True, False, {}
+
+
+class Masked(gym.Env):
+    """One action in five is legal, and the observation doesn't show which. Any other is an error."""
+
+    observation_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+    action_space = gym.spaces.Discrete(5)
+    t = 0
+
+    def action_masks(self):
+        return np.arange(5) == self.t % 5
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        assert self.action_masks()[action], "an illegal action"
+        self.t += 1
+        return np.zeros(1, np.float32), 1.0, self.t == 4, False, {}
+
+
+def wait_for(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+gym.register("Dial-v0", Dial)
+gym.register("Masked-v0", Masked)
