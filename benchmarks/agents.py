@@ -58,6 +58,9 @@ def _from_class(cls: type, env_id: str, task: Task, seed: int, settings: dict[st
 def _from_zoo(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
     from rl_zoo3.exp_manager import ExperimentManager
 
+    from sb3_extra.zoo import register
+
+    register()
     settings = dict(settings)
     manager = ExperimentManager(
         argparse.Namespace(),

@@ -1,9 +1,13 @@
 """The behaviour that every algorithm here adds to SB3's."""
 
+import contextlib
+import copy
 import sys
+from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
@@ -13,8 +17,12 @@ from stable_baselines3.common.utils import check_for_correct_spaces, configure_l
 
 from sb3_extra.common.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback, AutoRun
 from sb3_extra.common.checks import check_choice, check_number, check_schedule
+from sb3_extra.common.files import Target
 from sb3_extra.common.finite import FiniteGuard
 from sb3_extra.common.runtime import training_runtime
+from sb3_extra.common.saving.load import load_as
+from sb3_extra.common.saving.read import MAX_SIZE
+from sb3_extra.common.saving.write import save_model
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
@@ -22,6 +30,21 @@ SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 def copy_settings(settings: dict[str, Any] | None) -> dict[str, Any]:
     """Copy nested keyword arguments, which SB3's constructors would change in place."""
     return {key: copy_settings(value) if type(value) is dict else value for key, value in (settings or {}).items()}
+
+
+def callback_list(callback: MaybeCallback) -> list[BaseCallback]:
+    if isinstance(callback, list):
+        return list(callback)
+    return [callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)]
+
+
+def _without_numpy_scalars(value: Any) -> Any:
+    if isinstance(value, dict):
+        value = copy.copy(value)  # Keeps the versions that torch attaches to a state_dict.
+        value.update({key: _without_numpy_scalars(item) for key, item in value.items()})
+    elif type(value) in (list, tuple):
+        value = type(value)(map(_without_numpy_scalars, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 class SpaceError(ValueError, AssertionError):
@@ -58,6 +81,13 @@ class ExtraAlgorithm(BaseAlgorithm):
     _uses_masks = False
     #: Set while ``learn()`` runs without a step count.
     _auto_run: AutoRun | None = None
+    #: What must be undone when ``learn`` ends, however it ends.
+    _cleanup: contextlib.ExitStack
+    _learn_arguments: dict[str, Any]
+    #: Ties a model to its checkpoints.
+    _run_id: str | None = None
+    #: Whether ``self.env`` is where the episodes run, so that its state is worth restoring.
+    _resumes_mid_episode: ClassVar[bool] = True
 
     def learn(  # type: ignore[override]
         self: SelfAlgorithm,
@@ -84,25 +114,23 @@ class ExtraAlgorithm(BaseAlgorithm):
             interval = max(total_timesteps // EVALUATIONS_PER_BUDGET, 1)
             run = AutoRun(interval, (0 if reset_num_timesteps else self.num_timesteps) + interval)
         check_number("total_timesteps", total_timesteps, 0)
-        return self._run(
-            run,
-            total_timesteps=total_timesteps,
-            callback=callback,
-            log_interval=self._default_log_interval if log_interval == "auto" else log_interval,
-            tb_log_name=tb_log_name or type(self).__name__,
-            reset_num_timesteps=reset_num_timesteps,
-            progress_bar=automatic and sys.stdout.isatty() if progress_bar is None else progress_bar,
-        )
+        arguments = {
+            "log_interval": self._default_log_interval if log_interval == "auto" else log_interval,
+            "tb_log_name": tb_log_name or type(self).__name__,
+            "progress_bar": automatic and sys.stdout.isatty() if progress_bar is None else progress_bar,
+        }
+        return self._run(run, callback, total_timesteps, reset_num_timesteps, arguments)
 
-    def _run(self: SelfAlgorithm, run: AutoRun | None, callback: MaybeCallback, **arguments: Any) -> SelfAlgorithm:
+    def _run(
+        self: SelfAlgorithm, run: AutoRun | None, callback: MaybeCallback, steps: int, reset: bool, arguments: dict[str, Any]
+    ) -> SelfAlgorithm:
+        """``learn`` with its defaults settled, which is also where a resumed run comes in."""
         if run is not None:
-            if not isinstance(callback, list):
-                callback = [callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)]
-            callback = [*callback, AutoLearnCallback(run)]
-        self._auto_run = run
+            callback = [AutoLearnCallback(run), *callback_list(callback)]
+        self._auto_run, self._learn_arguments = run, arguments
         try:
-            with training_runtime(self._wants_threads()):
-                self._learn(callback=callback, **arguments)
+            with training_runtime(self._wants_threads()), contextlib.ExitStack() as self._cleanup:
+                self._learn(total_timesteps=steps, callback=callback, reset_num_timesteps=reset, **arguments)
         except BaseException:
             # The environment may be a step ahead of what was stored, so the next call starts new episodes.
             self._last_obs = None
@@ -174,4 +202,29 @@ class ExtraAlgorithm(BaseAlgorithm):
         self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_auto_run"]
+        return [*super()._excluded_save_params(), "_auto_run", "_learn_arguments", "_cleanup"]
+
+    def get_parameters(self) -> dict[str, dict]:
+        # A NumPy scalar, say in optimizer_kwargs, would stop torch's weights-only loader.
+        return {name: _without_numpy_scalars(state) for name, state in super().get_parameters().items()}
+
+    def save(self, path: Target, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Write an SB3 zip with a manifest. An earlier file stays whole unless this succeeds."""
+        save_model(self, path, exclude, include)
+
+    @classmethod
+    def load(  # type: ignore[override]
+        cls: type[SelfAlgorithm],
+        path: Target,
+        env: GymEnv | str | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        *,
+        allow_pickle: bool = True,
+        max_size: float = MAX_SIZE,
+        **kwargs: Any,
+    ) -> SelfAlgorithm:
+        """:func:`sb3_extra.load`, for a zip of this algorithm."""
+        return load_as(cls, path, env, device, custom_objects, print_system_info, force_reset, allow_pickle, max_size, kwargs)

@@ -1,6 +1,5 @@
 """What ``learn()`` does when it is given no step count: evaluate, stop when solved, and keep the best policy."""
 
-import copy
 import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_extra.common.env_copy import normalizer_statistics
 from sb3_extra.common.evaluation import Player, player, reward_threshold
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class AutoRun:
 
     interval: int
     next_evaluation: int
+    solved: bool = False
     best_score: float = -math.inf
     best_step: int = 0
     best_weights: dict[str, Any] = field(default_factory=dict)
@@ -41,7 +42,6 @@ class AutoLearnCallback(BaseCallback):
     def __init__(self, run: AutoRun) -> None:
         super().__init__()
         self.run = run
-        self.solved = False
 
     def _on_training_start(self) -> None:
         self.threshold = reward_threshold(self.training_env)
@@ -57,18 +57,18 @@ class AutoLearnCallback(BaseCallback):
     def _on_step(self) -> bool:
         if self.num_timesteps >= self.run.next_evaluation:
             self._evaluate()
-        return not self.solved
+        return not self.run.solved
 
     def _on_training_end(self) -> None:
         run = self.run
-        if not self.solved:
+        if not self.run.solved:
             self._evaluate()
         if not run.best_weights:
             return
         self.model.policy.load_state_dict(run.best_weights)
         if (normalizer := self.model.get_vec_normalize_env()) is not None:
             vars(normalizer).update(run.best_statistics)
-        outcome = "solved" if self.solved else "ended"
+        outcome = "solved" if self.run.solved else "ended"
         print(
             f"{type(self.model).__name__}: {outcome} after {self.num_timesteps:,} steps. "
             f"Keeping the policy of step {run.best_step:,}, which scored {run.best_score:.4g}.",
@@ -87,12 +87,12 @@ class AutoLearnCallback(BaseCallback):
             return
         score = float(np.mean(returns))
         self.logger.record("eval/mean_reward", score)
-        self.solved = self._is_solved(returns)
-        if self.solved or (score >= run.best_score and len(returns) >= EPISODES_FOR_BEST):
+        self.run.solved = self._is_solved(returns)
+        if self.run.solved or (score >= run.best_score and len(returns) >= EPISODES_FOR_BEST):
             run.best_score, run.best_step = score, model.num_timesteps
             run.best_weights = {name: value.to("cpu", copy=True) for name, value in model.policy.state_dict().items()}
             if (normalizer := model.get_vec_normalize_env()) is not None:
-                run.best_statistics = copy.deepcopy({name: part for name, part in vars(normalizer).items() if "_rms" in name})
+                run.best_statistics = normalizer_statistics(normalizer)
 
     def _is_solved(self, returns: list[float]) -> bool:
         return self.threshold is not None and len(returns) >= EPISODES_FOR_SOLVED and _bounds(returns)[0] >= self.threshold

@@ -6,7 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.monitor import ResultsWriter
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecVideoRecorder
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize, VecVideoRecorder
 
 
 def vec_layers(env: VecEnv) -> Iterator[VecEnv]:
@@ -29,6 +29,11 @@ def members(env: VecEnv) -> list[gym.Env]:
     """The environments inside, if they live in this process."""
     base = env.unwrapped
     return base.envs if isinstance(base, DummyVecEnv) else []
+
+
+def normalizer_statistics(normalizer: VecNormalize) -> dict[str, Any]:
+    """A copy of the running statistics, by attribute name."""
+    return copy.deepcopy({name: part for name, part in vars(normalizer).items() if name in ("obs_rms", "ret_rms")})
 
 
 def log_writers(env: VecEnv) -> list[ResultsWriter]:

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.algorithm import ExtraAlgorithm, copy_settings
 from sb3_extra.common.buffers.replay import by_key
-from sb3_extra.common.checks import check_flag, check_int, check_number
+from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.finite import FiniteGuard
 from sb3_extra.common.obs_scaler import observe
 from sb3_extra.common.replay_owner import ReplayOwner
@@ -31,7 +31,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
     _steps_per_update: ClassVar[int] = 2
 
     compile: bool
-    normalize_observations: bool
+    normalize_observations: bool | str
 
     #: The size of the critic's unit of reward in the task's, which is not 1 behind ``VecNormalize``.
     _reward_unit = 1.0
@@ -45,6 +45,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         check_int("batch_size", self.batch_size, 1)
         check_number("learning_starts", self.learning_starts, 0)
         check_number("tau", self.tau, 0, 1, above=True)
+        check_choice("normalize_observations", self.normalize_observations, (False, True, "standard", "range"))
         check_flag("compile", self.compile)
         if self.gradient_steps is not None:
             check_int("gradient_steps", self.gradient_steps, -1)

@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecMonitor, VecNormali
 
 from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer, TransitionBuffer
 from sb3_extra.common.buffers.frames import detect_stacking
+from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.buffers.replay import by_key
 from sb3_extra.common.buffers.tools import check_memory, cut_episodes, transfer
 from sb3_extra.common.checks import check_flag, check_int, check_number
@@ -39,7 +40,6 @@ class ReplayOwner(OffPolicyAlgorithm):
     priority_alpha: float | None
     priority_beta: float | None
 
-    _buffer: ReplayBuffer | None = None
     #: The ``VecNormalize`` whose raw values are stored, and which normalises each batch.
     _replay_normalizer: VecNormalize | None = None
     #: The remaining progress as exploration and priorities see it. Going on with a run never raises it.
@@ -48,16 +48,16 @@ class ReplayOwner(OffPolicyAlgorithm):
     @property  # type: ignore[override]
     def replay_buffer(self) -> ReplayBuffer:
         """Built on first use where there is no environment, so that a model loaded to play allocates nothing."""
-        if self._buffer is None:
-            self._buffer = self._build_buffer(self.buffer_size)
-        return self._buffer
+        if vars(self)["replay_buffer"] is None:
+            self.replay_buffer = self._build_buffer(self.buffer_size)
+        return vars(self)["replay_buffer"]
 
     @replay_buffer.setter
     def replay_buffer(self, buffer: ReplayBuffer | None) -> None:
-        self._buffer = buffer
+        vars(self)["replay_buffer"] = buffer
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_buffer", "_replay_normalizer"]
+        return [*super()._excluded_save_params(), "_replay_normalizer"]
 
     def _check_replay_settings(self) -> None:
         if self.replay_buffer_class in (ReplayBuffer, DictReplayBuffer):
@@ -128,8 +128,8 @@ class ReplayOwner(OffPolicyAlgorithm):
         # Behind a wrapper that reshapes observations, VecNormalize's raw values don't fit the buffer.
         outermost = next(layer for layer in vec_layers(self.env) if not isinstance(layer, _PASSIVE_WRAPPERS))
         self._replay_normalizer = outermost if isinstance(outermost, VecNormalize) else None
-        if self._buffer is not None and self._buffer.size() == 0:
-            self._buffer = None
+        if vars(self)["replay_buffer"] is not None and self.replay_buffer.size() == 0:
+            self.replay_buffer = None
         self._adopt(self.replay_buffer)
 
     def _adopt(self, buffer: ReplayBuffer) -> None:
@@ -153,12 +153,12 @@ class ReplayOwner(OffPolicyAlgorithm):
             buffer.n_steps, buffer.gamma = self.n_steps, self.gamma
         if isinstance(buffer, HerReplayBuffer):
             buffer.env = self.env
-        self._buffer = buffer
+        self.replay_buffer = buffer
 
     def save_replay_buffer(self, path: Path) -> None:
         """Pickle the filled part of the buffer. An earlier file stays whole unless this succeeds."""
         with atomic_write(path, ".pkl") as file:
-            pickle.dump(self.replay_buffer, file, protocol=5)
+            dump_buffer(self.replay_buffer, file)
 
     def load_replay_buffer(self, path: Path, truncate_last_traj: bool = True) -> None:
         """Load a buffer saved by this package or by SB3. It is a pickle, so load only files that you trust.
@@ -190,7 +190,8 @@ class ReplayOwner(OffPolicyAlgorithm):
 
     def _can_sample(self) -> bool:
         """Hindsight needs a finished episode."""
-        return not isinstance(self._buffer, HerReplayBuffer) or bool(self._buffer.ep_length[: self._buffer.size()].any())
+        buffer = self.replay_buffer
+        return not isinstance(buffer, HerReplayBuffer) or bool(buffer.ep_length[: buffer.size()].any())
 
     def _batches(self, n_batches: int, batch_size: int) -> Iterator[Batch]:
         buffer, normalizer = self.replay_buffer, self._replay_normalizer

@@ -46,7 +46,8 @@ class DQN(EpsilonGreedy):
     :param exploration_decay: How epsilon falls.
     :param exploration_eval_eps: The epsilon of ``predict(deterministic=False)``. None is the training one.
     :param max_grad_value: Clip each element of the gradient, before its norm.
-    :param normalize_observations: Scale vector observations by statistics that are saved with the policy.
+    :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
+        deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
     :param compile: Run the loss through ``torch.compile``.
     """
 
@@ -109,7 +110,7 @@ class DQN(EpsilonGreedy):
         exploration_decay: Literal["linear", "exponential"] = "linear",
         exploration_eval_eps: float | None = None,
         max_grad_value: float | None = None,
-        normalize_observations: bool = False,
+        normalize_observations: bool | Literal["standard", "range"] = False,
         compile: bool = False,
     ) -> None:
         env = None if env is None else maybe_make_env(env, verbose)
@@ -224,8 +225,8 @@ class DQN(EpsilonGreedy):
         for batch in self._batches(gradient_steps, batch_size):
             step = self._dqn_step(recipe, batch._replace(indices=None) if self.compile else batch)
             if batch.indices is not None:
-                assert isinstance(self._buffer, PrioritizedReplayBuffer) and step.errors is not None
-                self._buffer.update_priorities(batch.indices, step.errors)
+                assert isinstance(self.replay_buffer, PrioritizedReplayBuffer) and step.errors is not None
+                self.replay_buffer.update_priorities(batch.indices, step.errors)
             self._optimizer.minimize(step.loss, self.max_grad_norm, self.max_grad_value)
             metrics["loss"].append(step.loss.detach())
             if step.clamped_mass is not None:

@@ -14,7 +14,6 @@ from sb3_extra.common.activations import get_activation
 from sb3_extra.common.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
 from sb3_extra.common.grid_policy import GridPolicy
 from sb3_extra.common.obs_scaler import make_scaler
-from sb3_extra.common.observations import make_preprocessor
 from sb3_extra.common.support import Support
 from sb3_extra.dqn.networks import QNetwork, action_values, among_legal
 
@@ -40,7 +39,7 @@ class DQNPolicy(GridPolicy):
         noisy_std: float | None = None,
         distribution: str | None = None,
         n_atoms: int = 1,
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = False,
         default_width: int = 64,
     ) -> None:
         super().__init__(
@@ -64,7 +63,7 @@ class DQNPolicy(GridPolicy):
 
         self.grid = ActionGrid(action_space)
         self.support = Support(n_atoms) if distribution == "categorical" else None
-        self.preprocess = (make_scaler if normalize_observations else make_preprocessor)(observation_space, normalize_images)
+        self.preprocess = make_scaler(observation_space, normalize_images, normalize_observations)
         self.q_net = self.make_q_net()
         self.q_net_target = copy.deepcopy(self.q_net, {id(shared): shared for shared in (self.preprocess, self.support)})
         self.eval()
@@ -83,9 +82,12 @@ class DQNPolicy(GridPolicy):
             self.noisy_std,
         )
 
-    def choose_bins(self, obs: PyTorchObs, deterministic: bool) -> th.Tensor:
+    def choose_bins(self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None) -> th.Tensor:
         values = action_values(self.q_net.outputs(obs, noisy=not deterministic), self.support)
-        return among_legal(values, self.grid.spread(None)).argmax(-1)
+        return among_legal(values, self.grid.spread(masks)).argmax(-1)
+
+    def deterministic_action(self, obs: PyTorchObs, masks: th.Tensor | None = None) -> th.Tensor:
+        return self.grid(self.choose_bins(obs, True, masks))
 
     def _online_extractors(self) -> list[nn.Module]:
         return [self.q_net.features_extractor]

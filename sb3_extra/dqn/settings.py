@@ -26,7 +26,7 @@ class ExponentialSchedule:
 
 
 def check_settings(model: "DQN") -> None:
-    for name in ("double_q", "dueling", "noisy", "munchausen", "normalize_observations"):
+    for name in ("double_q", "dueling", "noisy", "munchausen"):
         check_flag(name, getattr(model, name))
     check_choice("distribution", model.distribution, (None, "categorical", "quantile"))
     check_choice("loss", model.loss, (None, "huber", "mse"))

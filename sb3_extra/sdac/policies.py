@@ -14,7 +14,6 @@ from sb3_extra.common.activations import get_activation
 from sb3_extra.common.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.grid_policy import GridPolicy
 from sb3_extra.common.obs_scaler import make_scaler
-from sb3_extra.common.observations import make_preprocessor
 from sb3_extra.common.support import Head, Support
 from sb3_extra.sdac.embedding import ActionEmbedding
 from sb3_extra.sdac.networks import Actor, Critics
@@ -48,7 +47,7 @@ class SDACPolicy(GridPolicy):
         n_atoms: int = 101,
         action_embedding: str = "square_wave",
         layer_norm: bool = False,
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = False,
     ) -> None:
         super().__init__(
             observation_space,
@@ -68,7 +67,7 @@ class SDACPolicy(GridPolicy):
         self.grid = ActionGrid(action_space, n_bins)
         self.embedding = ActionEmbedding(self.grid, action_embedding)
         self.support = Support(n_atoms)
-        self.preprocess = (make_scaler if normalize_observations else make_preprocessor)(observation_space, normalize_images)
+        self.preprocess = make_scaler(observation_space, normalize_images, normalize_observations)
         pi, qf = get_actor_critic_arch(list(self.net_arch) if isinstance(self.net_arch, tuple) else self.net_arch)
         if not qf:
             raise ValueError("`net_arch` must give the critics at least one hidden layer, where observation and action meet.")

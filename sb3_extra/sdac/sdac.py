@@ -49,7 +49,8 @@ class SDAC(ExtraOffPolicyAlgorithm):
     :param policy_delay: Critic updates for each actor update.
     :param target_update_interval: Critic updates for each move of the targets.
     :param layer_norm: Normalise the critics' hidden layers.
-    :param normalize_observations: Scale vector observations by statistics that are saved with the policy.
+    :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
+        deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
     :param exploration_modes: The probabilities of sampling with novelty, of sampling, and of the argmax.
     :param exploration_interval: Steps for which an environment keeps its mode.
     :param novelty_rate: The chance per step that a dimension takes its least recently used bin.
@@ -96,7 +97,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         policy_delay: int = 2,
         target_update_interval: int = 2,
         layer_norm: bool = False,
-        normalize_observations: bool = True,
+        normalize_observations: bool | Literal["standard", "range"] = True,
         exploration_modes: tuple[float, ...] = (0.5, 0.3, 0.2),
         exploration_interval: int = 100,
         novelty_rate: float = 0.05,
@@ -239,8 +240,8 @@ class SDAC(ExtraOffPolicyAlgorithm):
             )
         critic = learner.update_critics(obs, batch, rewards, (1 - batch.dones) * discounts)
         if batch.indices is not None:
-            assert isinstance(self._buffer, PrioritizedReplayBuffer)
-            self._buffer.update_priorities(batch.indices, divergence(critic.cross_entropies.mean(0), critic.target_pmf))
+            assert isinstance(self.replay_buffer, PrioritizedReplayBuffer)
+            self.replay_buffer.update_priorities(batch.indices, divergence(critic.cross_entropies.mean(0), critic.target_pmf))
         actor = learner.update_actor(obs, self.ent_coef) if self._n_updates % self.policy_delay == 0 else None
         if self._n_updates % self.target_update_interval == 0:
             learner.update_targets(self.tau)

@@ -38,8 +38,7 @@ def check_settings(model: "SDAC") -> None:
     check_number("novelty_rate", model.novelty_rate, 0, 1)
     for name in ("policy_delay", "target_update_interval", "exploration_interval"):
         check_int(name, getattr(model, name), 1)
-    for name in ("layer_norm", "normalize_observations"):
-        check_flag(name, getattr(model, name))
+    check_flag("layer_norm", model.layer_norm)
     if model.actor_learning_rate is not None:
         check_schedule("actor_learning_rate", model.actor_learning_rate)
     model.entropy_floor = _numbers("entropy_floor", model.entropy_floor, 2, -math.inf)

@@ -1,7 +1,8 @@
 """Pickle only the filled part of a replay buffer, without a second copy of it in memory."""
 
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
@@ -49,3 +50,21 @@ def unpack(state: Any) -> Any:
     if type(state) is dict:
         return {key: unpack(part) for key, part in state.items()}
     return state.restore() if isinstance(state, Filled) else state
+
+
+def _rebuild(cls: type, state: dict[str, Any]) -> ReplayBuffer:
+    """Pickles name this function, so it must keep its name and its module."""
+    buffer: Any = object.__new__(cls)
+    getattr(buffer, "__setstate__", vars(buffer).update)(unpack(state))
+    return buffer
+
+
+def dump_buffer(buffer: ReplayBuffer, file: IO[bytes]) -> None:
+    """Pickle any buffer in a way that a plain ``pickle.load`` undoes."""
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, obj: Any) -> Any:
+            state = getattr(buffer, "__getstate__", buffer.__dict__.copy)() if obj is buffer else None
+            return (_rebuild, (type(obj), pack(obj, state))) if isinstance(state, dict) else super().reducer_override(obj)
+
+    Pickler(file, protocol=5).dump(buffer)

@@ -6,7 +6,6 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extra.common.buffers.packing import Filled, unpack
 from sb3_extra.common.buffers.replay import Batch, TransitionBuffer
 from sb3_extra.common.buffers.sum_tree import SumTree
 from sb3_extra.common.checks import check_number
@@ -88,11 +87,11 @@ class PrioritizedReplayBuffer(TransitionBuffer):
         self.tree.set(indices, priorities)
 
     def __getstate__(self) -> dict[str, Any]:
-        weights = Filled.of(self.priorities, self.size())
-        return super().__getstate__() | {"tree": weights}
+        priorities = self.priorities
+        return vars(self) | {"tree": priorities}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"tree": None})
+        vars(self).update(state)
         self.tree = SumTree(self.rewards.size)
         indices = np.arange(self.size() * self.n_envs)
-        self.tree.set(indices, unpack(state["tree"]).take(indices))
+        self.tree.set(indices, state["tree"].take(indices))

@@ -10,7 +10,6 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
-from sb3_extra.common.buffers.packing import pack, unpack
 from sb3_extra.common.checks import check_int, check_number
 
 #: The key in an ``info`` of the masks before and after the step, as one array of shape (2, choices).
@@ -189,9 +188,3 @@ class TransitionBuffer(ReplayBuffer):
     def _tensor(self, array: Any) -> th.Tensor:
         tensor = th.from_numpy(array)
         return tensor if self.device.type == "cpu" else tensor.to(self.device)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return pack(self, vars(self))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(unpack(state))

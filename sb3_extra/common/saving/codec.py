@@ -1,0 +1,156 @@
+"""Settings and training state as JSON that can be read back without running anything that the file chooses.
+
+A JSON object is always a tag and its content, such as ``{"tuple": [1, 2]}``, so no value can pose as another.
+"""
+
+import base64
+import enum
+import math
+import os
+from collections import OrderedDict, deque
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.type_aliases import TrainFreq
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_extra.common.saving.known import class_name, is_record, known_classes
+
+_NUMBER_KINDS = "biuf"
+
+
+class NeedsTrust(Exception):
+    """A value is made of a part that isn't standard. The message names that part."""
+
+
+def _encode_array(array: np.ndarray) -> dict[str, Any]:
+    if array.dtype.kind not in _NUMBER_KINDS:
+        raise NeedsTrust(f"an array of {array.dtype}")
+    header = {"dtype": array.dtype.name, "shape": list(array.shape)}
+    if array.size and (array == array.flat[0]).all():
+        return header | {"all": encode(array.flat[0].item())}
+    if array.size <= 64:
+        return header | {"values": encode(array.ravel().tolist())}
+    return header | {"base64": base64.b64encode(array.astype(array.dtype.newbyteorder("<")).tobytes()).decode()}
+
+
+def _dtype(name: str) -> np.dtype:
+    dtype = np.dtype(name)
+    if dtype.kind not in _NUMBER_KINDS:
+        raise ValueError(f"{name!r} is not a type of number")
+    return dtype
+
+
+def _decode_array(content: dict[str, Any]) -> np.ndarray:
+    dtype = _dtype(content["dtype"])
+    if "all" in content:
+        return np.full(content["shape"], decode(content["all"]), dtype)
+    if "values" in content:
+        return np.array(decode(content["values"]), dtype).reshape(content["shape"])
+    return np.frombuffer(base64.b64decode(content["base64"]), dtype.newbyteorder("<")).astype(dtype).reshape(content["shape"])
+
+
+def _encode_space(space: spaces.Space) -> dict[str, Any]:
+    if type(space) is spaces.Dict:
+        return {"Dict": encode(list(space.spaces.items()))}
+    if type(space) is spaces.Box:
+        return {"Box": encode([space.low, space.high])}
+    if type(space) is spaces.Discrete:
+        return {"Discrete": encode([space.n, space.start])}
+    if type(space) is spaces.MultiDiscrete:
+        return {"MultiDiscrete": encode([space.nvec, space.start])}
+    if type(space) is spaces.MultiBinary:
+        return {"MultiBinary": encode(space.n)}
+    raise NeedsTrust(class_name(type(space)))
+
+
+def encode(value: Any) -> Any:
+    kind = type(value)
+    if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+        return value
+    if kind is float:
+        return {"float": str(value)}
+    if kind is list:
+        return [encode(item) for item in value]
+    if kind is tuple:
+        return {"tuple": encode(list(value))}
+    if kind in (dict, OrderedDict):
+        return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+    if kind is deque:
+        return {"deque": encode([list(value), value.maxlen])}
+    if kind is np.ndarray:
+        return {"array": _encode_array(value)}
+    if isinstance(value, np.generic):
+        return {"scalar": _encode_array(np.asarray(value))}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, spaces.Space):
+        return _encode_space(value)
+    if class_name(kind) == "rl_zoo3.utils.SimpleLinearSchedule":
+        return encode(LinearSchedule(value.initial_value, 0.0, 1.0))
+    cls = value if isinstance(value, type) else kind
+    if cls in (np.float32, np.float64) and cls is value:  # The dtype of SB3's action noise.
+        return {"dtype": np.dtype(value).name}
+    if known_classes().get(class_name(cls)) is cls:
+        if cls is value:
+            return {"class": class_name(cls)}
+        if cls is TrainFreq or issubclass(cls, enum.Enum):
+            return {"call": [class_name(cls), encode(list(value) if cls is TrainFreq else [value.value])]}
+        if is_record(cls):
+            return {"record": [class_name(cls), encode(vars(value))]}
+    raise NeedsTrust(class_name(value if hasattr(value, "__qualname__") else cls))
+
+
+def _known(name: str) -> Any:
+    if name not in known_classes():
+        raise ValueError(f"{name!r} is not one of the standard classes")
+    return known_classes()[name]
+
+
+def _call(name: str, arguments: Any) -> Any:
+    cls = _known(name)
+    if cls is not TrainFreq and not issubclass(cls, enum.Enum):
+        raise ValueError(f"{name!r} is not a plain value")
+    return cls(*decode(arguments))
+
+
+def _record(name: str, attributes: Any) -> Any:
+    if not is_record(_known(name)):
+        raise ValueError(f"{name!r} is not a plain value")
+    record = object.__new__(_known(name))
+    vars(record).update(decode(attributes))
+    return record
+
+
+def _discrete(n: Any, start: Any) -> spaces.Discrete:
+    # Older Gymnasiums know int64 alone.
+    return spaces.Discrete(n, start=start, **({} if n.dtype == np.int64 else {"dtype": n.dtype}))
+
+
+_DECODERS: dict[str, Any] = {
+    "float": float,
+    "tuple": lambda content: tuple(decode(content)),
+    "dict": lambda content: dict(decode(content)),
+    "deque": lambda content: deque(*decode(content)),
+    "array": _decode_array,
+    "scalar": lambda content: _decode_array(content)[()],
+    "dtype": lambda content: _dtype(content).type,
+    "class": _known,
+    "call": lambda content: _call(*content),
+    "record": lambda content: _record(*content),
+    "Dict": lambda content: spaces.Dict(decode(content)),
+    "Box": lambda content: spaces.Box(*(ends := decode(content)), dtype=ends[0].dtype),
+    "Discrete": lambda content: _discrete(*decode(content)),
+    "MultiDiscrete": lambda content: spaces.MultiDiscrete((parts := decode(content))[0], parts[0].dtype, start=parts[1]),
+    "MultiBinary": lambda content: spaces.MultiBinary(decode(content)),
+}
+
+
+def decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [decode(item) for item in value]
+    if isinstance(value, dict):
+        ((tag, content),) = value.items()
+        return _DECODERS[tag](content)
+    return value

@@ -1,0 +1,135 @@
+"""Build a model from its zip."""
+
+import inspect
+from typing import Any
+
+import torch as th
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.save_util import recursive_setattr
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import check_for_correct_spaces, get_device, get_system_info
+
+from sb3_extra.common.checks import nearest
+from sb3_extra.common.files import Target
+from sb3_extra.common.saving.known import algorithm_class, algorithm_name
+from sb3_extra.common.saving.read import MAX_SIZE, ModelFile, open_model
+
+
+def load(
+    path: Target,
+    env: GymEnv | str | None = None,
+    device: th.device | str = "auto",
+    custom_objects: dict[str, Any] | None = None,
+    print_system_info: bool = False,
+    force_reset: bool = True,
+    *,
+    allow_pickle: bool = True,
+    max_size: float = MAX_SIZE,
+    **kwargs: Any,
+) -> Any:
+    """Open the zip of any of this package's algorithms, or of SB3's DQN. The arguments are those of SB3's ``load``, and:
+
+    :param allow_pickle: With False, nothing in the file is run or imported, so it need not be trusted. A model with a
+        custom part is then refused, unless ``custom_objects`` supplies that part.
+    :param max_size: The most bytes to which the zip may unpack.
+    :param kwargs: Settings to change, by their names in the constructor.
+    """
+    return load_as(None, path, env, device, custom_objects, print_system_info, force_reset, allow_pickle, max_size, kwargs)
+
+
+def _class_for(cls: Any, file: ModelFile) -> Any:
+    saved = algorithm_class(file.algorithm)
+    if cls is None and file.manifest and file.manifest["subclass"]:
+        raise ValueError(
+            f"{file.name} was saved by {file.manifest['subclass']}, a custom subclass, which is never imported on a file's "
+            f"word. Call that class's `load`, or `{file.algorithm}.load` to do without it."
+        )
+    if cls is not None and not issubclass(saved, algorithm_class(algorithm_name(cls))):
+        raise ValueError(
+            f"{file.name} holds a {file.algorithm}, not a {cls.__name__}. Use `sb3_extra.load`, which finds the class."
+        )
+    return cls or saved
+
+
+def _check_names(cls: Any, data: dict[str, Any], kwargs: dict[str, Any]) -> None:
+    for name in data:
+        if name in ("policy", "device") or inspect.isroutine(getattr(cls, name, None)) or name.startswith("__"):
+            raise ValueError(f"The zip tries to replace `{name}`, which no saved model does.")
+    settings = {*data, *inspect.signature(algorithm_class(algorithm_name(cls))).parameters} - {"policy", "_init_setup_model"}
+    for name in kwargs.keys() - settings:
+        options = [*settings, *inspect.signature(load).parameters]
+        raise TypeError(f"{cls.__name__} has no setting `{name}` for `load` to change.{nearest(name, options)}")
+    if kwargs.get("policy_kwargs", data["policy_kwargs"]) != data["policy_kwargs"]:
+        raise ValueError(f"`policy_kwargs` must match the saved weights, which were made with {data['policy_kwargs']}.")
+
+
+def _upgrade_sb3_dqn(data: dict[str, Any], tensors: dict[str, Any]) -> None:
+    data["policy_kwargs"].pop("device", None)
+    if data.get("replay_buffer_class") is NStepReplayBuffer:
+        data["replay_buffer_class"] = None
+    data["_annealing_remaining"] = max(data["_current_progress_remaining"], 0.0)
+    # Before SB3 2.4, the optimizer listed the target network's parameters too.
+    optimizer = tensors["policy.optimizer"]
+    listed = optimizer["param_groups"][0]["params"]
+    if data.get("n_steps") is None and 2 * len(optimizer["state"]) == len(listed):
+        del listed[len(listed) // 2 :]
+
+
+def load_as(
+    cls: Any,
+    path: Target,
+    env: Any,
+    device: th.device | str,
+    custom_objects: dict[str, Any] | None,
+    print_system_info: bool,
+    force_reset: bool,
+    allow_pickle: bool,
+    max_size: float,
+    kwargs: dict[str, Any],
+) -> Any:
+    """:func:`load`, for a class that the caller names, or with None for the one that the zip names."""
+    with open_model(path, max_size) as file:
+        cls = _class_for(cls, file)
+        if print_system_info:
+            print("== CURRENT SYSTEM INFO ==")
+            get_system_info()
+            print("== SAVED MODEL SYSTEM INFO ==", file.archive.read("system_info.txt").decode(), sep="\n")
+        data = file.attributes(allow_pickle, custom_objects or {})
+        _check_names(cls, data, kwargs)
+        tensors = file.tensors(get_device(device))
+        if file.manifest is None:
+            _upgrade_sb3_dqn(data, tensors)
+
+    saved_env = data.pop("env", None)
+    if env is None:
+        env = saved_env if allow_pickle else None
+    else:
+        env = cls._wrap_env(maybe_make_env(env, data["verbose"]), data["verbose"])
+        try:
+            check_for_correct_spaces(env, data["observation_space"], data["action_space"])
+        except ValueError as error:
+            raise ValueError(f"`env` doesn't fit the model in {file.name}. {error}. Wrap it as it was in training.") from None
+        if force_reset or env.num_envs != data["n_envs"]:
+            data["_last_obs"] = None
+        data["n_envs"] = env.num_envs
+
+    model = cls(policy=data["policy_class"], env=env, device=device, _init_setup_model=False)
+    vars(model).update(data | kwargs)
+    model._setup_model()
+    variables = tensors.pop("pytorch_variables", None) or {}
+    state_names, variable_names = model._get_torch_save_params()
+    if tensors.keys() != set(state_names) or variables.keys() - set(variable_names):
+        raise ValueError(f"{file.name} holds {sorted([*tensors, *variables])}, but a {cls.__name__} saves {state_names}.")
+    try:
+        model.set_parameters(tensors, exact_match=True, device=device)
+    except RuntimeError as error:
+        raise ValueError(
+            f"The weights in {file.name} don't fit. A setting that shapes the network can't change. {error}"
+        ) from error
+    for name, variable in variables.items():
+        if variable is not None:
+            recursive_setattr(model, f"{name}.data", variable.data)
+    if model.use_sde:
+        model.policy.reset_noise()
+    return model

@@ -1,0 +1,92 @@
+"""Write a model's zip."""
+
+import importlib.metadata
+import inspect
+import io
+import json
+import platform
+import zipfile
+from collections.abc import Iterable
+from typing import Any
+
+import cloudpickle
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+import sb3_extra
+from sb3_extra.common.files import Target, atomic_write
+from sb3_extra.common.saving.codec import NeedsTrust, encode
+from sb3_extra.common.saving.known import algorithm_class, algorithm_name, class_name
+
+FORMAT_VERSION = 1
+MANIFEST, STATE = "manifest.json", "state.json"
+
+
+def _readable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _readable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_readable(item) for item in value]
+    if value is None or isinstance(value, str | int) or isinstance(encode(value) if type(value) is float else None, float):
+        return value
+    return class_name(value) if isinstance(value, type) else str(value)
+
+
+def _describe(model: BaseAlgorithm, names: Iterable[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The manifest, and the encoded value of each saved attribute that is made of standard parts."""
+    state, needs_trust = {}, {}
+    for name in names:
+        try:
+            state[name] = encode(vars(model)[name])
+        except (NeedsTrust, RecursionError) as part:
+            needs_trust[name] = str(part)
+    algorithm = algorithm_name(type(model))
+    arguments = inspect.signature(algorithm_class(algorithm)).parameters
+    libraries = {name: importlib.metadata.version(name) for name in ("stable-baselines3", "torch", "gymnasium", "numpy")}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "algorithm": algorithm,
+        "subclass": None if type(model) is algorithm_class(algorithm) else class_name(type(model)),
+        "policy": class_name(model.policy_class),
+        "versions": {"sb3-extra": sb3_extra.__version__, **libraries, "python": platform.python_version()},
+        "observation_space": str(model.observation_space),
+        "action_space": str(model.action_space),
+        "steps": int(model.num_timesteps),
+        "settings": {name: _readable(vars(model)[name]) for name in arguments if name in state or name in needs_trust},
+        "needs_trust": needs_trust,
+        # What a schedule that is code stands at, for a load that won't run it.
+        "schedules": {
+            name: float(vars(model)[name](model._current_progress_remaining))
+            for name in needs_trust
+            if name in ("learning_rate", "actor_learning_rate")
+        },
+    }
+    return manifest, state
+
+
+def _name_unpicklable(model: BaseAlgorithm, skipped: set[str], error: Exception) -> None:
+    for name, value in vars(model).items():
+        try:
+            if name not in skipped:
+                cloudpickle.dumps(value)
+        except Exception:
+            raise TypeError(
+                f"The model's attribute `{name}` can't be pickled ({error}). Nothing was written. "
+                f"Delete the attribute, or pass `exclude=[{name!r}]`."
+            ) from error
+
+
+def save_model(model: BaseAlgorithm, path: Target, exclude: Iterable[str] | None, include: Iterable[str] | None) -> None:
+    """SB3 writes its zip to memory, two members are added, and only then is the target touched."""
+    exclude, include = list(exclude or ()), list(include or ())
+    content = io.BytesIO()
+    try:
+        BaseAlgorithm.save(model, content, exclude, include)
+    except Exception as error:
+        _name_unpicklable(model, {*exclude, *model._excluded_save_params()} - {*include}, error)
+        raise
+    with zipfile.ZipFile(content, "a") as archive:
+        manifest, state = _describe(model, json.loads(archive.read("data")))
+        archive.writestr(MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False))
+        archive.writestr(STATE, json.dumps(state))
+    with atomic_write(path, ".zip") as file:
+        file.write(content.getbuffer())
