@@ -125,6 +125,8 @@ class Applier:
             shared = {name: flat[0] if name == "step" else flat for name, flat in store.state.items()}
             self.optimizer.state[store.weights] = states.get(parameters[0], {}) | shared
             self.optimizer.param_groups[0]["params"] = [store.weights]
+            if isinstance(self.optimizer, th.optim.Adam):  # One pass over the memory, with no temporary tensors.
+                self.optimizer.param_groups[0].update(fused=True, foreach=False)
             return
         twins = dict(zip(parameters, views(store.weights, [p.data for p in parameters]), strict=True))
         trained = [twin for parameter, twin in twins.items() if parameter.requires_grad]
