@@ -35,13 +35,13 @@ class Worker:
         set_random_seed(job.seed)
         self.job = job
         self.policy = job.policy.build()
-        self.actor = Actor(self.policy, job.sde_sample_freq)
         self.weights = FlatParameters(self.policy.parameters())
         self.trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         self.buffers = saved_buffers(self.policy)
         self.steps: list[Steps] = []
         self.monitor_rows: list[tuple[int, dict]] = []
         self.env = job.envs.build(self.monitor_rows)
+        self.actor = Actor(self.policy, self.env.num_envs, job.sde_sample_freq)
         self.env_indices = job.envs.first_index + np.arange(self.env.num_envs)
         self.guard = FiniteGuard(self.env, unwrap_vec_normalize(self.env), job.envs.first_index)
         self.statistics = Statistics(self.env)
@@ -89,7 +89,7 @@ class Worker:
         self.policy.set_training_mode(False)
         first_obs, n_envs = self.obs, self.env.num_envs
         for step in range(self.job.n_steps):
-            actions, clipped_actions = self.actor.act(self.obs, step, n_envs)
+            actions, clipped_actions = self.actor.act(self.obs, step)
             self.num_timesteps += n_envs
             obs, rewards, dones, infos = self.guard.step(clipped_actions, self.num_timesteps)
             self.obs = map_obs(np.array, obs)

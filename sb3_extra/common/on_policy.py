@@ -14,6 +14,7 @@ from sb3_extra.common import actor_critic
 from sb3_extra.common.action_heads import ActionMap
 from sb3_extra.common.algorithm import ExtraAlgorithm, copy_settings
 from sb3_extra.common.checks import check_flag, check_int, check_number
+from sb3_extra.common.numpy_actor import as_numpy, numpy_trunk
 
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -55,21 +56,31 @@ def check_gradient(norm: float) -> None:
 
 
 class Actor:
-    """Runs any ``ActorCriticPolicy``, ours or SB3's, on NumPy batches."""
+    """Runs any ``ActorCriticPolicy``, ours or SB3's, on NumPy batches. Make a new one if its tensors are replaced."""
 
-    def __init__(self, policy: policies.ActorCriticPolicy, sde_sample_freq: int = -1) -> None:
-        self.policy, self.sde_sample_freq, self.device = policy, sde_sample_freq, policy.device
+    def __init__(self, policy: policies.ActorCriticPolicy, n_envs: int, sde_sample_freq: int = -1) -> None:
+        self.policy, self.n_envs, self.sde_sample_freq, self.device = policy, n_envs, sde_sample_freq, policy.device
         self.action_map = ActionMap(policy.action_space, policy.squash_output).to(self.device)
+        self.space: Any = policy.action_space
+        self.trunk = numpy_trunk(policy, n_envs)
+        self.logits = as_numpy(policy.action_net) if self.trunk and isinstance(self.space, spaces.Discrete) else None
 
     def tensor(self, values: Any) -> Any:
         return map_obs(lambda part: th.from_numpy(part).to(self.device), values)
 
-    def act(self, obs: Any, step: int, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+    def act(self, obs: Any, step: int) -> tuple[np.ndarray, np.ndarray]:
         """Sample raw actions, and give them with what the environment takes. ``step`` counts from the rollout's start."""
+        if self.trunk and self.logits:
+            logits = self.logits(self.trunk(obs))
+            choices = (logits + np.random.gumbel(size=logits.shape)).argmax(1)
+            return choices[:, None], (choices + self.space.start).astype(self.space.dtype, copy=False)
         with th.no_grad():
             if self.policy.use_sde and (step == 0 or (self.sde_sample_freq > 0 and step % self.sde_sample_freq == 0)):
-                self.policy.reset_noise(n_envs)
-            raw = self.policy._predict(self.tensor(obs))
+                self.policy.reset_noise(self.n_envs)
+            if self.trunk:
+                raw = self.policy._head(th.from_numpy(self.trunk(obs))).sample()  # type: ignore[operator]
+            else:
+                raw = self.policy._predict(self.tensor(obs))
             # A copy, because an environment may change its action in place.
             return raw.cpu().numpy().copy(), self.action_map.forward(raw).cpu().numpy()
 

@@ -144,12 +144,12 @@ class REINFORCE(PolicyGradientAlgorithm):
         callback.on_rollout_start()
         if self._last_episode_starts is None or not self._last_episode_starts.all():
             self._start_episodes()
-        actor, guard = Actor(self.policy, self.sde_sample_freq), FiniteGuard(env, self._vec_normalize_env)
+        actor, guard = Actor(self.policy, env.num_envs, self.sde_sample_freq), FiniteGuard(env, self._vec_normalize_env)
         running: dict[int, list[tuple[Any, np.ndarray, float]]] = {index: [] for index in range(env.num_envs)}
         to_start, longest, n_steps = self.n_episodes - env.num_envs, self._longest_episode(), 0
         while running:
             obs = map_obs(np.array, self._last_obs)
-            actions, clipped_actions = actor.act(obs, n_steps, env.num_envs)
+            actions, clipped_actions = actor.act(obs, n_steps)
             new_obs, rewards, dones, infos = guard.step(clipped_actions, self.num_timesteps + env.num_envs)
             self.num_timesteps += env.num_envs
             n_steps += 1
@@ -191,7 +191,7 @@ class REINFORCE(PolicyGradientAlgorithm):
 
     def _backward(self, episodes: list[Episode]) -> list[float]:
         """Leave the loss's gradient in the parameters. Returns its three terms as means over the steps."""
-        actor = Actor(self.policy)
+        actor = Actor(self.policy, self.n_envs)
         self.policy.set_training_mode(False)
         returns, advantages = self._returns_and_advantages(actor, episodes)
         lengths = np.array([len(episode) for episode in episodes])

@@ -63,7 +63,7 @@ def test_one_workers_updates_equal_a2cs(space, n_envs, settings):
         "vf_coef": 0.7,
         "seed": 0,
     }
-    settings = common | {"normalize_advantage": False, "max_grad_norm": 0.5} | settings
+    settings = common | {"normalize_advantage": False, "max_grad_norm": 0.5, "use_rms_prop": True} | settings
 
     def make_env():
         return DummyVecEnv([lambda seed=seed: Scripted(space, seed) for seed in range(n_envs)])

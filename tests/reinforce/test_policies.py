@@ -8,6 +8,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy as StockPolicy
 
 from sb3_extra import REINFORCE
 from sb3_extra.common.actor_critic import ActorCriticPolicy, StateDependentStdPolicy
+from sb3_extra.common.on_policy import Actor
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, policy_for
 
 BOX = spaces.Box(np.array([[-1, 0.1], [2, -5]]), np.array([[1, 0.3], [3, 5]]), dtype=np.float64)
@@ -41,6 +42,23 @@ def test_scores_modes_and_samples_match_sb3s_distributions(cls, space):
     ours, stock = policy._predict(same).float(), policy.get_distribution(same).sample().reshape(20_000, -1).float()
     assert ((ours.mean(0) - stock.mean(0)).abs() < 0.04 * stock.std(0)).all()
     th.testing.assert_close(ours.std(0), stock.std(0), rtol=0.06, atol=0)
+
+
+@pytest.mark.parametrize("space", ACTIONS)
+@pytest.mark.parametrize(("activation", "in_numpy"), [("tanh", True), ("relu", True), ("silu", False)])
+def test_acting_in_numpy_follows_the_torch_policy(space, activation, in_numpy):
+    th.manual_seed(0)
+    np.random.seed(0)
+    policy = ActorCriticPolicy(VECTOR, space, lambda _: 0.1, [5, 4], activation)
+    actor, obs = Actor(policy, 1), np.tile([0.3, -1.0, 0.7], (20_000, 1))
+    for parameter in policy.parameters():
+        parameter.data.normal_(std=0.5)  # After the actor was made, as in training.
+    assert (actor.trunk is not None) == in_numpy
+    raw, actions = actor.act(obs, 0)
+    expected = policy._predict(th.tensor(obs)).detach().numpy()
+    assert (np.abs(raw.mean(0) - expected.mean(0)) < 0.04 * expected.std(0)).all()
+    np.testing.assert_allclose(raw.std(0), expected.std(0), rtol=0.06)
+    np.testing.assert_array_equal(actions, policy.action_map(th.tensor(raw)).numpy(), strict=True)
 
 
 CASES = [
