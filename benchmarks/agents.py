@@ -1,6 +1,7 @@
 """Build an agent, ours or a peer's, and its environments from a name."""
 
 import argparse
+import functools
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,7 +45,8 @@ def _from_class(cls: type, env_id: str, task: Task, seed: int, settings: dict[st
     def make(n_envs: int, **kwargs: Any) -> VecEnv:
         if task.imports == "ale_py":
             return VecFrameStack(make_atari_env(env_id, n_envs), 4)
-        return make_vec_env(env_id, n_envs, **kwargs)
+        # Given an id, SB3 would switch rendering on, which rl-zoo doesn't and which slows Box2D down.
+        return make_vec_env(functools.partial(gym.make, env_id), n_envs, **kwargs)
 
     def scale_rewards(env: gym.Env) -> gym.Env:
         return gym.wrappers.TransformReward(env, lambda reward: reward * reward_factor)

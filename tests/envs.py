@@ -5,6 +5,7 @@ import copy
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (12, 12, 3), np.uint8)
@@ -76,3 +77,23 @@ class Poisoned(gym.Wrapper):
         elif self.left == 0:
             obs = np.full_like(obs, self.value)
         return obs, reward, terminated, truncated, info
+
+
+def tiny(cls, env, **settings):
+    """A small model of any of our algorithms, which learns from its first few steps on."""
+    defaults = {"seed": 0, "device": "cpu"}
+    if issubclass(cls, OffPolicyAlgorithm):
+        defaults |= {"buffer_size": 500, "learning_starts": 16, "batch_size": 8, "train_freq": 8, "gradient_steps": 2}
+    else:
+        defaults |= {"n_episodes": 1} if cls.__name__ == "REINFORCE" else {"n_steps": 8}
+    settings["policy_kwargs"] = {"net_arch": [8, 8]} | settings.get("policy_kwargs", {})
+    return cls(policy_for(env.observation_space), env, **defaults | settings)
+
+
+def weights(model):
+    return {name: value.clone() for name, value in model.policy.state_dict().items()}
+
+
+def same_weights(first, second):
+    first, second = (side if isinstance(side, dict) else weights(side) for side in (first, second))
+    return first.keys() == second.keys() and all(first[name].equal(second[name]) for name in first)

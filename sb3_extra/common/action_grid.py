@@ -48,6 +48,7 @@ class ActionGrid(nn.Module):
         self.values = np.array([np.pad(row, (0, self.width - len(row)), "edge") for row in rows], dtype)
         self.origin = np.full(self.n_dims, -1.0) if self.is_box else self.values[:, 0].astype(np.float64)
         self.per_unit = np.maximum(self.sizes - 1, 1) / 2 if self.is_box else np.ones(self.n_dims)
+        self._counts_from_zero = not self.is_box and not self.origin.any()
         self._offsets = np.arange(self.n_dims) * self.width
         self._columns = np.minimum((np.cumsum(self.sizes) - self.sizes)[:, None] + np.arange(self.width), self.sizes.sum() - 1)
         for name, array in {
@@ -79,6 +80,8 @@ class ActionGrid(nn.Module):
 
     def from_stored(self, actions: th.Tensor) -> th.Tensor:
         """The nearest bins, so that actions which another algorithm stored will do."""
+        if self._counts_from_zero:
+            return actions.long()
         return ((actions - self._origin) * self._per_unit).round_().long()
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:

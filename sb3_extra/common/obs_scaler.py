@@ -10,7 +10,7 @@ from sb3_extra.common.observations import ByKey, make_preprocessor
 
 _LONGEST_MEMORY = 2_000_000
 # A value far outside all that was seen must not swamp the network.
-_LIMIT = 10.0
+LIMIT = 10.0
 
 
 class Scaler(nn.Module):
@@ -44,7 +44,7 @@ class Scaler(nn.Module):
             spans = np.array([mean - low, high - mean])
         else:
             # A rare event, such as a leg's first contact, would otherwise come out many deviations large.
-            spans = np.array([np.maximum(np.sqrt(np.abs(variance)), (high - low) / _LIMIT)] * 2)
+            spans = np.array([np.maximum(np.sqrt(np.abs(variance)), (high - low) / LIMIT)] * 2)
         # A feature that has been constant, as far as float32 can tell, is only centred.
         spans[spans <= 1e-6 * np.abs(mean) + 1e-30] = 1.0
         self.count.fill_(count)
@@ -54,7 +54,7 @@ class Scaler(nn.Module):
     def forward(self, obs: th.Tensor) -> th.Tensor:
         mean, below, above = self.transform.unbind()
         centred = obs - mean if obs.dtype == mean.dtype else obs.to(mean.dtype) - mean
-        return (centred * (th.where(centred > 0, above, below) if self.kind == "range" else above)).clamp_(-_LIMIT, _LIMIT)
+        return (centred * (th.where(centred > 0, above, below) if self.kind == "range" else above)).clamp_(-LIMIT, LIMIT)
 
 
 def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:

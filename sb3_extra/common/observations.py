@@ -8,7 +8,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 
-class _Floats(nn.Module):
+class Floats(nn.Module):
     def forward(self, obs: th.Tensor) -> th.Tensor:
         return obs.float()
 
@@ -54,5 +54,5 @@ def make_preprocessor(space: spaces.Space, normalize_images: bool = True) -> nn.
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return _OneHot(space)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return _Pixels() if normalize_images and is_image_space(space) else _Floats()
+        return _Pixels() if normalize_images and is_image_space(space) else Floats()
     raise ValueError(f"Observations from {space} are not supported. Wrap the environment in gymnasium's FlattenObservation.")

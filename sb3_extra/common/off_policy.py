@@ -17,6 +17,8 @@ from sb3_extra.common.buffers.replay import by_key
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.finite import FiniteGuard
 from sb3_extra.common.obs_scaler import observe
+from sb3_extra.common.optim import FlatParameters
+from sb3_extra.common.quick_mlp import QuickMLP
 from sb3_extra.common.replay_owner import ReplayOwner
 from sb3_extra.common.runtime import wants_threads
 from sb3_extra.common.support import ClampWatch, Support, updates_until_refit
@@ -36,6 +38,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
     #: The size of the critic's unit of reward in the task's, which is not 1 behind ``VecNormalize``.
     _reward_unit = 1.0
     _updates_until_refit = 0
+    _quick: tuple[th.Tensor, QuickMLP | None] | None = None
     #: The widths that the policy was built with, so that a zip doesn't depend on today's default.
     _net_arch: Any = None
 
@@ -80,6 +83,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         raise NotImplementedError
 
     def _on_new_env(self) -> None:
+        self._quick = None
         self._fit_buffer_to_env()
 
     def _wants_threads(self) -> bool:
@@ -87,6 +91,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
 
     def _learn(self, total_timesteps: int, callback: Any, log_interval: int | None, **arguments: Any) -> None:  # type: ignore[override]
         self._check_room(total_timesteps)
+        self._quick = None
         total_timesteps, callback = self._setup_learn(total_timesteps, callback, **arguments)
         self._annealing_remaining = 1.0 if arguments["reset_num_timesteps"] else self._annealing_remaining
         callback.on_training_start(locals() | arguments, globals())
@@ -177,6 +182,15 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         replay_buffer.add(obs, next_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
         self._last_obs, self._last_original_obs = new_obs, stored_obs
 
+    def _quick_network(self, weights: FlatParameters) -> QuickMLP | None:
+        """The acting network in NumPy, if it can be had, made again whenever the weights have moved."""
+        if self._quick is None or self._quick[0] is not weights.data:
+            self._quick = weights.data, self._make_quick_network()
+        return self._quick[1]
+
+    def _make_quick_network(self) -> QuickMLP | None:
+        raise NotImplementedError
+
     def _as_tensor(self, obs: Any) -> Any:
         """A batch of observations straight from the environment, on the model's device."""
         if isinstance(obs, dict):
@@ -208,4 +222,4 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
             self._clamp_watch.observe(clamped_mass, n_updates, support)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_clamp_watch"]
+        return [*super()._excluded_save_params(), "_clamp_watch", "_quick"]

@@ -76,12 +76,13 @@ class FlatOptimizer:
             return
         self._trained, self._state = trained, self.optimizer.state
         self.grad, self._grads = flatten([th.zeros_like(parameter) for parameter in trained])
+        self.optimizer.zero_grad()  # A parameter that has been frozen must not keep its last gradient.
         for parameter, grad in zip(trained, self._grads, strict=True):
             parameter.grad = grad
         self._fused = self._can_fuse()
         if self._fused:
             self._steps = self._share_state("step", lambda parameter: th.zeros((), dtype=th.float32))
-            self._step = self._steps[0]
+            self._step, self._one = self._steps[0], th.ones_like(self._steps)
             self._mean = self._share_state("exp_avg", th.zeros_like)
             self._square = self._share_state("exp_avg_sq", th.zeros_like)
 
@@ -106,20 +107,22 @@ class FlatOptimizer:
 
     def minimize(self, loss: th.Tensor, max_norm: float | None = None, max_value: float | None = None) -> None:
         """One step down the gradient of ``loss``, clipped by element and then by norm."""
-        grads = th.autograd.grad(loss, self._trained, allow_unused=True, materialize_grads=True)
-        th._foreach_copy_(self._grads, grads)
+        grads = th.autograd.grad(loss, self._trained, allow_unused=True)
+        th._foreach_copy_(
+            self._grads, [th.zeros_like(old) if new is None else new for new, old in zip(grads, self._grads, strict=True)]
+        )
         if max_value is not None:
             self.grad.clamp_(-max_value, max_value)
         if max_norm is not None:
-            norm = th.dot(self.grad, self.grad).sqrt()
-            if self.grad.device.type != "cpu" or norm > max_norm:  # On a GPU, looking would wait for the device.
-                self.grad.mul_((max_norm / (norm + 1e-6)).clamp_(max=1.0))
+            square = th.dot(self.grad, self.grad)
+            if not square.is_cpu or square.item() > max_norm**2:  # On a GPU, looking would wait for the device.
+                self.grad.mul_((max_norm / (square.sqrt() + 1e-6)).clamp_(max=1.0))
         if not self._fused:
             self.optimizer.step()
             return
         group = self.optimizer.param_groups[0]
         decoupled = group.get("decoupled_weight_decay", isinstance(self.optimizer, th.optim.AdamW))
-        self._steps.add_(1)
+        self._steps.add_(self._one)
         (th._fused_adamw_ if decoupled else th._fused_adam_)(
             [self.weights.data],
             [self.grad],

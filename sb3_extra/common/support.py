@@ -40,10 +40,11 @@ def return_range(rewards: np.ndarray, dones: np.ndarray, timeouts: np.ndarray, g
     ends, rewards = ends.T.ravel(), rewards.T.ravel().astype(np.float64)
     least, most = min(rewards.min(), 0.0), max(rewards.max(), 0.0)
     if gamma < 1:
-        # An episode that was cut short would have gone on at about its mean reward. A very short one says little.
+        # An episode that was cut short would have gone on at about its mean reward. A short one leans on the others'.
         last = np.flatnonzero(ends)
         first = np.concatenate([[0], last[:-1] + 1])
-        rate = np.add.reduceat(rewards, first) / (last - first + 10)
+        usual = 0.0 if terminated.all() else rewards[~terminated].mean()
+        rate = (np.add.reduceat(rewards, first) + 10 * usual) / (last - first + 11)
         rewards[last] += np.where(terminated[last], 0.0, gamma * rate / (1 - gamma))
     returns = discounted_sums(rewards, gamma * ~ends)
     low, high = min(np.quantile(returns, _CLAMPED_SHARE), least), max(returns.max(), most)

@@ -1,6 +1,8 @@
 """How the DQN family picks actions: epsilon for each environment, weight noise and action masks."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,10 @@ from sb3_extra.common.buffers.replay import MASKS_KEY, by_key
 from sb3_extra.common.grid_policy import to_batch
 from sb3_extra.common.masks import LAST_MASK_KEY, check_masks, has_masks, record_last_masks
 from sb3_extra.common.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.common.optim import FlatOptimizer
+from sb3_extra.common.quick_mlp import QuickMLP
 from sb3_extra.common.support import Support
-from sb3_extra.dqn.networks import action_values, among_legal, outputs_of
+from sb3_extra.dqn.networks import QNetwork, action_values, among_legal, outputs_of
 
 
 class EpsilonGreedy(ExtraOffPolicyAlgorithm):
@@ -23,6 +27,7 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
     exploration_rate: float
     exploration_eval_eps: float | None
     _grid: ActionGrid
+    _optimizer: FlatOptimizer
     _support: Support | None
     #: The masks of ``_last_obs``, once they have been asked for.
     _last_masks: np.ndarray | None = None
@@ -44,25 +49,43 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
         assert self.env is not None
         return check_masks(self.env.env_method("action_masks"), self.n_envs, self._grid.sizes.tolist())
 
-    def _choose(self, obs: Any, n_rows: int, epsilon: float, noisy: bool, masks: np.ndarray | None) -> np.ndarray:
-        """Bins of shape (n_rows, n)."""
-        grid = self._grid
-        explore = (np.random.random(n_rows) < epsilon).tolist() if epsilon > 0 else [False]
-        if all(explore):
-            return grid.random(n_rows, masks)
+    def _make_quick_network(self) -> QuickMLP | None:
+        network = self.q_net
+        if type(network) is not QNetwork or not self._grid.is_even or self._uses_masks:
+            return None
+        layers = list(network.q_net)[::2]
+        return QuickMLP.of(network.preprocess, network.features_extractor, layers, network.activation_fn, self.n_envs)
+
+    def _best_bins(self, obs: Any, noisy: bool, masks: np.ndarray | None) -> np.ndarray:
+        self.policy.set_training_mode(False)
         with th.inference_mode():
-            values = action_values(outputs_of(self.q_net, obs, noisy), self._support)
-            bins = among_legal(values, grid.spread(None if masks is None else self._as_tensor(masks))).argmax(-1).cpu().numpy()
-        return np.where(np.array(explore)[:, None], grid.random(n_rows, masks), bins) if any(explore) else bins
+            legal = self._grid.spread(None if masks is None else self._as_tensor(masks))
+            return (
+                among_legal(action_values(outputs_of(self.q_net, obs, noisy), self._support), legal).argmax(-1).cpu().numpy()
+            )
+
+    def _best_bins_now(self) -> np.ndarray:
+        if (quick := self._quick_network(self._optimizer.weights)) is not None:
+            return self.q_net.best_bins(quick(self._last_obs))  # type: ignore[arg-type]
+        return self._best_bins(self._as_tensor(self._last_obs), True, self._last_masks)
+
+    def _mix(self, best: Callable[[], np.ndarray], n_rows: int, epsilon: float, masks: np.ndarray | None) -> np.ndarray:
+        """Actions that are random with chance ``epsilon`` in each row, and otherwise the ``best`` bins."""
+        grid = self._grid
+        explore = [draw < epsilon for draw in np.random.random(n_rows).tolist()] if epsilon > 0 else [False]
+        if all(explore):
+            return grid.to_env(grid.random(n_rows, masks))
+        return grid.to_env(
+            np.where(np.array(explore)[:, None], grid.random(n_rows, masks), best()) if any(explore) else best()
+        )
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         if self._uses_masks and self._last_masks is None:
             self._last_masks = self._ask_masks()
-        self.policy.set_training_mode(False)
         epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
-        actions = self._grid.to_env(self._choose(self._as_tensor(self._last_obs), n_envs, epsilon, True, self._last_masks))
+        actions = self._mix(self._best_bins_now, n_envs, epsilon, self._last_masks)
         return actions, actions
 
     def _store_transition(
@@ -105,9 +128,8 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
                 stacklevel=2,
             )
         epsilon = self.exploration_rate if self.exploration_eval_eps is None else self.exploration_eval_eps
-        actions = self._grid.to_env(
-            self._choose(obs, n_rows, 0 if deterministic else epsilon, not deterministic, action_masks)
-        )
+        best = partial(self._best_bins, obs, not deterministic, action_masks)
+        actions = self._mix(best, n_rows, 0 if deterministic else epsilon, action_masks)
         return actions if several else actions.squeeze(axis=0), state
 
     def _excluded_save_params(self) -> list[str]:

@@ -40,6 +40,8 @@ class Step(NamedTuple):
 
 def _pick(outputs: th.Tensor, bins: th.Tensor) -> th.Tensor:
     """(B, n, m, K) and (B, n) -> (B, n, K)"""
+    if outputs.shape[-1] == 1:
+        return outputs.squeeze(-1).gather(2, bins.unsqueeze(-1))
     return outputs.gather(2, bins[..., None, None].expand(-1, -1, 1, outputs.shape[-1])).squeeze(2)
 
 
@@ -52,14 +54,15 @@ def quantile_loss(quantiles: th.Tensor, targets: th.Tensor) -> th.Tensor:
     return (F.smooth_l1_loss(predicted, observed, reduction="none") * slopes).sum((-2, -1)) / count
 
 
-@th.no_grad()
 def _target(recipe: Recipe, batch: Batch, bins: th.Tensor, legal: th.Tensor | None) -> tuple[th.Tensor, th.Tensor | None]:
-    """The target (B, K), which all branches share, and the mass that its projection clamped."""
+    """The target (B, K), which all branches share, and the mass that its projection clamped. It has no weight noise."""
     support, rewards = recipe.support, batch.rewards
-    discounts = (1 - batch.dones) * (recipe.gamma if batch.discounts is None else batch.discounts)
-    outputs = outputs_of(recipe.target, batch.next_observations, True)
-    if recipe.munchausen is None:
-        chooser = outputs_of(recipe.online, batch.next_observations, True) if recipe.double_q else outputs
+    discounts = batch.bootstrap_discounts(recipe.gamma)
+    outputs = outputs_of(recipe.target, batch.next_observations, False)
+    if recipe.munchausen is None and not recipe.double_q and legal is None and outputs.shape[-1] == 1:
+        future = outputs.amax(2)
+    elif recipe.munchausen is None:
+        chooser = outputs_of(recipe.online, batch.next_observations, False) if recipe.double_q else outputs
         future = _pick(outputs, among_legal(action_values(chooser, support), legal).argmax(-1))
         future = future if support is None else future.softmax(-1)
     else:
@@ -67,7 +70,7 @@ def _target(recipe: Recipe, batch: Batch, bins: th.Tensor, legal: th.Tensor | No
         policy = (among_legal(action_values(outputs, support), legal) / temperature).softmax(-1)
         future = (policy[..., None] * (outputs if support is None else outputs.softmax(-1))).sum(2)
         entropy = th.special.entr(policy).sum(-1).mean(-1, keepdim=True)
-        values = action_values(outputs_of(recipe.target, batch.observations, True), support)
+        values = action_values(outputs_of(recipe.target, batch.observations, False), support)
         log_policy = (among_legal(values, recipe.grid.spread(batch.action_masks)) / temperature).log_softmax(-1)
         bonus = (temperature * log_policy.gather(2, bins[..., None])).clamp(min=LOWEST_LOG_POLICY).mean(1)
         rewards = rewards + scale * bonus + discounts * temperature * entropy
@@ -85,8 +88,9 @@ def dqn_step(recipe: Recipe, batch: Batch) -> Step:
         # Where a time limit hid the next mask there is no true target, so the item is left out.
         known = legal.any(-1).all(-1, keepdim=True)
         legal, weights = legal | ~known[..., None], known if weights is None else weights * known
-    target, clamped_mass = _target(recipe, batch, bins, legal)
-    predicted, target = _pick(outputs_of(recipe.online, batch.observations, True), bins), target[:, None]
+    with th.no_grad():
+        target, clamped_mass = _target(recipe, batch, bins, legal)
+    predicted, target = _pick(outputs_of(recipe.online, batch.observations, True), bins), target.unsqueeze(1)
     if recipe.loss == "categorical":
         losses = cross_entropy(predicted, target)
     elif recipe.loss == "quantile":

@@ -3,8 +3,9 @@
 import math
 from itertools import pairwise
 
+import numpy as np
 import torch as th
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.nn import functional as F
@@ -24,9 +25,6 @@ class NoisyLinear(nn.Linear):
     def noisy(self, inputs: th.Tensor) -> th.Tensor:
         draws = th.randn(self.in_features + self.out_features, dtype=inputs.dtype, device=inputs.device)
         noise_in, noise_out = draws.abs().sqrt_().copysign_(draws).split((self.in_features, self.out_features))
-        if len(inputs) <= 8:  # For a few rows, a second product is cheaper than a noisy copy of the weights.
-            spread = F.linear(inputs * noise_in, self.weight_std, self.bias_std)
-            return th.addcmul(F.linear(inputs, self.weight, self.bias), spread, noise_out)
         weight = th.addcmul(self.weight, self.weight_std, th.outer(noise_out, noise_in))
         return F.linear(inputs, weight, th.addcmul(self.bias, self.bias_std, noise_out))
 
@@ -56,6 +54,7 @@ class QNetwork(nn.Module):
         self.preprocess, self.features_extractor, self.support = preprocess, features_extractor, support
         self.net_arch, self.activation_fn, self.features_dim = net_arch, activation_fn, int(features_extractor.features_dim)
         self.shape, self.dueling = (-1, grid.n_dims, grid.width, n_outputs), dueling
+        self.is_flat = type(features_extractor) is FlattenExtractor
         layers: list[nn.Module] = []
         for pair in pairwise([self.features_dim, *net_arch, (grid.n_dims * grid.width + dueling) * n_outputs]):
             layers += [nn.Linear(*pair) if noisy_std is None else NoisyLinear(*pair, noisy_std), activation_fn()]
@@ -66,9 +65,14 @@ class QNetwork(nn.Module):
 
     def outputs(self, obs: PyTorchObs, noisy: bool = False) -> th.Tensor:
         """(B, n, m, K)"""
-        hidden = self.features_extractor(self.preprocess(obs))
+        hidden = self.preprocess.forward(obs)
+        hidden = hidden.flatten(1) if self.is_flat else self.features_extractor(hidden)
         for layer in self.q_net:
-            hidden = layer.noisy(hidden) if noisy and isinstance(layer, NoisyLinear) else layer.forward(hidden)
+            kind = type(layer)
+            if kind is nn.ReLU:
+                hidden = hidden.relu_()
+            else:
+                hidden = layer.noisy(hidden) if noisy and kind is NoisyLinear else layer.forward(hidden)
         if not self.dueling:
             return hidden.view(self.shape)
         n_outputs = self.shape[-1]
@@ -79,6 +83,18 @@ class QNetwork(nn.Module):
     def forward(self, obs: PyTorchObs) -> th.Tensor:
         """Q-values without noise, (B, n * m)."""
         return action_values(self.outputs(obs), self.support).flatten(1)
+
+    def best_bins(self, last_layer: np.ndarray) -> np.ndarray:
+        """The greedy bins (B, n) from the last layer's output in NumPy, where all dimensions have equally many choices."""
+        n_outputs = self.shape[-1]
+        outputs = last_layer[:, n_outputs * self.dueling :].reshape(self.shape)
+        # A dueling value is the same for all choices, so it matters only inside a softmax.
+        if self.support is not None:
+            if self.dueling:
+                outputs = outputs + (last_layer[:, None, None, :n_outputs] - outputs.sum(2, keepdims=True) / self.shape[2])
+            weights = np.exp(outputs - outputs.max(-1, keepdims=True))
+            return (weights.dot(np.arange(n_outputs)) / weights.sum(-1)).argmax(-1)
+        return (outputs[..., 0] if n_outputs == 1 else outputs.sum(-1)).argmax(-1)
 
     def heads(self) -> list[Head]:
         return [(tensor, 0, name == "bias") for name, tensor in self.q_net[-1].named_parameters()]

@@ -22,22 +22,22 @@ def _init_with(**defaults: Any) -> Callable[..., None]:
 
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _QUICK: dict[str, Any] = {
-    "learning_rate": 1e-3,
+    "learning_rate": 2e-3,
     "buffer_size": 200_000,
     "learning_starts": 500,
-    "batch_size": 64,
-    "train_freq": 16,
+    "batch_size": 128,
+    "train_freq": 32,
     "gradient_steps": None,
     "n_steps": None,
-    "tau": 0.2,
-    "target_update_interval": 16,
+    "tau": 0.5,
+    "target_update_interval": 32,
     "exploration_fraction": 0.05,
-    "normalize_observations": True,
+    "normalize_observations": "standard",
 }
 
 
 class _Preset(DQN):
-    _default_n_steps = 3
+    _default_n_steps = 10
     _default_width = 128
 
 

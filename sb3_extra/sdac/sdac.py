@@ -15,6 +15,7 @@ from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
 from sb3_extra.common.algorithm import copy_settings, make_env_with_bounds
 from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer
 from sb3_extra.common.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.common.quick_mlp import QuickMLP
 from sb3_extra.common.returns import divergence
 from sb3_extra.common.support import buffer_range
 from sb3_extra.sdac import inspection
@@ -34,7 +35,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
     The method of arXiv 2510.17212. Arguments that SB3's SAC has too mean the same. See docs/sdac.md for the rest.
 
     :param gradient_steps: None makes one update for every two transitions, with any number of environments.
-    :param n_steps: The length of the returns. None is 3, or 1 with a buffer that can't do more.
+    :param n_steps: The length of the returns. None is 5, or 1 with a buffer that can't do more.
     :param actor_learning_rate: None is ``learning_rate``.
     :param n_bins: Bins for each dimension of a Box action.
     :param n_atoms: Atoms of the return distribution.
@@ -63,7 +64,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
-    _default_n_steps = 3
+    _default_n_steps = 5
     policy: SDACPolicy
 
     def __init__(
@@ -73,7 +74,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         learning_rate: float | Schedule = 1e-3,
         buffer_size: int = 300_000,
         learning_starts: int = 500,
-        batch_size: int = 128,
+        batch_size: int = 64,
         tau: float = 0.02,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 8,
@@ -85,8 +86,8 @@ class SDAC(ExtraOffPolicyAlgorithm):
         n_steps: int | None = None,
         *,
         actor_learning_rate: float | Schedule | None = None,
-        n_bins: int = 51,
-        n_atoms: int = 101,
+        n_bins: int = 31,
+        n_atoms: int = 64,
         v_min: float | None = None,
         v_max: float | None = None,
         reward_scale: float | Literal["auto", "max_reward"] = "auto",
@@ -97,7 +98,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         policy_delay: int = 2,
         target_update_interval: int = 2,
         layer_norm: bool = False,
-        normalize_observations: bool | Literal["standard", "range"] = True,
+        normalize_observations: bool | Literal["standard", "range"] = "standard",
         exploration_modes: tuple[float, ...] = (0.5, 0.3, 0.2),
         exploration_interval: int = 100,
         novelty_rate: float = 0.05,
@@ -172,6 +173,12 @@ class SDAC(ExtraOffPolicyAlgorithm):
     def _stored_action_space(self) -> spaces.Space:
         return self.policy.grid.stored_space
 
+    def _make_quick_network(self) -> QuickMLP | None:
+        policy, actor = self.policy, self.policy.actor
+        if type(policy) is not SDACPolicy or not policy.grid.is_even:
+            return None
+        return QuickMLP.of(policy.preprocess, actor.features_extractor, list(actor.layers), policy.activation_fn, self.n_envs)
+
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -181,9 +188,12 @@ class SDAC(ExtraOffPolicyAlgorithm):
         if self.num_timesteps < learning_starts:
             bins = grid.random(n_envs)
         else:
-            policy.set_training_mode(False)
-            with th.inference_mode():
-                logits = policy.logits(policy.actor, self._as_tensor(self._last_obs)).cpu().numpy()
+            if (quick := self._quick_network(self._learner.actor.weights)) is not None:
+                logits = quick(self._last_obs).reshape(n_envs, grid.n_dims, grid.width)  # type: ignore[arg-type]
+            else:
+                policy.set_training_mode(False)
+                with th.inference_mode():
+                    logits = policy.logits(policy.actor, self._as_tensor(self._last_obs)).cpu().numpy()
             bins = self._explorer.choose(logits, self.exploration_modes, self.exploration_interval, self.novelty_rate)
         if action_noise is not None:
             noise = np.reshape(action_noise(), bins.shape) * grid.per_unit
@@ -205,7 +215,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         # As published, the critics are left to find out that the scale has changed.
         support.move(low * self._unit, high * self._unit, [])
 
-    def train(self, gradient_steps: int, batch_size: int = 128) -> None:
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         policy, learner = self.policy, self._learner
         if self._support_is_due():
             self._fit_support()
@@ -232,13 +242,13 @@ class SDAC(ExtraOffPolicyAlgorithm):
         policy, learner = self.policy, self._learner
         obs = policy.preprocess(batch.observations)
         rewards = batch.rewards
-        discounts = self.gamma if batch.discounts is None else batch.discounts
         if self.terminal_bonus:
+            discounts = self.gamma if batch.discounts is None else batch.discounts
             # The bonus comes with the last reward of an n-step return, and is discounted like it.
             rewards = rewards + batch.dones * (self.terminal_bonus * self._unit) * (
                 discounts / self.gamma if self.gamma else 1
             )
-        critic = learner.update_critics(obs, batch, rewards, (1 - batch.dones) * discounts)
+        critic = learner.update_critics(obs, batch, rewards, batch.bootstrap_discounts(self.gamma))
         if batch.indices is not None:
             assert isinstance(self.replay_buffer, PrioritizedReplayBuffer)
             self.replay_buffer.update_priorities(batch.indices, divergence(critic.cross_entropies.mean(0), critic.target_pmf))

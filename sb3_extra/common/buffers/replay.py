@@ -32,6 +32,11 @@ class Batch(NamedTuple):
     action_masks: th.Tensor | None = None
     next_action_masks: th.Tensor | None = None
 
+    def bootstrap_discounts(self, gamma: float) -> th.Tensor:
+        """(batch, 1): the weight of the next observation's value, which is zero after a termination."""
+        discounts = th.full_like(self.dones, gamma) if self.discounts is None else self.discounts
+        return th.addcmul(discounts, discounts, self.dones, value=-1)
+
 
 def by_key(value: Any) -> dict[Any, Any]:
     """A Dict observation as it is, and any other under the key None."""
@@ -50,6 +55,15 @@ def _split(value: Any, n_batches: int) -> Any:
             dict(zip(value, row, strict=True)) for row in zip(*(part.chunk(n_batches) for part in value.values()), strict=True)
         ]
     return value.chunk(n_batches) if isinstance(value, th.Tensor) else value.reshape(n_batches, -1)
+
+
+def _put(row: int, store: Any, next_store: Any, obs: Any, next_obs: Any) -> None:
+    shape = store.shape[1:]
+    obs, next_obs = np.asarray(obs).reshape(shape), np.asarray(next_obs).reshape(shape)
+    if isinstance(store, FrameView):
+        store.store.put(row, obs, next_obs)
+    else:
+        store[row], next_store[row] = obs, next_obs
 
 
 class TransitionBuffer(ReplayBuffer):
@@ -98,14 +112,11 @@ class TransitionBuffer(ReplayBuffer):
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[dict[str, Any]]
     ) -> None:
         row = self.pos
-        obs, next_obs, next_stores = by_key(obs), by_key(next_obs), by_key(self.next_observations)
-        for key, store in by_key(self.observations).items():
-            shape = store.shape[1:]
-            first, second = np.asarray(obs[key]).reshape(shape), np.asarray(next_obs[key]).reshape(shape)
-            if isinstance(store, FrameView):
-                store.store.put(row, first, second)
-            else:
-                store[row], next_stores[key][row] = first, second
+        if isinstance(self.observations, dict):
+            for key, store in self.observations.items():
+                _put(row, store, self.next_observations[key], obs[key], next_obs[key])
+        else:
+            _put(row, self.observations, self.next_observations, obs, next_obs)
         self.actions[row] = np.asarray(action).reshape(self.n_envs, self.action_dim)
         self.rewards[row] = reward
         self.dones[row] = done

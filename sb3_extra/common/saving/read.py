@@ -134,6 +134,12 @@ def open_model(path: Target, max_size: float) -> Iterator[ModelFile]:
         file = file if file.seekable() else io.BytesIO(file.read())
         try:
             archive = zipfile.ZipFile(file)
+            # The weights are zips too, so in a file that was cut short it is one of those that is found.
+            if (
+                min((member.header_offset for member in archive.infolist()), default=0) > 0
+                and "data" not in archive.namelist()
+            ):
+                raise zipfile.BadZipFile
         except zipfile.BadZipFile as error:
             file.seek(0)
             start = file.read(2)

@@ -1,0 +1,147 @@
+"""Each shortcut against the stock code that it stands in for."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.preprocessing import preprocess_obs
+from stable_baselines3.common.utils import polyak_update
+
+from sb3_extra import SDAC, Rainbow
+from sb3_extra.common.finite import FiniteGuard
+from sb3_extra.common.obs_scaler import Scaler
+from sb3_extra.common.observations import make_preprocessor
+from sb3_extra.common.optim import FlatOptimizer, FlatParameters, TargetTracker
+from tests.envs import IMAGE, VECTOR, RandomEnv, tiny, weights
+
+
+def network():
+    return th.nn.Sequential(th.nn.Linear(3, 5), th.nn.Tanh(), th.nn.BatchNorm1d(5), th.nn.Linear(5, 2))
+
+
+@pytest.mark.parametrize(
+    ("cls", "options", "fused"),
+    [
+        (th.optim.Adam, {}, True),
+        (th.optim.Adam, {"weight_decay": 0.1, "betas": (0.5, 0.9), "eps": 1e-3}, True),
+        (th.optim.AdamW, {"weight_decay": 0.1}, True),
+        (th.optim.Adam, {"amsgrad": True}, False),
+        (th.optim.RMSprop, {}, False),
+    ],
+)
+def test_flat_steps_equal_stock_steps_through_loads_and_rebinding(cls, options, fused):
+    th.manual_seed(0)
+    ours = network()
+    stock = copy.deepcopy(ours)
+    flat, optimizer = FlatOptimizer(cls(ours.parameters(), lr=0.01, **options)), cls(stock.parameters(), lr=0.01, **options)
+    disturbances = [
+        lambda: flat.optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict())),
+        lambda: optimizer.load_state_dict(copy.deepcopy(flat.optimizer.state_dict())),
+        lambda: th.nn.utils.vector_to_parameters(flat.weights.data.clone(), ours.parameters()),
+        flat.optimizer.zero_grad,
+        lambda: None,
+    ]
+    for disturb, size in zip(disturbances * 2, [1, 1e-2] * 5, strict=True):
+        inputs, targets = th.randn(7, 3), th.randn(7, 2)
+        flat.link()
+        flat.minimize(size * (ours(inputs) - targets).square().sum(), max_norm=2.0, max_value=1.0)
+        optimizer.zero_grad()
+        (size * (stock(inputs) - targets).square().sum()).backward()
+        th.nn.utils.clip_grad_value_(stock.parameters(), 1.0)
+        th.nn.utils.clip_grad_norm_(stock.parameters(), 2.0)
+        optimizer.step()
+        th.testing.assert_close(ours.state_dict(), stock.state_dict())
+        th.testing.assert_close(flat.optimizer.state_dict()["state"], optimizer.state_dict()["state"])
+        disturb()
+    assert flat._fused == fused
+
+
+def test_frozen_parameters_stay_as_they_are():
+    net = network()
+    flat, before = FlatOptimizer(th.optim.AdamW(net.parameters(), weight_decay=0.5)), copy.deepcopy(net)
+    flat.link()
+    net[0].requires_grad_(False)
+    flat.link()
+    flat.minimize(net(th.randn(4, 3)).square().sum())
+    assert net[0].weight.equal(before[0].weight) and not net[3].weight.equal(before[3].weight)
+
+
+def test_the_target_moves_as_in_sb3():
+    online, target = network(), network()
+    online(th.randn(9, 3))
+    expected = copy.deepcopy(target)
+    polyak_update(online.parameters(), expected.parameters(), 0.3)
+    TargetTracker(FlatParameters(online.parameters()), target.parameters(), (online, target)).update(0.3)
+    th.testing.assert_close(list(target.parameters()), list(expected.parameters()))
+    th.testing.assert_close(list(target.buffers()), list(online.buffers()))
+
+
+def test_the_lean_step_equals_dummy_vec_envs():
+    ours, stock = (make_vec_env(RandomEnv, 3, seed=0) for _ in range(2))
+    guard = FiniteGuard(ours, None)
+    assert guard.is_plain and (guard.reset(0) == stock.reset()).all()
+    steps = [(guard.step(np.arange(3), 0), stock.step(np.arange(3))) for _ in range(40)]
+    for info in (info for pair in steps for step in pair for info in step[3]):
+        info.get("episode", {}).pop("t", None)
+    for actual, expected in steps:
+        np.testing.assert_equal(actual, expected)
+
+
+@pytest.mark.parametrize("space", [VECTOR, IMAGE, spaces.Discrete(4), spaces.MultiDiscrete([2, 5]), spaces.MultiBinary(3)])
+def test_preprocessing_is_sb3s(space):
+    obs = th.as_tensor(np.array([space.sample() for _ in range(6)]))
+    th.testing.assert_close(make_preprocessor(space)(obs), preprocess_obs(obs, space))
+
+
+def test_one_hot_counts_from_the_start():
+    one_hot = make_preprocessor(spaces.MultiDiscrete([2, 3], start=[5, -1]))
+    assert one_hot(th.tensor([[6, -1]])).tolist() == [[0, 1, 1, 0, 0]]
+
+
+@pytest.mark.parametrize("kind", ["range", "standard"])
+def test_observation_scaling_against_numpy(kind):
+    seen = np.random.default_rng(0).normal(size=(50, 3)) * [1, 1e3, 0] + [0, 1e5, 0.7]
+    scaler = Scaler((3,), kind)
+    for batch in np.split(seen, [1, 9, 30]):
+        scaler.observe(batch)
+    centred = (seen - seen.mean(0))[:, :2]
+    spread = centred.std(0) if kind == "standard" else np.where(centred > 0, centred.max(0), -centred.min(0))
+    scaled = scaler(th.tensor(seen))
+    np.testing.assert_allclose(scaled[:, :2], centred / spread, atol=1e-4)
+    assert not scaled[:, 2].any()
+
+
+@pytest.mark.parametrize("cls", [SDAC, Rainbow])
+def test_compiled_updates_equal_eager_ones(cls, monkeypatch):
+    # Tracing is what depends on our code. Generating C++ from the trace takes minutes, and is left to the benchmark.
+    graphs, compile = [], th.compile
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return th._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    monkeypatch.setattr(
+        th, "compile", lambda function, mode, **kwargs: compile(function, backend=backend, fullgraph=True, **kwargs)
+    )
+    eager, compiled = (tiny(cls, RandomEnv(), compile=flag).learn(80) for flag in (False, True))
+    assert len(graphs) == (2 if cls is SDAC else 1)
+    th.testing.assert_close(weights(compiled), weights(eager), atol=1e-4, rtol=1e-4)
+
+
+def test_learn_leaves_torchs_settings_as_they_were(monkeypatch):
+    def settings(*_):
+        seen.append((th.get_num_threads(), (th.tensor(1e-30) * 1e-10).item() == 0))
+        return False
+
+    seen = []
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    th.set_num_threads(2)
+    try:
+        tiny(SDAC, RandomEnv()).learn(1, callback=settings)
+        settings()
+    finally:
+        th.set_num_threads(1)
+    assert seen == [(1, True), (2, False)]

@@ -1,0 +1,205 @@
+import inspect
+import io
+import itertools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from sb3_contrib.common.utils import quantile_huber_loss
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack
+
+from sb3_extra import DQN, DoubleDQN, DuelingDoubleDQN, DuelingDQN, FittedCNN, ImpalaCNN, Rainbow, RenderedPixels, load
+from sb3_extra.common.buffers import tools
+from sb3_extra.common.quick_mlp import QuickMLP
+from sb3_extra.dqn.losses import dqn_step, quantile_loss
+from sb3_extra.dqn.networks import NoisyLinear, action_values
+from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, same_weights, tiny, weights
+
+FLAGS = (False, True)
+COMBINATIONS = [
+    {"dueling": dueling, "noisy": noisy, "prioritized_replay": priorities, "n_steps": n_steps, **target, **head}
+    for dueling, noisy, priorities, n_steps, target, head in itertools.product(
+        FLAGS,
+        FLAGS,
+        FLAGS,
+        (1, 3),
+        ({}, {"double_q": True}, {"munchausen": True}),
+        ({}, {"loss": "mse"}, {"distribution": "categorical", "n_atoms": 5}, {"distribution": "quantile", "n_atoms": 5}),
+    )
+]
+
+
+@pytest.mark.parametrize("index", range(len(COMBINATIONS)))
+def test_every_combination_trains_saves_and_loads(index):
+    # The periods 5 and 7 share no factor with any switch's, so every switch meets every space.
+    space = (VECTOR, IMAGE, DICT, VECTOR, spaces.Discrete(4))[index % 5]
+    actions = spaces.MultiDiscrete([2, 3]) if index % 7 < 3 else spaces.Discrete(3)
+    extractor = {"cnn_output_dim": 4} if space is DICT else {"features_dim": 4} if space is IMAGE else {}
+    env = make_vec_env(lambda: RandomEnv(space, actions), 2)
+    model = tiny(DQN, env, policy_kwargs={"features_extractor_kwargs": extractor}, **COMBINATIONS[index])
+    before = weights(model)
+    model.learn(32).save(file := io.BytesIO())
+    loaded, obs = load(file, allow_pickle=False), env.reset()
+    assert not same_weights(model, before) and same_weights(model, loaded)
+    assert np.isfinite(model.logger.name_to_value["train/loss"])
+    np.testing.assert_array_equal(loaded.predict(obs, deterministic=True)[0], model.predict(obs, deterministic=True)[0])
+
+
+@pytest.mark.parametrize("double_q", FLAGS)
+def test_the_branching_loss_against_a_loop(double_q):
+    env = RandomEnv(action_space=spaces.MultiDiscrete([2, 4]))
+    model = tiny(DQN, env, double_q=double_q, dueling=True, loss="mse", prioritized_replay=True, learning_rate=0.05).learn(64)
+    batch, expected, errors = model.replay_buffer.sample(16), 0.0, []
+    now, online, target = (
+        network(obs).view(16, 2, 4).detach()
+        for network, obs in (
+            (model.q_net, batch.observations),
+            (model.q_net, batch.next_observations),
+            (model.q_net_target, batch.next_observations),
+        )
+    )
+    for item in range(16):
+        future = [target[item, d, (online if double_q else target)[item, d, :size].argmax()] for d, size in enumerate((2, 4))]
+        wanted = batch.rewards[item] + 0.99 * (1 - batch.dones[item]) * np.mean(future)
+        gaps = th.cat([now[item, d, batch.actions[item, d]] - wanted for d in range(2)])
+        expected += batch.weights[item].item() * gaps.square().mean().item() / 16
+        errors.append(gaps.abs().mean())
+    step = dqn_step(model._recipe(), batch)
+    assert step.loss.item() == pytest.approx(expected, rel=1e-5) and batch.weights.min() < 1
+    np.testing.assert_allclose(step.errors, errors, atol=1e-5)
+
+
+def test_the_quantile_loss_is_sb3_contribs():
+    quantiles, targets = 3 * th.randn(2, 6, 7)
+    th.testing.assert_close(
+        quantile_loss(quantiles[:, None], targets[:, None]).mean(), quantile_huber_loss(quantiles, targets)
+    )
+
+
+def test_dueling_values_average_to_the_value_head():
+    model, obs = tiny(DQN, RandomEnv(action_space=spaces.MultiDiscrete([2, 4])), dueling=True), th.randn(5, 3)
+    values, value_head = model.q_net(obs).view(5, 2, 4), model.q_net.q_net(obs)[:, 0]
+    th.testing.assert_close([values[:, 0, :2].mean(1), values[:, 1].mean(1)], [value_head, value_head])
+
+
+def test_noise_has_the_factorised_variance_in_torch_and_numpy():
+    th.manual_seed(0)
+    layer, inputs = NoisyLinear(4, 300, 0.5), th.tensor([[1.0, -2.0, 0.0, 3.0]])
+    quick, mean = QuickMLP(th.nn.Identity(), [layer]), layer(inputs).detach().numpy()
+    # f(x) = sign(x) sqrt|x| of a standard normal has the variance sqrt(2 / pi).
+    expected = 0.25**2 * (14 * 2 / np.pi + np.sqrt(2 / np.pi))
+    for draw in (lambda: layer.noisy(inputs).detach().numpy(), lambda: quick(inputs.numpy())):
+        assert np.mean([(draw() - mean) ** 2 for _ in range(1000)]) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(1), IMAGE], ids=["one state", "image"])
+def test_noise_is_on_while_collecting_and_off_when_deterministic(space):
+    env = RandomEnv(spaces.Box(0, 0, (1,)) if space.shape == () else space)
+    model = tiny(Rainbow, env, learning_starts=0, gradient_steps=0, noisy_std=3.0).learn(40)
+    obs = env.reset()[0]
+    assert len({int(action) for action in env.actions}) > 1 and len({int(model.predict(obs)[0]) for _ in range(30)}) > 1
+    assert len({int(model.predict(obs, deterministic=True)[0]) for _ in range(30)}) == 1
+
+
+@pytest.mark.parametrize(("dueling", "distribution"), list(itertools.product(FLAGS, (None, "categorical", "quantile"))))
+def test_acting_through_numpy_equals_torch(dueling, distribution):
+    env = RandomEnv(action_space=spaces.MultiDiscrete([4, 4]))
+    model = tiny(DQN, env, dueling=dueling, distribution=distribution, normalize_observations="standard").learn(32)
+    model.policy.load_from_vector(3 * np.random.randn(len(model.policy.parameters_to_vector())) / 4)
+    model.train(1, 8)
+    obs = np.random.randn(50, 3).astype(np.float32)
+    bins = model.q_net.best_bins(model._quick_network(model._optimizer.weights)(obs))
+    values = action_values(model.q_net.outputs(th.from_numpy(obs)), model._support).detach().numpy()
+    np.testing.assert_allclose(np.take_along_axis(values, bins[..., None], 2)[..., 0], values.max(-1), atol=1e-4)
+
+
+def test_epsilon_is_drawn_for_each_row_and_has_an_evaluation_value():
+    model, obs = tiny(DQN, RandomEnv(action_space=spaces.Discrete(10))), np.zeros((3000, 3), np.float32)
+    best, model.exploration_rate = model.predict(obs[0], deterministic=True)[0], 0.5
+    assert (model.predict(obs)[0] != best).mean() == pytest.approx(0.45, abs=0.03)
+    model.exploration_eval_eps = 0.05
+    assert (model.predict(obs)[0] != best).mean() == pytest.approx(0.045, abs=0.015)
+
+
+def test_exponential_decay():
+    model = tiny(DQN, RandomEnv(), exploration_decay="exponential", exploration_final_eps=0.01, exploration_fraction=0.5)
+    assert [model.exploration_schedule(left) for left in (1, 0.75, 0.5, 0)] == pytest.approx([1, 0.1, 0.01, 0.01])
+
+
+def test_epsilon_and_beta_go_on_through_a_second_learn():
+    model, rates = tiny(DQN, RandomEnv(), exploration_fraction=1.0, prioritized_replay=True).learn(40), []
+    model.learn(40, callback=lambda *_: rates.append(model.exploration_rate) or True, reset_num_timesteps=False)
+    assert rates == pytest.approx([0.05] * 40) and model.replay_buffer.beta == 1
+
+
+def test_presets_are_dqn_with_other_defaults():
+    switches = [tiny(cls, RandomEnv()) for cls in (DoubleDQN, DuelingDQN, DuelingDoubleDQN, Rainbow)]
+    assert [(model.double_q, model.dueling) for model in switches] == [
+        (True, False),
+        (False, True),
+        (True, True),
+        (True, True),
+    ]
+    rainbow = switches[-1]
+    assert rainbow.noisy and rainbow.prioritized_replay and rainbow.n_steps > 1 and rainbow.distribution == "categorical"
+    assert inspect.signature(Rainbow).parameters["noisy"].default is True
+    plain = Rainbow("MlpPolicy", RandomEnv(), 0.5, distribution=None, noisy=False, prioritized_replay=False, loss="mse")
+    assert plain.learning_rate == 0.5 and plain.policy.support is None
+
+
+@pytest.mark.parametrize("extractor", [FittedCNN, ImpalaCNN])
+@pytest.mark.parametrize("shape", [(10, 10, 4), (10, 10, 10), (4, 20, 24), (7, 7), (2, 2, 1), (84, 84, 4)])
+def test_networks_fit_any_image(extractor, shape):
+    env = RandomEnv(spaces.Box(0, 1, shape, bool))
+    model = DQN("CnnPolicy", env, buffer_size=9, policy_kwargs={"features_extractor_class": extractor})
+    assert model.q_net(th.ones(2, *shape)).shape == (2, 3)
+    assert model.q_net.features_extractor.cnn[0].in_channels == {2: 1, 3: min(shape[0], shape[-1])}[len(shape)]
+
+
+def test_pixels_from_any_environment(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+    env = RenderedPixels(gym.make("CartPole-v1", render_mode="rgb_array"), size=(40, 60))
+    frame = env.reset(seed=0)[0]
+    expected = (env.render() @ [0.299, 0.587, 0.114]).reshape(40, 10, 60, 10).mean((1, 3))
+    assert env.observation_space.contains(frame) and np.abs(frame[..., 0] - expected).max() <= 1
+    assert tiny(Rainbow, VecFrameStack(make_vec_env(lambda: env), 4)).learn(24).observation_space.shape == (4, 40, 60)
+    with pytest.raises(ValueError, match="rgb_array"):
+        RenderedPixels(gym.make("CartPole-v1"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"munchausen": True, "double_q": True}, "munchausen.*double_q=False"),
+        ({"loss": "mse", "distribution": "quantile"}, "Leave `loss` out"),
+        ({"distribution": "c51"}, "distribution.*'categorical'"),
+        ({"n_atoms": 11}, "n_atoms.*no effect"),
+        ({"v_min": 0, "distribution": "quantile"}, "v_min.*no effect"),
+        ({"noisy_std": 0.1}, "noisy_std.*no effect"),
+        ({"munchausen_tau": 0.1}, "munchausen_tau.*no effect"),
+        ({"priority_beta": 0.1}, "priority_beta.*no effect"),
+        ({"exploration_decay": "exponential", "exploration_final_eps": 0}, "exploration_final_eps.*above 0"),
+        ({"n_steps": 2, "replay_buffer_kwargs": {"n_steps": 3}}, "Give it once"),
+        ({"policy_kwargs": {"activation_fn": "rellu"}}, "Did you mean 'relu'"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        DQN("MlpPolicy", RandomEnv(), **settings)
+
+
+def test_box_actions_point_to_sdac():
+    with pytest.raises(AssertionError, match="SDAC"):
+        Rainbow("MlpPolicy", "Pendulum-v1")
+
+
+def test_a_run_that_would_outgrow_memory_is_refused_before_it_starts(monkeypatch):
+    monkeypatch.setattr(tools, "_machine_memory", lambda: 100_000)
+    model = tiny(DQN, RandomEnv(IMAGE)).learn(40)
+    with pytest.raises(MemoryError, match="Set `buffer_size` to 90 or less"):
+        model.learn(100)
+    assert model.num_timesteps == 40

@@ -1,0 +1,85 @@
+"""Three successive updates on one batch, against values that were computed independently in float64."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+
+from sb3_extra import SDAC
+from sb3_extra.sdac.embedding import square_wave
+from tests.envs import RandomEnv
+
+VECTORS = json.loads((Path(__file__).parent / "sdac_vectors.json").read_text())
+
+
+def tensors_by_reference_name(policy):
+    """Our tensors, as views in ``nn.Linear``'s layout."""
+    found = {}
+    for prefix, actor, critics in (("", policy.actor, policy.critic), ("target_", policy.actor_target, policy.critic_target)):
+        found[prefix + "actor"] = {name.replace("layers.", "layer_"): value.data for name, value in actor.named_parameters()}
+        for twin in (0, 1):
+            found[f"{prefix}critic_{twin + 1}"] = {
+                name.replace("layers.", "layer_"): value.data[twin].T if name.endswith("weight") else value.data[twin, 0]
+                for name, value in critics.named_parameters()
+            }
+    return found
+
+
+@pytest.fixture
+def float64():
+    th.set_default_dtype(th.float64)
+    yield
+    th.set_default_dtype(th.float32)
+
+
+@pytest.mark.parametrize("m", VECTORS["embedding"])
+def test_square_wave(m):
+    np.testing.assert_allclose(square_wave(int(m)) * int(m), VECTORS["embedding"][m])
+
+
+def test_train_reproduces_the_vectors(float64, monkeypatch):
+    sizes, data = VECTORS["sizes"], {name: np.array(value) for name, value in VECTORS["batch"].items()}
+    env = RandomEnv(spaces.Box(-9, 9, (sizes["obs"],), np.float64), spaces.Box(-1, 1, (sizes["action_dims"],)))
+    model = SDAC(
+        "MlpPolicy",
+        env,
+        n_bins=sizes["n_bins"],
+        n_steps=1,
+        layer_norm=False,
+        normalize_observations=False,
+        policy_kwargs={"net_arch": [sizes["hidden"]] * 3},
+        **VECTORS["settings"],
+    ).learn(0)
+    model.policy.preprocess = th.nn.Identity()
+    for network, tensors in tensors_by_reference_name(model.policy).items():
+        for name, tensor in tensors.items():
+            tensor.copy_(th.tensor(VECTORS["weights_before"][network][name]))
+    buffer = model.replay_buffer
+    buffer.rewards, buffer.dones = buffer.rewards.astype(float), buffer.dones.astype(float)
+    for row in zip(*(data[name] for name in ("obs", "next_obs", "bins", "reward", "terminated")), strict=True):
+        buffer.add(row[0], row[1], model.policy.grid.to_stored(row[2]), row[3], row[4], [{}])
+    monkeypatch.setattr(buffer, "_draw", lambda *_: buffer.transitions(np.arange(8)))
+    steps, update = [], model._update
+    monkeypatch.setattr(model, "_update", lambda batch: steps.append(update(batch)) or steps[-1])
+
+    def check(actual, expected):
+        np.testing.assert_allclose(actual.detach(), expected, rtol=1e-8, atol=1e-9)
+
+    for expected in VECTORS["updates"]:
+        model.train(1, 8)
+        critic, actor = steps[-1]
+        check(critic.next_pmf, expected["next_pmf"])
+        check(critic.target_pmf, expected["target_pmf"])
+        check(critic.loss, expected["critic_loss"])
+        assert (actor is None) == (expected.get("actor_loss") is None)
+        if actor is not None:
+            check(actor.entropy, expected["entropy"])
+            check(actor.entropy_floor, expected["entropy_floor"])
+            check(actor.loss, expected["actor_loss"])
+    for network, tensors in tensors_by_reference_name(model.policy).items():
+        assert tensors.keys() == VECTORS["weights_after"][network].keys()
+        for name, tensor in tensors.items():
+            check(tensor, VECTORS["weights_after"][network][name])
