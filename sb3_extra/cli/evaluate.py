@@ -26,6 +26,7 @@ def run(args: argparse.Namespace) -> None:
     found, path = find_model(args)
     with contextlib.redirect_stdout(sys.stderr):
         from sb3_extra.zoo.intervals import margin
+        from sb3_extra.zoo.registry import find_algorithm
         from sb3_extra.zoo.scoring import play_episodes
 
         agent = load_model(args, found, path)
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"{path}: mean return {mean:.2f} ({interval}) over {len(returns)} episodes")
         return
     result = {
-        "algo": found.algo,
+        "algo": found.algo or find_algorithm(type(agent.model)),
         "env": found.env_id,
         "model": str(path),
         "seed": args.seed,

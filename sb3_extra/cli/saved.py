@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("which model").add_argument
-    add("run", nargs="?", metavar="RUN", help="a run's folder, or a .zip in it (default: the latest that fits the flags)")
+    add("run", nargs="?", metavar="RUN", help="a run's folder, or a model's .zip (default: the latest that fits the flags)")
     add("-f", "--folder", "--log-folder", default="logs", help="the log folder (default: logs)")
     add("--algo", help="only runs of this algorithm")
     add("--env", help="only runs in this environment")
@@ -34,7 +34,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def find_model(args: argparse.Namespace) -> tuple[Run, Path]:
     given = Path(args.run or args.folder)
     if given.is_file():
-        return Run.at(given.parent), given
+        return Run.around(given, args.algo, args.env), given
     if given.suffix == ".zip":
         raise ValueError(f"There is no file {given}.")
     runs = find_runs([given], args.algo and [args.algo], args.env and [args.env])

@@ -16,11 +16,18 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import yaml
 
 from sb3_extra.cli import tune
-from sb3_extra.cli.options import add_task_arguments, at_least, resolve_task
+from sb3_extra.cli.options import add_task_arguments, at_least, resolve_task, set_up_process
+from sb3_extra.zoo.names import ALGORITHMS
+from sb3_extra.zoo.runs import CHECKPOINTS, Run
 from sb3_extra.zoo.secrets import redact_argument
+
+if TYPE_CHECKING:
+    from sb3_extra.zoo.training import Training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="end the last episode of a hindsight buffer that -i loads (default: true)")  # fmt: skip
     add("--trial-id", type=at_least(0), metavar="N", help="use this trial of --storage (default: the best, if one is given)")
     add("-uuid", "--uuid", action="store_true", help="add a unique id to the folder's name")
+    add = parser.add_argument_group("checkpoints, for this package's algorithms").add_argument
+    add("--resume", metavar="RUN_FOLDER", help="go on with a run that was stopped, with the flags that it had")
+    add("--checkpoint-minutes", type=float, default=10.0, metavar="MINUTES", help="0 for no checkpoints (default: 10)")
+    add("--checkpoint-freq", type=at_least(1), metavar="STEPS", help="also write one this often")
     add = parser.add_argument_group("logging").add_argument
     add("-tb", "--tensorboard-log", default="", metavar="FOLDER", help="log to TensorBoard")
     add("--log-interval", type=int, default=-1, metavar="N", help="-1 for the algorithm's own, -2 for no logging")
@@ -50,6 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.resume:
+        return _resume(args)
     if args.optimize_hyperparameters:
         return tune.run(args)
     if args.trained_agent and not (args.trained_agent.endswith(".zip") and Path(args.trained_agent).is_file()):
@@ -60,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
     from stable_baselines3.common.utils import set_random_seed
 
     from sb3_extra.zoo.configs import load_settings
-    from sb3_extra.zoo.training import Training, trial_settings
+    from sb3_extra.zoo.training import trial_settings
 
     overrides = trial_settings(args.algo, args.storage, args.study_name, args.trial_id) if args.storage else {}
     args.storage = args.storage and redact_argument(args.storage)
@@ -72,15 +85,56 @@ def run(args: argparse.Namespace) -> None:
         args.seed = random.SystemRandom().randrange(2**31)
     set_random_seed(args.seed)
     print(f"Training {args.algo} on {args.env} with seed {args.seed}, from {origin}:\n{settings}", flush=True)
+    with _training(args, settings) as training:
+        training.train()
+
+
+def _resume(given: argparse.Namespace) -> None:
+    parser = argparse.ArgumentParser()
+    add_arguments(parser)
+    defaults = vars(parser.parse_args([]))
+    changed = {name: getattr(given, name) for name, default in defaults.items() if getattr(given, name) != default}
+    for name in changed.keys() - {"resume", "device", "num_threads", "progress"}:
+        raise ValueError(f"--resume keeps the run's own settings, so it takes no --{name.replace('_', '-')}.")
+    found = Run.at(Path(given.resume))
+    if not (found.folder / CHECKPOINTS).is_dir():
+        if found.algo in ALGORITHMS and "resume" in found.args and found.final_model.is_file():
+            print(f"{found.folder} has no checkpoint, because it has ended. Its model is {found.final_model}.")
+            return
+        raise ValueError(f"{found.folder} has no checkpoint. Only {', '.join(ALGORITHMS)} write them. Try -i with a zip.")
+    args = argparse.Namespace(**defaults | found.args | changed)
+    set_up_process(args)
+    from sb3_extra.zoo.environments import find_env
+    from sb3_extra.zoo.registry import find_algorithm
+
+    args.algo, args.env = find_algorithm(args.algo), find_env(args.env)
+    # The config may hold Python objects, and the checkpoint beside it is a pickle in any case.
+    settings = dict(yaml.unsafe_load((found.params / "config.yml").read_text()))
+    print(f"Resuming {found.folder}", flush=True)
+    with _training(args, settings) as training:
+        training.resume(found.folder)
+
+
+@contextlib.contextmanager
+def _training(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator["Training"]:
+    """However the block ends, say what to do next."""
+    from sb3_extra.zoo.training import Training
+
     with _tracking(args, settings):
         training = Training(args.algo, args.env, settings, **_manager_options(args))
-        training.train(training.start())
+        try:
+            yield training
+        except (KeyboardInterrupt, SystemExit):
+            if training.checkpoints.is_dir():
+                print(f"Go on with: sb3-extra train --resume {shlex.quote(training.save_path)}")
+            raise
     print(f"Watch it with: sb3-extra enjoy {shlex.quote(training.save_path)}")
 
 
 def _manager_options(args: argparse.Namespace) -> dict[str, Any]:
     same = ["log_folder", "tensorboard_log", "eval_freq", "save_freq", "eval_env_kwargs", "trained_agent", "seed", "device"]
     same += ["truncate_last_trajectory", "log_interval", "save_replay_buffer", "verbose", "n_eval_envs"]
+    same += ["checkpoint_freq", "checkpoint_minutes"]
     return {name: getattr(args, name) for name in same} | {
         "args": args,
         "n_eval_episodes": args.eval_episodes or 5,

@@ -5,29 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
 from sb3_extra.zoo.intervals import margin
+from sb3_extra.zoo.monitors import read_episodes
 from sb3_extra.zoo.runs import Run
 
 Curve = tuple[np.ndarray, np.ndarray]
 _GRID_POINTS, _COLUMNS = 200, 3
 
 
-def _episodes(run: Run) -> pd.DataFrame:
-    """The training episodes of all the run's environments, in the order in which they ended."""
-    # A run that was killed can leave half a line.
-    logs = [pd.read_csv(path, skiprows=1, index_col=False, on_bad_lines="skip") for path in run.folder.glob("*monitor.csv")]
-    episodes = pd.concat(logs or [pd.DataFrame(columns=list("rlt"))])[list("rlt")]
-    episodes = episodes.apply(pd.to_numeric, errors="coerce").dropna().astype(float).sort_values("t")
-    return episodes.assign(steps=episodes["l"].cumsum(), seconds=episodes["t"])
-
-
 def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve | None:
     """Returns of evaluations (``eval``) or of training episodes (``train``) over steps or seconds, if there are any."""
     if y_axis == "train":
-        episodes = _episodes(run)
+        episodes = read_episodes(run.folder)
         return (
             (episodes[x_axis].to_numpy(), episodes["r"].rolling(window, min_periods=1).mean().to_numpy())
             if len(episodes)
@@ -39,7 +30,7 @@ def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve | None:
         steps, returns = log["timesteps"], log["results"].mean(axis=1)
     if x_axis == "steps":
         return steps, returns
-    episodes = _episodes(run)
+    episodes = read_episodes(run.folder)
     if not len(episodes):
         return None
     # Evaluations record no time, so take it from the training episodes, going on at their pace after the last.

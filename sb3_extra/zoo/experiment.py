@@ -36,6 +36,8 @@ class Experiment(ExperimentManager):
         super().__init__(algo=algo, env_id=env_id, **defaults | options)
         self.settings, self.statistics = settings, statistics
         self.chosen_policy = settings.get("policy")
+        # rl-zoo would evaluate on the seeds that it trains on.
+        self.eval_seed = (self.seed + _EVAL_SEED_OFFSET) % 2**31
         # rl-zoo evaluates without a config's env_kwargs, so on another task than it trains on.
         self.eval_env_kwargs = dict(self.eval_env_kwargs or settings.get("env_kwargs") or {})
         if gym.spec(env_id).max_episode_steps is None and not self._is_atari:
@@ -70,12 +72,8 @@ class Experiment(ExperimentManager):
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
         env = super().create_envs(n_envs, eval_env, no_log)
         if eval_env:
-            self.seed_for_evaluation(env)
+            env.seed(self.eval_seed)
         return env
-
-    def seed_for_evaluation(self, env: VecEnv) -> None:
-        """rl-zoo would evaluate on the seeds that it trains on."""
-        env.seed((self.seed + _EVAL_SEED_OFFSET) % 2**31)
 
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
         if self.statistics is None:

@@ -18,6 +18,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
+import sb3_extra
 from sb3_extra.zoo.environments import find_env
 from sb3_extra.zoo.experiment import Experiment
 from sb3_extra.zoo.names import ALGORITHMS
@@ -41,7 +42,7 @@ class Agent:
 def load_agent(
     run: Run, path: Path, n_envs: int, env_kwargs: dict[str, Any], seed: int, device: str, reward_log: str | None = None
 ) -> Agent:
-    algo, saved = find_algorithm(run.algo), run.settings()
+    algo, saved = run.algo and find_algorithm(run.algo), run.settings()
     statistics = run.statistics(path) if saved.get("normalize") else None
     if statistics is not None and not statistics.is_file():
         raise ValueError(f"The run normalised its observations, and their statistics ({statistics}) are missing.")
@@ -52,12 +53,19 @@ def load_agent(
     # Built as a training environment, which alone can write logs, from the evaluation's arguments.
     experiment.env_kwargs, experiment.save_path = experiment.eval_env_kwargs, reward_log or ""
     env = experiment.create_envs(n_envs, no_log=not reward_log)
-    # SB3's own would allocate their whole replay buffer.
-    small = {"buffer_size": 1} if algo not in ALGORITHMS and issubclass(ALGOS[algo], OffPolicyAlgorithm) else {}
-    model = ALGOS[algo].load(path, env=env, device=device, **small)  # type: ignore[arg-type]
+    model = _load_model(algo, path, env, device)
     set_random_seed(seed)
-    experiment.seed_for_evaluation(env)
+    env.seed(experiment.eval_seed)
     return Agent(model, env, experiment.deterministic_eval)
+
+
+def _load_model(algo: str, path: Path, env: VecEnv, device: str) -> BaseAlgorithm:
+    if not algo:
+        return sb3_extra.load(path, env, device)
+    cls: Any = ALGOS[algo]
+    # SB3's own would allocate their whole replay buffer.
+    small = {"buffer_size": 1} if algo not in ALGORITHMS and issubclass(cls, OffPolicyAlgorithm) else {}
+    return cls.load(path, env=env, device=device, **small)
 
 
 def play(agent: Agent, n_steps: int) -> Iterator[list[dict[str, Any]]]:

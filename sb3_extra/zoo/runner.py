@@ -80,8 +80,8 @@ def _has_ended(owner: dict[str, Any] | None) -> bool:
 class Runner:
     """:param timeout: Seconds after which a trial is killed."""
 
-    def __init__(self, stage: Stage, n_jobs: int, timeout: float | None) -> None:
-        self.stage, self.study, self.n_jobs, self.timeout = stage, stage.study, n_jobs, timeout
+    def __init__(self, stage: Stage, n_jobs: int, timeout: float | None, say: Callable[[str], None]) -> None:
+        self.stage, self.study, self.n_jobs, self.timeout, self.say = stage, stage.study, n_jobs, timeout, say
         self.running: dict[int, Running] = {}
         self.last_beat = time.monotonic()
         #: For each trial that runs elsewhere, its heartbeat and when that was first seen.
@@ -89,18 +89,22 @@ class Runner:
 
     def run(self) -> None:
         """Return when the stage needs no more trials and none is running, here or elsewhere."""
+        has_waited = False
         try:
             while True:
-                others_run = self._watch_others()
+                self._give_up_lost_trials()
                 while len(self.running) < self.n_jobs and (started := self.stage.start()):
                     trial, function = started
                     self.running[trial.number] = Running(trial, Worker(function))
-                if not self.running and not others_run:
-                    return
                 if self.running:
                     wait([run.worker.connection for run in self.running.values()], _POLL_SECONDS)
-                else:
+                elif elsewhere := self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+                    if not has_waited:
+                        self.say(f"Waiting for {len(elsewhere)} running elsewhere. {GRACE_SECONDS:g} s of silence ends that.")
+                    has_waited = True
                     time.sleep(_POLL_SECONDS)
+                else:
+                    return
                 for run in list(self.running.values()):
                     self._attend(run)
                 if time.monotonic() - self.last_beat > HEARTBEAT_SECONDS:
@@ -146,9 +150,8 @@ class Runner:
             with contextlib.suppress(UpdateFinishedTrialError):
                 run.trial.set_user_attr("heartbeat", time.time())
 
-    def _watch_others(self) -> bool:
-        """Give up the trials of searches that have died, and say whether any other still runs."""
-        others_run, now = False, time.monotonic()
+    def _give_up_lost_trials(self) -> None:
+        now = time.monotonic()
         for trial in self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
             if trial.number in self.running:
                 continue
@@ -157,9 +160,6 @@ class Runner:
                 self.pulses[trial.number] = (beat, now)
             if _has_ended(trial.user_attrs.get("owner")) or now - self.pulses[trial.number][1] > GRACE_SECONDS:
                 self._mark_lost(trial._trial_id, "the search that ran it has died")
-            else:
-                others_run = True
-        return others_run
 
     def _mark_lost(self, trial_id: int, reason: str) -> None:
         with contextlib.suppress(UpdateFinishedTrialError):

@@ -9,6 +9,9 @@ from sb3_extra.common.checks import nearest
 from sb3_extra.zoo.yaml_io import Unread, read_yaml
 
 BEST_STATISTICS = "best_vecnormalize.pkl"
+CHECKPOINTS = "checkpoints"
+#: A line for each resume: the last time in the monitors' logs, and the step that the run went back to.
+RESUMES = "resumes.csv"
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,18 @@ class Run:
             raise ValueError(f"{folder} is not a run's folder. `train` makes folders such as logs/sdac/Pendulum-v1_1.")
         return cls(folder, found[0].parent, read_yaml(found[0], skip_objects=True) or {})
 
+    @classmethod
+    def around(cls, model: Path, algo: str | None, env_id: str | None) -> "Run":
+        """The run that a zip lies in, or for one that was saved some other way, a stand-in with no config."""
+        if any(model.parent.glob("*/args.yml")):
+            return cls.at(model.parent)
+        if env_id is None:
+            raise ValueError(f"{model} is not in a run's folder, so name its environment with --env.")
+        return cls(model.parent, model, {"algo": algo or "", "env": env_id})
+
     @property
     def algo(self) -> str:
-        return self.args.get("algo") or self.folder.resolve().parent.name
+        return self.args.get("algo", self.folder.resolve().parent.name)
 
     @property
     def env_id(self) -> str:
@@ -44,7 +56,7 @@ class Run:
 
     def settings(self) -> dict[str, Any]:
         """The config that it ran with, apart from Python objects, which the saved model holds."""
-        settings = read_yaml(self.params / "config.yml", skip_objects=True)
+        settings = read_yaml(self.params / "config.yml", skip_objects=True) if self.params.is_dir() else {}
         settings = {key: value for key, value in settings.items() if not isinstance(value, Unread)}
         return settings | ({"env_kwargs": self.args["env_kwargs"]} if self.args.get("env_kwargs") else {})
 

@@ -19,6 +19,7 @@ from optuna.trial import TrialState
 from rl_zoo3.utils import ALGOS
 
 from sb3_extra.common.checks import check_choice, check_int, check_number
+from sb3_extra.common.env_copy import gym_layers
 from sb3_extra.common.files import atomic_write
 from sb3_extra.zoo.configs import load_settings
 from sb3_extra.zoo.environments import find_env
@@ -94,7 +95,8 @@ def tune(
     check_choice("sampler", sampler, ("tpe", "random"))
     check_choice("vec_env", vec_env, ("dummy", "subproc"))
     pruning = _pruner(pruner, n_startup_trials, n_evaluations)
-    algo, spec = find_algorithm(algo), _env_spec(env)
+    algo = find_algorithm(algo)
+    spec, env_name, env_description = _identify(env, env_kwargs or (hyperparams or {}).get("env_kwargs") or {})
     goal = _objective(objective, threshold, spec)
 
     overrides = {"n_timesteps": n_timesteps, "env_kwargs": dict(env_kwargs) if env_kwargs else None}
@@ -114,7 +116,6 @@ def tune(
         return TPESampler(n_startup_trials=n_startup_trials, seed=sampler_seed, multivariate=True, constant_liar=True)
 
     plan = Plan(task, goal, start, build_space(algo, start, action_space, space, narrow), seed, say)
-    env_name = spec.id if isinstance(env, str) else getattr(getattr(env, "func", env), "__name__", "env").strip("<>")
     study_name = str(study_name or f"{algo}-{env_name}")
     folder = Path(log_folder) / "tuning" / re.sub(r'^\.|[/\\:*?"<>|\x00-\x1f]', "-", study_name)
     location = os.fspath(storage or folder / "study.log")
@@ -122,20 +123,20 @@ def tune(
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         shared: dict[str, Any] = {"storage": opened, "direction": "maximize", "load_if_exists": True}
         study = optuna.create_study(study_name=study_name, pruner=pruning, sampler=RandomSampler(), **shared)
-        _check_same_study(study, plan)
+        _check_same_study(study, plan, env_description)
         folder.mkdir(parents=True, exist_ok=True)
         say(f"Tuning {algo} on {env_name} for the {goal.label}, {start['n_timesteps']:,} steps a trial, from {origin}.")
         say(f"Searching {', '.join(plan.space)}.")
         say(f"Study {study_name!r} in {redact_argument(location)} has {len(study.trials)} trials so far.")
         search = Search(plan, study, n_trials, make_sampler, Path(optimization_log_path) if optimization_log_path else None)
-        Runner(search, n_jobs, trial_timeout).run()
+        Runner(search, n_jobs, trial_timeout, say).run()
 
         seeds = [plan.derive_seed("recheck", index) for index in range(n_seeds)]
         candidates, in_search = _candidates(search, n_top)
         say(f"Running {', '.join(candidates)} again on {n_seeds} fresh seeds.")
         second = optuna.create_study(study_name=f"{study_name} (fresh seeds)", sampler=RandomSampler(), **shared)
         recheck = Recheck(plan, second, candidates, seeds)
-        Runner(recheck, n_jobs, trial_timeout).run()
+        Runner(recheck, n_jobs, trial_timeout, say).run()
 
         comparison = Comparison(goal, {name: [recheck.curve(name, each) for each in seeds] for name in candidates})
         result = _write_result(search, recheck, comparison, in_search, folder)
@@ -146,13 +147,22 @@ def tune(
     return result
 
 
-def _env_spec(env: Any) -> EnvSpec:
+def _identify(env: Any, env_kwargs: Mapping[str, Any]) -> tuple[EnvSpec, str, str]:
+    """The registered spec, a name for the study, and a text that tells this environment from others."""
     if isinstance(env, str):
-        return gym.spec(find_env(env))
+        spec = gym.spec(find_env(env))
+        return spec, spec.id, spec.id
     if not callable(env):
         raise ValueError(f"Each trial needs its own environment, so pass an id or a function that makes one, not {env!r}.")
-    gym.registry[_FACTORY_ID] = spec = EnvSpec(_FACTORY_ID, env, order_enforce=False, disable_env_checker=True)
-    return spec
+    made = env(**env_kwargs)
+    if not isinstance(made, gym.Env):
+        raise ValueError(f"`env` must return one gymnasium.Env, not {made!r}. The config's `n_envs` makes several.")
+    made.close()
+    own = made.unwrapped.spec or EnvSpec(re.sub(r"\W", "", type(made.unwrapped).__name__))
+    spec = EnvSpec(_FACTORY_ID, env, own.reward_threshold, order_enforce=False, disable_env_checker=True)
+    gym.registry[spec.id] = spec
+    layers = [type(layer).__name__ for layer in gym_layers(made)]
+    return spec, own.id, f"{own.id} as {layers}, from {made.observation_space} to {made.action_space}"
 
 
 def _objective(name: str, threshold: float | None, spec: EnvSpec) -> Objective:
@@ -193,12 +203,12 @@ def _try_out(task: Task, start: dict[str, Any]) -> tuple[dict[str, Any], gym.Spa
     return {"policy": experiment.chosen_policy} | start, env.action_space
 
 
-def _check_same_study(study: optuna.Study, plan: Plan) -> None:
+def _check_same_study(study: optuna.Study, plan: Plan, env_description: str) -> None:
     """Trials of different tasks, budgets or spaces can't be ranked together."""
     task = plan.task
     setup = {
         "algorithm": task.algo,
-        "environment": task.spec.id,
+        "environment": env_description,
         "objective": plan.objective.label,
         "n_evaluations": task.n_evaluations,
         "eval_episodes": task.eval_episodes,

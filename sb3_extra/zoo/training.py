@@ -3,20 +3,27 @@
 import contextlib
 import itertools
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
 import optuna
 from optuna.trial import TrialState
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
-from rl_zoo3.utils import get_latest_run_id
+from rl_zoo3.utils import ALGOS, get_latest_run_id
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, ProgressBarCallback
+from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_extra.common.algorithm import ExtraAlgorithm
+from sb3_extra.common.checkpoint import ResumeCallback, resume
 from sb3_extra.common.checks import check_choice
 from sb3_extra.zoo.experiment import Experiment
-from sb3_extra.zoo.runs import BEST_STATISTICS
+from sb3_extra.zoo.monitors import ContinueMonitors
+from sb3_extra.zoo.runs import BEST_STATISTICS, CHECKPOINTS
 from sb3_extra.zoo.scoring import uses_masks
 from sb3_extra.zoo.storage import open_storage
 from sb3_extra.zoo.yaml_io import parse_yaml
@@ -25,11 +32,26 @@ _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ = 20, 25_000
 
 
 class _Evaluator(MaskableEvalCallback):
-    """Passes masks to a model that takes them."""
+    """Passes masks to a model that takes them, and evaluates a resumed run as it would have one that never stopped."""
+
+    def __init__(self, *args: Any, seed: int, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.seed = seed
 
     def _init_callback(self) -> None:
         self.use_masking = uses_masks(self.model, self.eval_env)
         super()._init_callback()
+
+    def _on_training_start(self) -> None:
+        # The best model may be newer than the checkpoint, and a worse one must not replace it.
+        with contextlib.suppress(OSError, EOFError, BadZipFile), np.load(f"{self.log_path}.npz") as log:
+            if Path(str(self.best_model_save_path), "best_model.zip").is_file():
+                self.best_mean_reward = max(self.best_mean_reward, float(log["results"].mean(axis=1).max()))
+
+    def _on_step(self) -> bool:
+        if self.n_calls % self.eval_freq == 0:
+            self.eval_env.seed((self.seed + self.n_calls * self.eval_env.num_envs) % 2**31)
+        return super()._on_step()
 
 
 class _SaveStatistics(BaseCallback):
@@ -47,9 +69,23 @@ class _SaveStatistics(BaseCallback):
 
 
 class Training(Experiment):
-    """With ``eval_freq=None``, it evaluates 20 times, or every 25,000 steps if that is more often."""
+    """With ``eval_freq=None``, it evaluates 20 times, or every 25,000 steps if that is more often.
 
-    def start(self) -> BaseAlgorithm:
+    :param checkpoint_freq: Steps between the checkpoints of one of our algorithms.
+    :param checkpoint_minutes: Minutes between them. With neither, there are none.
+    """
+
+    def __init__(
+        self, *args: Any, checkpoint_freq: int | None = None, checkpoint_minutes: float | None = None, **options: Any
+    ) -> None:
+        super().__init__(*args, **options)
+        self.intervals = (checkpoint_freq or None, checkpoint_minutes or None)
+
+    @property
+    def checkpoints(self) -> Path:
+        return Path(self.save_path, CHECKPOINTS)
+
+    def _start(self) -> BaseAlgorithm:
         """Make the run's folder and its model. A run that can't start leaves no folder."""
         folder = Path(self.save_path)
         for number in itertools.count(get_latest_run_id(self.log_path, self.env_name) + 1):
@@ -69,6 +105,9 @@ class Training(Experiment):
         self.save_path, self.params_path = str(folder), str(folder / self.env_name)
 
     def create_callbacks(self) -> None:
+        if any(self.intervals) and issubclass(ALGOS[self.algo], ExtraAlgorithm):
+            # First, because it gives the others back their progress.
+            self.callbacks.insert(0, ResumeCallback(self.checkpoints, *self.intervals, keep=2))
         if self.show_progress:
             self.callbacks.append(ProgressBarCallback())
         if self.save_freq > 0:
@@ -87,22 +126,45 @@ class Training(Experiment):
                 best_model_save_path=self.save_path,
                 deterministic=self.deterministic_eval,
                 verbose=self.verbose,
+                seed=self.eval_seed,
             )
             self.callbacks.append(evaluator)
 
-    def train(self, model: BaseAlgorithm) -> None:
+    def train(self) -> None:
         """Train and save. Ctrl-C saves the model as it stands, too."""
+        model = self._start()
         assert model.env is not None
-        try:
-            self.learn(model)
-        except KeyboardInterrupt:
-            self.save_trained_model(model)
-            raise
-        else:
-            self.save_trained_model(model)
-        finally:
-            with contextlib.suppress(EOFError, OSError):
-                model.env.close()
+        with _closing(model.env):
+            try:
+                self.learn(model)
+            except KeyboardInterrupt:
+                self.save_trained_model(model)
+                raise
+            self._finish(model)
+
+    def resume(self, folder: Path) -> None:
+        """Go on with the run in ``folder`` from its newest checkpoint, adding to its logs."""
+        self._use_folder(folder)
+        self.prepare()
+        self.create_callbacks()
+        self.monitor_kwargs = self.monitor_kwargs | {"override_existing": False}
+        env = self.training_env(no_log=False)
+        with _closing(env):
+            self._finish(resume(self.checkpoints, env, [*self.callbacks, ContinueMonitors(folder)], device=self.device))
+
+    def _finish(self, model: BaseAlgorithm) -> None:
+        self.save_trained_model(model)
+        # They hold replay buffers, which are large, and which are kept only on request.
+        shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _closing(env: VecEnv) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        with contextlib.suppress(EOFError, OSError):  # A signal may have ended SubprocVecEnv's workers.
+            env.close()
 
 
 def trial_settings(algo: str, storage: str, study_name: str | None, number: int | None) -> dict[str, Any]:

@@ -79,9 +79,14 @@ class Unread:
 
 
 class _RunLoader(_Loader):
-    pass
+    def construct_name(self, name: str, node: yaml.Node) -> Any:
+        try:
+            return super().construct_name(name, node)
+        except yaml.YAMLError:
+            return Unread()
 
 
+_RunLoader.add_multi_constructor(f"{_TAG}python/name:", _RunLoader.construct_name)
 _RunLoader.add_multi_constructor(f"{_TAG}python/object", lambda *_: Unread())
 
 

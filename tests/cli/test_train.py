@@ -36,7 +36,7 @@ def test_every_algorithm_trains_keeps_its_best_model_and_is_evaluated(cli, algo)
 
 @pytest.mark.parametrize(("env", "algo"), [("Pendulum-v1", "sdac"), ("Dial-v0", "rainbow")])
 def test_without_an_algorithm_it_picks_one_and_evaluates_by_default(cli, env, algo):
-    assert f"Using {algo}" in cli(f"train --env {env} -n 8e1 --env-kwargs max_episode_steps:2")
+    assert f"Using {algo}" in cli(f"train --env {env} -n 8e1 --env-kwargs max_episode_steps:2 -params train_freq:4")
     assert list(np.load(f"logs/{algo}/{env}_1/evaluations.npz")["timesteps"]) == list(range(4, 81, 4))
 
 

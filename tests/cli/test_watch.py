@@ -13,6 +13,7 @@ import rl_zoo3.train
 from scipy import stats
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
+import sb3_extra
 from sb3_extra.zoo.curves import across_seeds, read_curve
 from sb3_extra.zoo.playback import load_agent
 from sb3_extra.zoo.runs import Run
@@ -31,7 +32,7 @@ def test_eval_gives_students_interval_and_repeats_with_its_seed(cli):
 
 def test_flags_choose_the_run_and_the_model(cli):
     for pay in (1, 2):
-        cli(f"train --env Dial-v0 -n 16 --save-freq 8 --eval-freq 8 --env-kwargs pay:{pay}")
+        cli(f"train --env Dial-v0 -n 16 --save-freq 8 --eval-freq 8 --env-kwargs pay:{pay} -params train_freq:4")
     cli("train --algo reinforce --env Dial-v0 -n 2")
 
     def chosen(flags):
@@ -46,6 +47,13 @@ def test_flags_choose_the_run_and_the_model(cli):
     assert chosen("--algo rainbow") == "rainbow/Dial-v0_2/best_model.zip"
     assert "Did you mean 'rainbow'" in cli("eval --algo rainbwo", status=1)
     assert "[8, 16]" in cli("eval --algo rainbow --load-checkpoint 9", status=1)
+
+
+def test_a_zip_from_python_needs_only_its_environment(cli):
+    sb3_extra.REINFORCE("MlpPolicy", "Dial-v0").save("agent")
+    assert "--env" in cli("eval agent.zip", status=1)
+    result = json.loads(cli("eval agent.zip --env Dial-v0 --env-kwargs pay:3 --json"))
+    assert (result["algo"], result["mean"]) == ("reinforce", 3)
 
 
 def test_each_model_gets_the_statistics_of_its_own_moment(cli):
@@ -83,13 +91,13 @@ def test_rl_zoo_and_we_read_each_others_runs(cli, monkeypatch, capsys):
 
 
 def test_plot_draws_each_algorithm_across_its_seeds(cli):
-    for algo, pay in (("reinforce", 1), ("reinforce", 3), ("rainbow", 5)):
+    for algo, pay in (("reinforce", 1), ("reinforce", 3), ("dqn", 5)):
         cli(f"train --algo {algo} --env Dial-v0 -n 16 --eval-freq 8 --env-kwargs pay:{pay}")
     output = cli("plot")
     assert "Dial-v0, reinforce, 2 runs: 2 +/- 12.71 after 16 steps" in output
-    assert "Dial-v0, rainbow, 1 run: 5 after 16 steps" in output
+    assert "Dial-v0, dqn, 1 run: 5 after 16 steps" in output
     assert cv2.imread("curves.png").std() > 0
-    assert "rainbow" not in cli("plot -a reinforce -x seconds -y train -o out/curves.svg")
+    assert "dqn" not in cli("plot -a reinforce -x seconds -y train -o out/curves.svg")
     assert "seconds" in Path("out/curves.svg").read_text()
 
 

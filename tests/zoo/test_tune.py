@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 
+import gymnasium as gym
 import numpy as np
 import optuna
 import psutil
@@ -124,6 +125,8 @@ def test_a_factory_works_and_its_config_is_the_default_entry(tune, tmp_path):
     assert "\ndefault:\n" in result.config_path.read_text()
     assert np.load(tmp_path / "kept/trial_0/evaluations.npz")["results"].tolist() == [[5], [5]]
     assert sb3_extra.REINFORCE.load(tmp_path / "kept/trial_1/best_model.zip").num_timesteps == 2
+    with pytest.raises(ValueError, match="another environment"):
+        tune(2, env=lambda: gym.wrappers.ClipReward(Dial(), 0, 1))
 
 
 def test_a_closure_reaches_a_spawned_worker(monkeypatch):
