@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import A2C
@@ -26,6 +27,13 @@ from sb3_extra.a3c.store import Applier, Store
 ENV_ID = "CartPole-v1"
 
 
+def cpu_seconds_of_others() -> float:
+    """The machine's busy time, less that of this process and its workers. A good timing sees it stand still."""
+    times, own = psutil.cpu_times(), psutil.Process()
+    ours = sum(sum(process.cpu_times()[:2]) for process in [own, *own.children(recursive=True)])
+    return times.user + times.nice + times.system + getattr(times, "steal", 0) - ours
+
+
 class Stopwatch(BaseCallback):
     """Times ``seconds`` of training, after a warm-up that leaves out the start of the workers."""
 
@@ -33,15 +41,18 @@ class Stopwatch(BaseCallback):
         super().__init__()
         self.seconds, self.warm_up_steps = seconds, warm_up_steps
         self.start: tuple[float, float, int] | None = None
+        self.others = 0.0
         self.result: dict[str, float] = {}
 
     def _on_rollout_end(self) -> None:
         now = time.perf_counter(), time.process_time(), self.model.num_timesteps
         if self.start is None:
-            self.start = now if now[2] >= self.warm_up_steps else None
+            if now[2] >= self.warm_up_steps:
+                self.start, self.others = now, cpu_seconds_of_others()
         elif now[0] - self.start[0] >= self.seconds:
             wall, cpu, steps = (end - start for end, start in zip(now, self.start, strict=True))
             self.result = {"steps_per_second": round(steps / wall), "parent_us_per_step": round(1e6 * cpu / steps, 1)}
+            self.result["cores_taken_by_others"] = round((cpu_seconds_of_others() - self.others) / wall, 2)
 
     def _on_step(self) -> bool:
         return not self.result
@@ -99,8 +110,8 @@ def time_one_gradient(policy_class: type, observation_space: spaces.Space) -> di
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--n-steps", type=int, nargs="+", default=[64, 5], help="Ray runs at the first of these")
-    parser.add_argument("--seconds", type=float, default=1.0, help="of each timing")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=2.0, help="of each timing")
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-ray", action="store_true")
     parser.add_argument("--out", type=Path)
     args = parser.parse_args(argv)
@@ -112,7 +123,7 @@ def main(argv: list[str] | None = None) -> None:
     }
     print(results["one gradient"], flush=True)
     if not args.no_ray:
-        results[f"n_steps={args.n_steps[0]}"] |= time_training(contenders(args.n_steps[0], True), 3 * args.seconds, 1)
+        results[f"n_steps={args.n_steps[0]}"] |= time_training(contenders(args.n_steps[0], True), 2 * args.seconds, 1)
     if args.out:
         args.out.write_text(json.dumps(results) + "\n")
 

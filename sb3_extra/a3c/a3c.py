@@ -49,6 +49,8 @@ class A3C(PolicyGradientAlgorithm):
     _default_log_interval: ClassVar[int] = 100
     _evaluation_steps_per_step: ClassVar[float] = 0.1
 
+    _resumes_mid_episode = False
+
     #: Set while workers run.
     _mirror: Mirror | None = None
     _store: Store
