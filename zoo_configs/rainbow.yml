@@ -37,14 +37,14 @@ MinAtar/Breakout-v1: &minatar
   n_timesteps: 1_000_000
   env_kwargs:
     max_episode_steps: 10_000
-  learning_rate: 0.0005
+  learning_rate: 0.001
   buffer_size: 100_000
-  learning_starts: 5000
-  batch_size: 32
-  train_freq: 4
-  gradient_steps: 1
-  tau: 1.0
-  target_update_interval: 1000
+  learning_starts: 2000
+  batch_size: 64
+  n_steps: 5
+  exploration_initial_eps: 1.0
+  exploration_final_eps: 0.02
+  exploration_fraction: 0.03
 
 MinAtar/Asterix-v1:
   # Not measured
@@ -65,19 +65,24 @@ MinAtar/SpaceInvaders-v1:
 # Atari
 
 atari:
-  # Not measured
+  # Measured on Pong, for an hour on a CPU. The convolutions are half as wide as the Nature network's.
   policy: CnnPolicy
-  n_timesteps: 10_000_000
+  n_timesteps: 2_000_000
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
-  learning_rate: 0.0001
-  buffer_size: 100_000
-  learning_starts: 20_000
+  learning_rate: 0.0003
+  buffer_size: 200_000
+  learning_starts: 5000
   batch_size: 32
   train_freq: 4
   gradient_steps: 1
+  n_steps: 10
   tau: 1.0
-  target_update_interval: 8000
-  v_min: -10.0
-  v_max: 10.0
+  target_update_interval: 2000
+  exploration_initial_eps: 1.0
+  exploration_final_eps: 0.01
+  exploration_fraction: 0.015
+  n_atoms: 32
+  policy_kwargs: >-
+    dict(features_extractor_kwargs=dict(channels=[16, 32, 32], features_dim=256), optimizer_kwargs=dict(eps=1.5e-4))

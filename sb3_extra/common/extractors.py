@@ -42,6 +42,8 @@ class _ImageExtractor(BaseFeaturesExtractor):
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         images = observations.permute(0, 3, 1, 2) if self.channels_last else observations.reshape(-1, *self.image_shape)
+        if images.is_cpu and th.is_grad_enabled():  # The backward pass is quicker with the channels innermost.
+            images = images.contiguous(memory_format=th.channels_last)
         return self.linear(self.cnn(images))
 
 

@@ -15,7 +15,7 @@ class Floats(nn.Module):
 
 class _Pixels(nn.Module):
     def forward(self, obs: th.Tensor) -> th.Tensor:
-        return obs.float() / 255.0
+        return obs.to(th.float32, copy=True).div_(255.0)
 
 
 class _OneHot(nn.Module):

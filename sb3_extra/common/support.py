@@ -90,7 +90,8 @@ class Support(nn.Module):
 
     def _lay_atoms(self, _: object = None) -> None:
         low, high = self.ends.tolist()
-        self.atoms.copy_(th.linspace(*((low, high) if low < high else (-1, 1)), len(self.atoms), dtype=self.atoms.dtype))
+        low, high = (low, high) if low < high else (-1, 1)
+        self.atoms.copy_(th.linspace(low, high, len(self.atoms), dtype=self.atoms.dtype))
 
     def fit(self, low: float, high: float, v_min: float | None, v_max: float | None, heads: Iterable["Head"]) -> None:
         """Follow the range of returns [low, high] with the ends that aren't set by hand, if they are far enough off."""

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -67,6 +68,7 @@ class QNetwork(nn.Module):
         """(B, n, m, K)"""
         hidden = self.preprocess.forward(obs)
         hidden = hidden.flatten(1) if self.is_flat else self.features_extractor(hidden)
+        layer: Any
         for layer in self.q_net:
             kind = type(layer)
             if kind is nn.ReLU:

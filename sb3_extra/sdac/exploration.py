@@ -26,7 +26,7 @@ class Explorer:
         """(n_envs, n, m) -> bins (n_envs, n)"""
         n_envs, n_dims, _ = logits.shape
         if self.n_steps % interval == 0:
-            self.modes = np.random.choice(3, n_envs, p=np.divide(mode_probabilities, sum(mode_probabilities)))
+            self.modes = np.random.choice(3, (n_envs,), p=np.divide(mode_probabilities, sum(mode_probabilities)))
         self.n_steps += 1
         # The argmax after adding Gumbel noise is a sample from the softmax.
         bins = (logits + np.random.gumbel(size=logits.shape) * (self.modes != ARGMAX)[:, None, None]).argmax(-1)

@@ -150,10 +150,17 @@ class Casino(gym.Env):
 def test_plain_dqn_overestimates_and_double_q_does_not():
     def bias(double_q):
         # Each round fits fresh bets, so the online network's errors are independent of the target's.
-        rounds = dict.fromkeys(("buffer_size", "train_freq", "target_update_interval"), 100)
-        settings = {"gradient_steps": 100, "exploration_final_eps": 1.0, "learning_starts": 0, "loss": "mse", "seed": 0}
-        model = DQN("MlpPolicy", Casino(), 0.02, policy_kwargs={"net_arch": [16]}, double_q=double_q, **rounds, **settings)
-        return np.mean([model.learn(100, reset_num_timesteps=False).q_net(th.tensor([0])).mean().item() for _ in range(20)])
+        rounds = dict.fromkeys(("buffer_size", "train_freq", "target_update_interval"), 160)
+        settings = {
+            "gradient_steps": 100,
+            "batch_size": 128,
+            "exploration_final_eps": 1.0,
+            "learning_starts": 0,
+            "loss": "mse",
+        }
+        model = DQN(
+            "MlpPolicy", Casino(), 0.3, policy_kwargs={"net_arch": []}, double_q=double_q, seed=0, **rounds, **settings
+        )
+        return np.mean([model.learn(160, reset_num_timesteps=False).q_net(th.tensor([0])).mean().item() for _ in range(20)])
 
-    plain, double = bias(False), bias(True)
-    assert plain > 1.2 and abs(double) < 0.3 * plain
+    assert bias(False) > 2 and abs(bias(True)) < 0.6
