@@ -14,7 +14,7 @@ default: &default
   tau: 0.2
   target_update_interval: 16
   exploration_fraction: 0.05
-  normalize_observations: true
+  normalize_observations: standard
   policy_kwargs: dict(net_arch=[128, 128])
 
 # Classic control

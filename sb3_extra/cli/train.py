@@ -129,6 +129,7 @@ def _training(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator["T
                 print(f"Go on with: sb3-extra train --resume {shlex.quote(training.save_path)}")
             raise
     print(f"Watch it with: sb3-extra enjoy {shlex.quote(training.save_path)}")
+    print(training.summary())
 
 
 def _manager_options(args: argparse.Namespace) -> dict[str, Any]:

@@ -30,7 +30,7 @@ _OFF_POLICY = {
 }
 _ACTOR_CRITIC = _OFF_POLICY | {"tau": _log(2e-3, 5e-2)}
 _SDAC = _ACTOR_CRITIC | {
-    "n_bins": [11, 21, 51],
+    "n_bins": [11, 31, 51],
     "entropy_floor": [[0.25, 0.0], [0.5, 0.0], [1.0, 0.0]],
     "policy_kwargs.net_arch": [[128, 128], [128, 128, 128], [256, 256, 256]],
 }

@@ -86,6 +86,7 @@ def _coerce(key: str, value: Any, annotation: Any) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, str):
+        value = value.replace("\N{NO-BREAK SPACE}", " ") if key in EXPRESSIONS else value
         word = value.strip().lower()
         if word == "none" and NoneType in kinds:
             return None
@@ -115,7 +116,7 @@ def _coerce(key: str, value: Any, annotation: Any) -> Any:
 def _check_nested(cls: Any, settings: dict[str, Any]) -> None:
     policies = cls.policy_aliases
     policy = settings.get("policy", next(iter(policies)))
-    if isinstance(policy, str) and "." not in policy and policy not in policies:
+    if isinstance(policy, str) and not re.fullmatch(r"\w+(\.\w+)+", policy) and policy not in policies:
         choices = ", ".join(policies)
         raise ValueError(f"`policy` must be one of {choices} or an import path, not {policy!r}.{nearest(policy, policies)}")
     takers = {"policy_kwargs": policies.get(policy) if isinstance(policy, str) else None, "normalize": VecNormalize}

@@ -157,6 +157,17 @@ class Training(Experiment):
         # They hold replay buffers, which are large, and which are kept only on request.
         shutil.rmtree(self.checkpoints, ignore_errors=True)
 
+    def summary(self) -> str:
+        """Where the models of a finished run are, and what they scored."""
+        final = f"Final model: {Path(self.save_path, f'{self.env_name}.zip')}"
+        evaluator = next((callback for callback in self.callbacks if isinstance(callback, _Evaluator)), None)
+        if evaluator is None or not evaluator.evaluations_timesteps:
+            return final
+        return (
+            f"{final} (mean return {evaluator.last_mean_reward:.1f} at the last evaluation)\n"
+            f"Best model: {Path(self.save_path, 'best_model.zip')} (mean return {evaluator.best_mean_reward:.1f})"
+        )
+
 
 @contextlib.contextmanager
 def _closing(env: VecEnv) -> Iterator[None]:

@@ -49,7 +49,8 @@ def test_masks_are_used_in_training_eval_and_enjoy(cli):
 def test_a_configs_env_kwargs_reach_the_evaluation(cli):
     Path("my.yml").write_text("Dial-v0: {n_timesteps: 4, env_kwargs: {pay: 7}}")
     assert "episode_reward=7.00" in cli("train --env Dial-v0 -conf my.yml")
-    assert "episode_reward=2.00" in cli("train --env Dial-v0 -conf my.yml --eval-env-kwargs pay:2")
+    output = cli("train --env Dial-v0 -conf my.yml --eval-env-kwargs pay:2 --verbose 0")
+    assert output.endswith(f"{Path('logs/rainbow/Dial-v0_2/best_model.zip')} (mean return 2.0)\n")
 
 
 def test_a_config_as_typed_gives_the_same_run(cli):

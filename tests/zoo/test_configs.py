@@ -72,6 +72,7 @@ def test_a_config_as_typed_equals_the_clean_one(tmp_path, typed):
         ("learning_rat: 0.1", "no setting `learning_rat`. Did you mean 'learning_rate'"),
         ("n_timestep: 5", "Did you mean 'n_timesteps'"),
         ("policy: MLPPolicy", "Did you mean 'MlpPolicy'"),
+        ("policy: MlpPolicy.", "Did you mean 'MlpPolicy'"),
         ("policy_kwargs: dict(net_arc=[4])", "Did you mean 'net_arch'"),
         ("policy_kwargs: {activation_fn: rellu}", "Did you mean 'relu'"),
         ("policy_kwargs: dict(net_arch=[4)", "evaluated as Python"),
@@ -133,7 +134,7 @@ def test_activations_go_by_name_in_any_case(tmp_path, algo):
 
 
 def test_python_expressions_and_files_keep_working(tmp_path):
-    lines = ["policy_kwargs: dict(activation_fn=nn.ELU)", "learning_rate: lin_1e-3", "normalize: dict(norm_reward=False)"]
+    lines = ["policy_kwargs: dict(activation_fn=\xa0nn.ELU)", "learning_rate: lin_1e-3", "normalize: dict(norm_reward=False)"]
     in_yaml = load(tmp_path, "default:\n  " + "\n  ".join(lines), "ppo")
     source = "import torch\nhyperparams = {'default': dict(policy_kwargs=dict(activation_fn=torch.nn.ELU), "
     in_python = load(tmp_path, source + "learning_rate='lin_0.001', normalize=dict(norm_reward=False))}", "ppo", name="my.py")
