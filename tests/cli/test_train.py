@@ -25,7 +25,7 @@ SHORT = "--env-kwargs max_episode_steps:5 --eval-episodes 1 --eval-freq 10"
 @pytest.mark.parametrize("algo", [*ALGORITHMS, *ZOOS_OWN])
 def test_every_algorithm_trains_keeps_its_best_model_and_is_evaluated(cli, algo):
     env = "CartPole-v1" if "dqn" in algo or algo == "rainbow" else "Pendulum-v1"
-    rollout = {"ppo": "n_steps:8 batch_size:8", "ppo_lstm": "n_steps:8 batch_size:8", "trpo": "n_steps:8 batch_size:8"}
+    rollout = dict.fromkeys(["ppo", "ppo_lstm", "trpo"], "n_steps:8 batch_size:8") | {"a3c": "n_workers:1"}
     cli(f"train --algo {algo} --env {env} -n 20 {SHORT} -params n_envs:1 {rollout.get(algo, '')}")
     run = Run.at(Path(f"logs/{algo}/{env}_1"))
     assert run.final_model.is_file()

@@ -152,6 +152,7 @@ def test_rl_zoos_own_files_read_as_rl_zoo_reads_them(algo):
     theirs, cls = yaml.safe_load(zoo_config(algo).read_text()), ALGOS[algo]
     ours = read_yaml(zoo_config(algo))
     assert list(ours) == list(theirs)
+    ours.get("default", {}).pop("policy", None)  # Ours is chosen by the observations, and rl-zoo's is wrong for ppo_lstm.
     for name, entry in theirs.items():
         for key, value in clean_settings(cls, ours[name]).items():
             if isinstance(value, str) and value.startswith("lin_"):
