@@ -42,6 +42,10 @@ MinAtar/Breakout-v1: &minatar
   learning_starts: 2000
   batch_size: 64
   n_steps: 5
+  tau: 0.1
+  target_update_interval: 32
+  train_freq: 16
+  gradient_steps: 4
   exploration_initial_eps: 1.0
   exploration_final_eps: 0.02
   exploration_fraction: 0.03

@@ -18,14 +18,15 @@ MAX_EPISODE_STEPS = 27_000
 
 def reward_threshold(env: VecEnv) -> float | None:
     """The score at which the task counts as solved, unless a wrapper has changed what scores mean."""
-    for member in members(env)[:1]:
-        layers = list(gym_layers(member))
+    if members(env):
+        layers = list(gym_layers(members(env)[0]))
         monitor = next((index for index, layer in enumerate(layers) if isinstance(layer, Monitor)), 0)
         if any(isinstance(layer, gym.RewardWrapper | gym.wrappers.NormalizeReward) for layer in layers[monitor:]):
             return None
-    spec = env.get_attr("unwrapped" if members(env) else "spec", [0])[0] if env.has_attr("spec") else None
-    threshold = getattr(getattr(spec, "spec", spec), "reward_threshold", None)
-    return None if threshold is None else float(threshold)
+        spec = layers[-1].spec
+    else:
+        spec = env.get_attr("spec", [0])[0] if env.has_attr("spec") else None
+    return None if spec is None or spec.reward_threshold is None else float(spec.reward_threshold)
 
 
 class _StepCap(gym.Wrapper):

@@ -36,7 +36,7 @@ class DQN(EpsilonGreedy):
     :param dueling: Q = V + A - mean(A).
     :param prioritized_replay: Replay transitions by their error, with exponents ``priority_alpha`` (0.5) and
         ``priority_beta`` (0.4, annealed to 1).
-    :param noisy: Explore by noise on the weights, which starts at ``noisy_std`` (0.2).
+    :param noisy: Explore by noise on the weights, which starts at ``noisy_std`` (0.25).
     :param distribution: Learn the return's distribution, over ``n_atoms`` (64) atoms or quantiles.
     :param v_min: The lowest categorical atom, in the task's units. None follows the returns seen.
     :param v_max: The highest, likewise.

@@ -22,16 +22,16 @@ def _init_with(**defaults: Any) -> Callable[..., None]:
 
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _QUICK: dict[str, Any] = {
-    "learning_rate": 4e-3,
+    "learning_rate": 2e-3,
     "buffer_size": 200_000,
     "learning_starts": 500,
     "batch_size": 128,
     "train_freq": 32,
     "gradient_steps": None,
     "n_steps": None,
-    "tau": 0.25,
+    "tau": 0.2,
     "target_update_interval": 32,
-    "exploration_fraction": 0.05,
+    "exploration_fraction": 0.03,
     "normalize_observations": "standard",
 }
 
@@ -63,7 +63,6 @@ class Rainbow(_Preset):
     """Double, dueling, prioritized, n-step, noisy and categorical DQN (arXiv 1710.02298), with nothing to tune."""
 
     _default_prioritized_replay = True
-    _default_n_steps = 20
 
     __init__ = _init_with(
         **_QUICK,
@@ -71,6 +70,6 @@ class Rainbow(_Preset):
         dueling=True,
         noisy=True,
         distribution="categorical",
-        exploration_initial_eps=0.0,
+        exploration_initial_eps=0.5,
         exploration_final_eps=0.0,
     )
