@@ -1,1 +1,1 @@
-"""Speed and learning benchmarks. See docs/benchmarks.md."""
+"""Speed and learning benchmarks. See docs/results.md."""

@@ -73,7 +73,7 @@ class ActionGrid(nn.Module):
         return self.table[bins + self.offsets].reshape(-1, *self.shape)
 
     def to_env(self, bins: np.ndarray) -> np.ndarray:
-        return self.values.take(bins + self._offsets).reshape(len(bins), *self.shape)
+        return self.values.take(bins + self._offsets if self.n_dims > 1 else bins).reshape(len(bins), *self.shape)
 
     def to_stored(self, bins: np.ndarray) -> np.ndarray:
         return self.origin + bins / self.per_unit

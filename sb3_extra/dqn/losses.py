@@ -97,9 +97,10 @@ def dqn_step(recipe: Recipe, batch: Batch) -> Step:
         losses = quantile_loss(predicted, target)
     else:
         regression = F.mse_loss if recipe.loss == "mse" else F.smooth_l1_loss
+        wanted = target if recipe.grid.n_dims == 1 else target.expand_as(predicted)
         if weights is None:
-            return Step(regression(predicted, target.expand_as(predicted)), None, None)
-        losses = regression(predicted, target.expand_as(predicted), reduction="none").squeeze(-1)
+            return Step(regression(predicted, wanted), None, None)
+        losses = regression(predicted, wanted, reduction="none").squeeze(-1)
     errors = None
     if batch.weights is not None:
         with th.no_grad():
