@@ -60,7 +60,7 @@ class Store:
         parameters, optimizer = list(policy.parameters()), policy.optimizer
         states = [optimizer.state.get(parameter, {}) for parameter in parameters]
         names = {name for state in states for name, value in state.items() if th.is_tensor(value)}
-        self.weights = pack(parameters)
+        self.weights = pack([parameter.data for parameter in parameters])
         self.buffers = pack(saved_buffers(policy), th.float64)
         self.state = {name: pack([state[name] for state in states if name in state]) for name in names}
         self.groups = [{key: value for key, value in group.items() if key != "params"} for group in optimizer.param_groups]
@@ -128,7 +128,9 @@ class Applier:
             if isinstance(self.optimizer, th.optim.Adam):  # One pass over the memory, with no temporary tensors.
                 self.optimizer.param_groups[0].update(fused=True, foreach=False)
             return
-        twins = dict(zip(parameters, views(store.weights, [p.data for p in parameters]), strict=True))
+        twins: dict[th.Tensor, th.Tensor] = dict(
+            zip(parameters, views(store.weights, [p.data for p in parameters]), strict=True)
+        )
         trained = [twin for parameter, twin in twins.items() if parameter.requires_grad]
         self._grad, grads = flatten(trained)
         for twin, grad in zip(trained, grads, strict=True):

@@ -107,8 +107,8 @@ class Worker:
         )
         estimates, rewards = values.detach().numpy(), rollout.rewards.astype(np.float64)
         rewards[list(cut)] += orders.gamma * estimates[size + n_envs :]
-        by_env = (column.reshape(-1, n_envs) for column in (rewards, estimates[: size + n_envs], rollout.dones))
-        advantages = generalized_advantages(*by_env, orders.gamma, orders.gae_lambda).ravel().astype(np.float32)  # type: ignore[call-arg]
+        rewards, known, dones = (part.reshape(-1, n_envs) for part in (rewards, estimates[: size + n_envs], rollout.dones))
+        advantages = generalized_advantages(rewards, known, dones, orders.gamma, orders.gae_lambda).ravel().astype(np.float32)
         returns = th.from_numpy(advantages + estimates[:size])
         if orders.normalize_advantage:
             advantages = standardize(advantages)

@@ -31,7 +31,7 @@ class DecayingActionNoise(ActionNoise):
             raise ValueError("`mean` must have one value for each action dimension: `np.zeros(env.action_space.shape)`.")
         is_finite = all(np.isfinite(value).all() for value in values)
         if not (is_finite and np.all((self.final_sigma >= 0) & (self.final_sigma <= self.initial_sigma))):
-            raise ValueError(f"Noise needs finite values with 0 <= `final_sigma` <= `sigma`, not {final_sigma} and {sigma}.")
+            raise ValueError(f"Noise needs finite values with 0 <= `final_sigma` <= `sigma`, not {final_sigma!r}, {sigma!r}.")
         self.decay_steps, self.steps = decay_steps, 0
 
     @property
