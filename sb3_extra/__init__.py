@@ -22,6 +22,10 @@ _HOMES = {
     "StateDependentStdPolicy": "sb3_extra.common.actor_critic",
     "DecayingActionNoise": "sb3_extra.common.noise",
     "CriticLearningRate": "sb3_extra.common.learning_rates",
+    "load": "sb3_extra.common.saving.load",
+    "export": "sb3_extra.common.export",
+    "resume": "sb3_extra.common.checkpoint",
+    "ResumeCallback": "sb3_extra.common.checkpoint",
     "tune": "sb3_extra.zoo",
 }
 __all__ = list(_HOMES)
@@ -30,11 +34,15 @@ if TYPE_CHECKING:
     from sb3_extra.a3c import A3C as A3C
     from sb3_extra.common.actor_critic import StateDependentStdPolicy as StateDependentStdPolicy
     from sb3_extra.common.buffers import PrioritizedReplayBuffer as PrioritizedReplayBuffer
+    from sb3_extra.common.checkpoint import ResumeCallback as ResumeCallback
+    from sb3_extra.common.checkpoint import resume as resume
+    from sb3_extra.common.export import export as export
     from sb3_extra.common.extractors import FittedCNN as FittedCNN
     from sb3_extra.common.extractors import ImpalaCNN as ImpalaCNN
     from sb3_extra.common.learning_rates import CriticLearningRate as CriticLearningRate
     from sb3_extra.common.noise import DecayingActionNoise as DecayingActionNoise
     from sb3_extra.common.pixels import RenderedPixels as RenderedPixels
+    from sb3_extra.common.saving.load import load as load
     from sb3_extra.dqn import DQN as DQN
     from sb3_extra.dqn import DoubleDQN as DoubleDQN
     from sb3_extra.dqn import DuelingDoubleDQN as DuelingDoubleDQN

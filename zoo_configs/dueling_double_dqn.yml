@@ -8,9 +8,9 @@ default: &default
 # Classic control
 
 CartPole-v1:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *default
-  n_timesteps: 50_000
+  n_timesteps: 100_000
 
 Acrobot-v1:
   # Not measured

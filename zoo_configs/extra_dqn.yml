@@ -1,19 +1,20 @@
 # DQN. A setting that an entry leaves out has the constructor's default.
-# Those are SB3's, which suit ten million Atari frames, so `default` sets quicker ones.
+# Those are SB3's, which suit ten million Atari frames, so `default` sets those of the presets.
 
 default: &default
   # Not measured
   policy: MlpPolicy
   n_timesteps: 200_000
-  learning_rate: 0.001
+  learning_rate: 0.002
   buffer_size: 200_000
   learning_starts: 500
-  batch_size: 64
-  train_freq: 16
+  batch_size: 128
+  n_steps: 10
+  train_freq: 32
   gradient_steps: 4
   tau: 0.2
-  target_update_interval: 16
-  exploration_fraction: 0.05
+  target_update_interval: 32
+  exploration_fraction: 0.03
   normalize_observations: standard
   policy_kwargs: dict(net_arch=[128, 128])
 

@@ -8,14 +8,13 @@ default: &default
 # Classic control
 
 CartPole-v1:
-  # Not measured
-  <<: *default
-  n_timesteps: 50_000
-
-Acrobot-v1:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *default
   n_timesteps: 100_000
+
+Acrobot-v1:
+  # Measured as the constructor's defaults: see docs/results.md
+  <<: *default
 
 MountainCar-v0:
   # Not measured
@@ -25,14 +24,13 @@ MountainCar-v0:
 # Box2D
 
 LunarLander-v3:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *default
-  n_timesteps: 200_000
 
 # MinAtar, which has no time limit of its own
 
 MinAtar/Breakout-v1: &minatar
-  # Not measured
+  # Measured: see docs/results.md
   policy: CnnPolicy
   n_timesteps: 1_000_000
   env_kwargs:

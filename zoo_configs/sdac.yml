@@ -8,7 +8,7 @@ default: &default
 # Classic control
 
 Pendulum-v1:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *default
   n_timesteps: 10_000
 
@@ -18,7 +18,7 @@ MountainCarContinuous-v0:
   n_timesteps: 50_000
 
 CartPole-v1:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *default
   n_timesteps: 30_000
 
@@ -38,7 +38,7 @@ LunarLander-v3:
   <<: *default
 
 LunarLanderContinuous-v3:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *default
 
 BipedalWalker-v3: &walker
