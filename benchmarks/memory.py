@@ -55,8 +55,8 @@ def atari_frames(package: str, steps: int) -> dict:
 
 JOBS = {
     **{f"frames {package}": (atari_frames, package, 20_000) for package in ("sb3_extra", "sb3")},
-    **{name: (long_run, name, steps) for name, steps in (("SDAC", 60_000), ("Rainbow", 100_000), ("DQN", 300_000))},
-    **{name: (long_run, name, 300_000) for name in ("REINFORCE", "A3C")},
+    **{name: (long_run, name, steps) for name, steps in (("SDAC", 70_000), ("Rainbow", 100_000), ("DQN", 200_000))},
+    **{name: (long_run, name, 200_000) for name in ("REINFORCE", "A3C")},
 }
 
 

@@ -51,7 +51,7 @@ class FiniteGuard:
 
     def __init__(self, env: VecEnv, vec_normalize: VecNormalize | None, first_index: int = 0) -> None:
         self.env, self.vec_normalize, self.first_index = env, vec_normalize, first_index
-        self.is_plain = type(env) is DummyVecEnv and env.keys == [None] and "step_wait" not in vars(env)
+        self.is_plain = type(env) is DummyVecEnv and env.keys == [None] and not {"step", "step_wait"} & set(vars(env))
 
     def reset(self, step: int) -> VecEnvObs:
         before = self._statistics()

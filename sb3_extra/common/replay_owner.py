@@ -79,7 +79,9 @@ class ReplayOwner(OffPolicyAlgorithm):
             raise ValueError(f"{custom.__name__} gives one-step returns, but `n_steps` is {self.n_steps}. Leave it out.")
 
         has_priorities = issubclass(custom, PrioritizedReplayBuffer)
-        if has_priorities or self.prioritized_replay is None:
+        if has_priorities and self.prioritized_replay is False:
+            raise ValueError(f"{custom.__name__} has priorities, but `prioritized_replay` is False. Leave one of them out.")
+        if self.prioritized_replay is None:
             self.prioritized_replay = has_priorities or (self._default_prioritized_replay and not self.replay_buffer_class)
         check_flag("prioritized_replay", self.prioritized_replay)
         if self.prioritized_replay and self.replay_buffer_class and not has_priorities:

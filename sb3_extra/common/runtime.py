@@ -39,7 +39,16 @@ def training_runtime(threads: bool) -> Iterator[None]:
 
 
 def maybe_compile(function: FunctionT, enabled: bool, device: th.device) -> FunctionT:
-    """Hand a loss function to ``torch.compile``, with CUDA graphs on a GPU."""
+    """Hand a function that returns a named tuple of tensors to ``torch.compile``, with CUDA graphs on a GPU."""
     if not enabled:
         return function
-    return th.compile(function, dynamic=False, mode="reduce-overhead" if device.type == "cuda" else None)  # type: ignore[return-value]
+    on_gpu = device.type == "cuda"
+    compiled = th.compile(function, dynamic=False, mode="reduce-overhead" if on_gpu else None)
+
+    def with_own_outputs(*args: Any) -> Any:
+        # A CUDA graph writes its next outputs over these, and the metrics outlive that.
+        th.compiler.cudagraph_mark_step_begin()
+        outputs = compiled(*args)
+        return outputs._make(None if output is None else output.clone() for output in outputs)
+
+    return with_own_outputs if on_gpu else compiled  # type: ignore[return-value]

@@ -49,7 +49,11 @@ def test_every_space(observation_space, action_space, settings):
     assert action_space.contains(model.predict(env.reset()[0])[0])
 
 
-@pytest.mark.parametrize("env", [Tagged, Tagged(), make_vec_env(Tagged, 2), make_vec_env(Tagged, 4)], ids=repr)
+@pytest.mark.parametrize(
+    "env",
+    [Tagged, Tagged(), make_vec_env(Tagged, 2), make_vec_env(Tagged, 4)],
+    ids=["factory", "instance", "2 envs", "4 envs"],
+)
 def test_each_worker_is_a_process_with_its_own_episodes(env):
     watch = Watch(lambda watch: len(watch.pids) == 2)
     model = A3C("MlpPolicy", env, n_workers=2).learn(10**6, watch)

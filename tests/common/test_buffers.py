@@ -111,7 +111,7 @@ def test_a_million_atari_transitions_fit_in_8_gb():
     buffer = TransitionBuffer(10_000, space, spaces.Discrete(6), "cpu", frame_stacking=(4, 0))
     store = buffer.observations.store
     arrays = (store.pool, store.slots, buffer.actions, buffer.rewards, buffer.dones, buffer.timeouts)
-    assert 100 * sum(array.nbytes for array in arrays) < 8.02e9
+    assert 100 * sum(array.nbytes for array in arrays) < 8e9
 
 
 @given(seeds, st.integers(1, 700))

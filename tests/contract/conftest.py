@@ -1,12 +1,13 @@
 import pytest
 
-from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow
+import sb3_extra
+from sb3_extra import DQN, SDAC, Rainbow
+from sb3_extra.common.saving.known import ALGORITHMS
 
 
-@pytest.fixture(params=[SDAC, DQN, Rainbow, REINFORCE, A3C], ids=lambda cls: cls.__name__)
+@pytest.fixture(params=ALGORITHMS)
 def cls(request):
-    """Each algorithm. The other presets are DQN with some of Rainbow's switches."""
-    return request.param
+    return getattr(sb3_extra, request.param)
 
 
 @pytest.fixture(params=[SDAC, DQN, Rainbow], ids=lambda cls: cls.__name__)

@@ -11,7 +11,18 @@ from sb3_contrib.common.utils import quantile_huber_loss
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
-from sb3_extra import DQN, DoubleDQN, DuelingDoubleDQN, DuelingDQN, FittedCNN, ImpalaCNN, Rainbow, RenderedPixels, load
+from sb3_extra import (
+    DQN,
+    DoubleDQN,
+    DuelingDoubleDQN,
+    DuelingDQN,
+    FittedCNN,
+    ImpalaCNN,
+    PrioritizedReplayBuffer,
+    Rainbow,
+    RenderedPixels,
+    load,
+)
 from sb3_extra.common.buffers import tools
 from sb3_extra.common.quick_mlp import QuickMLP
 from sb3_extra.dqn.losses import dqn_step, quantile_loss
@@ -183,6 +194,7 @@ def test_pixels_from_any_environment(monkeypatch):
         ({"munchausen_tau": 0.1}, "munchausen_tau.*no effect"),
         ({"priority_beta": 0.1}, "priority_beta.*no effect"),
         ({"exploration_decay": "exponential", "exploration_final_eps": 0}, "exploration_final_eps.*above 0"),
+        ({"replay_buffer_class": PrioritizedReplayBuffer, "prioritized_replay": False}, "Leave one of them out"),
         ({"n_steps": 2, "replay_buffer_kwargs": {"n_steps": 3}}, "Give it once"),
         ({"policy_kwargs": {"activation_fn": "rellu"}}, "Did you mean 'relu'"),
     ],

@@ -1,3 +1,4 @@
+import contextlib
 import multiprocessing
 import os
 import random
@@ -16,7 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, ResumeCallback, load, resume
 from sb3_extra.common.checkpoint.env_state import EnvState
@@ -181,6 +182,30 @@ def test_real_kills_at_twenty_random_moments(cls, tmp_path):
         assert process.exitcode == -signal.SIGKILL
     assert same_weights(resume(tmp_path, callback=ResumeCallback(tmp_path)), whole)
     assert len(os.listdir(tmp_path)) <= 3
+
+
+@needs_fork
+def test_a_signal_that_also_ends_subprocess_workers_gets_a_checkpoint(tmp_path):
+    def make_env():
+        return make_vec_env(Counter, 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
+
+    def preempt(*_):
+        if model.num_timesteps == 42:
+            signal.raise_signal(signal.SIGTERM)
+            for process in model.env.processes:
+                process.terminate()
+                process.join()
+        return True
+
+    model = tiny(SDAC, make_env(), gamma=1.0)
+    with pytest.raises(SystemExit):
+        model.learn(80, [ResumeCallback(tmp_path), ConvertCallback(preempt)])
+    assert checkpoints(tmp_path)[-1].name.endswith("step-42")
+    with pytest.raises(ValueError, match="pass it as `env=`"):
+        resume(tmp_path)
+    with contextlib.closing(make_env()) as env:
+        batch = resume(tmp_path, env).replay_buffer.transitions(np.arange(80))
+    assert (batch.next_observations - batch.observations).equal(batch.rewards)
 
 
 def test_a_failed_checkpoint_is_absent_and_the_earlier_one_stays(tmp_path):

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import pickle
+import signal
 import threading
 import zipfile
 
@@ -101,6 +102,23 @@ def test_a_full_disk_leaves_the_earlier_file(model, name, tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert os.listdir(tmp_path) == [name] and (tmp_path / name).read_bytes() == before
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_kill_in_mid_save_leaves_the_earlier_file(model, saved):
+    before = saved.read_bytes()
+    if (child := os.fork()) == 0:
+        try:
+            # Python ignores this signal. By default, it kills a process whose file outgrows the limit.
+            resource = pytest.importorskip("resource")
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2,) * 2)
+            model.save(saved)
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGXFSZ
+    assert saved.read_bytes() == before
 
 
 def test_standard_parts_need_no_pickle_and_keep_their_types(tmp_path, monkeypatch):

@@ -58,7 +58,7 @@ class FrameStore:
         frame_shape = list(shape)
         frame_shape[self.axis] //= self.n_frames
         # An episode's start takes one frame more. The operating system lends no memory until a slot is written.
-        self.pool = np.zeros((n_rows * n_envs * 9 // 8 + 4 * self.n_frames, *frame_shape), dtype)
+        self.pool = np.zeros((n_rows * n_envs * 11 // 10 + 4 * self.n_frames, *frame_shape), dtype)
         self.slots = np.zeros((n_rows, n_envs, 2, self.n_frames), np.int32)
         self.n_used = 1
         self.free: list[int] = []

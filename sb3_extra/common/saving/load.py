@@ -68,6 +68,8 @@ def _upgrade_sb3_dqn(data: dict[str, Any], tensors: dict[str, Any]) -> None:
     data["policy_kwargs"].pop("device", None)
     if data.get("replay_buffer_class") is NStepReplayBuffer:
         data["replay_buffer_class"] = None
+        if data["replay_buffer_kwargs"].get("gamma") == data["gamma"]:
+            del data["replay_buffer_kwargs"]["gamma"]
     data["_annealing_remaining"] = max(data["_current_progress_remaining"], 0.0)
     # Before SB3 2.4, the optimizer listed the target network's parameters too.
     optimizer = tensors["policy.optimizer"]
