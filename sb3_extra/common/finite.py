@@ -16,9 +16,10 @@ class NonFiniteError(ValueError):
 
 def _first_bad_row(values: Any) -> int | None:
     """The first index along the leading axis that holds a NaN or an infinity."""
-    if isinstance(values, dict):
-        return next((row for part in values.values() if (row := _first_bad_row(part)) is not None), None)
-    values = np.asarray(values)
+    if type(values) is not np.ndarray:
+        if isinstance(values, dict):
+            return next((row for part in values.values() if (row := _first_bad_row(part)) is not None), None)
+        values = np.asarray(values)
     if values.dtype.kind != "f":
         return None
     # A Python sum is several times quicker than NumPy's reductions on the few numbers of a typical step.

@@ -25,16 +25,17 @@ class FlatParameters:
 
     def __init__(self, parameters: Iterable[th.Tensor]) -> None:
         self.parameters = list(parameters)
-        self._views: list[th.Tensor] = []
+        self._addresses: list[int] = []
         self.link()
 
     def link(self) -> bool:
         """Make the parameters views again if they no longer are, and return whether that was needed."""
-        if list(map(th.Tensor.data_ptr, self._views)) == list(map(th.Tensor.data_ptr, self.parameters)):
+        if list(map(th.Tensor.data_ptr, self.parameters)) == self._addresses:
             return False
-        self.data, self._views = flatten(self.parameters)
-        for parameter, view in zip(self.parameters, self._views, strict=True):
+        self.data, views = flatten(self.parameters)
+        for parameter, view in zip(self.parameters, views, strict=True):
             parameter.data = view
+        self._addresses = list(map(th.Tensor.data_ptr, views))
         return True
 
 
@@ -79,6 +80,7 @@ class FlatOptimizer:
         self.optimizer.zero_grad()  # A parameter that has been frozen must not keep its last gradient.
         for parameter, grad in zip(trained, self._grads, strict=True):
             parameter.grad = grad
+        self._seed = self.grad.new_ones(())
         self._fused = self._can_fuse()
         if self._fused:
             self._steps = self._share_state("step", lambda parameter: th.zeros((), dtype=th.float32))
@@ -107,7 +109,7 @@ class FlatOptimizer:
 
     def minimize(self, loss: th.Tensor, max_norm: float | None = None, max_value: float | None = None) -> None:
         """One step down the gradient of ``loss``, clipped by element and then by norm."""
-        grads = th.autograd.grad(loss, self._trained, allow_unused=True)
+        grads = th.autograd.grad(loss, self._trained, self._seed, allow_unused=True)
         th._foreach_copy_(
             self._grads, [th.zeros_like(old) if new is None else new for new, old in zip(grads, self._grads, strict=True)]
         )
@@ -121,9 +123,8 @@ class FlatOptimizer:
             self.optimizer.step()
             return
         group = self.optimizer.param_groups[0]
-        decoupled = group.get("decoupled_weight_decay", isinstance(self.optimizer, th.optim.AdamW))
         self._steps.add_(self._one)
-        (th._fused_adamw_ if decoupled else th._fused_adam_)(
+        (th._fused_adamw_ if group["decoupled_weight_decay"] else th._fused_adam_)(
             [self.weights.data],
             [self.grad],
             [self._mean],

@@ -12,6 +12,8 @@ from sb3_extra.common.observations import Floats
 
 # With more multiply-adds in a layer, the arithmetic dominates, and NumPy would start threads of its own.
 _MOST_WORK = 2**18
+_PARTS = ("weight", "bias", "weight_std", "bias_std")
+_ZERO = np.zeros((), np.float32)
 
 
 class QuickMLP:
@@ -19,8 +21,11 @@ class QuickMLP:
 
     def __init__(self, preprocess: nn.Module, layers: Sequence[nn.Module]) -> None:
         self.transform = preprocess.transform.numpy() if isinstance(preprocess, Scaler) else None
-        self.layers = [{name: tensor.detach().numpy() for name, tensor in layer.named_parameters()} for layer in layers]
-        self.n_draws = sum(sum(layer["weight"].shape) for layer in self.layers if "weight_std" in layer)
+        #: The weight, the bias and any deviations of their noise. Matrices are transposed, to (inputs, outputs).
+        self.layers = [
+            [getattr(layer, name).detach().numpy().T for name in _PARTS if hasattr(layer, name)] for layer in layers
+        ]
+        self.n_draws = sum(sum(weight.shape) for weight, _, *noise in self.layers if noise)
 
     @classmethod
     def of(
@@ -43,12 +48,13 @@ class QuickMLP:
         if self.n_draws:
             draws = th.randn(self.n_draws).numpy()
             draws = np.copysign(np.sqrt(np.abs(draws)), draws)
-        for index, layer in enumerate(self.layers):
-            inputs = np.maximum(hidden, 0, out=hidden) if index else hidden
-            hidden = inputs.dot(layer["weight"].T)
-            hidden += layer["bias"]
-            if self.n_draws:
-                n_out, n_in = layer["weight"].shape
-                hidden += ((inputs * draws[:n_in]).dot(layer["weight_std"].T) + layer["bias_std"]) * draws[n_in : n_in + n_out]
+        inputs = None
+        for weight, bias, *noise in self.layers:
+            inputs = hidden if inputs is None else np.maximum(hidden, _ZERO, out=hidden)
+            hidden = inputs.dot(weight)
+            hidden += bias
+            if noise:
+                n_in, n_out = weight.shape
+                hidden += ((inputs * draws[:n_in]).dot(noise[0]) + noise[1]) * draws[n_in : n_in + n_out]
                 draws = draws[n_in + n_out :]
         return hidden

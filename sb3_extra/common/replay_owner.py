@@ -1,7 +1,6 @@
 """Choosing, building, sampling, saving and loading a model's replay buffer."""
 
 import io
-import math
 import pathlib
 import pickle
 from collections.abc import Iterator
@@ -202,7 +201,7 @@ class ReplayOwner(OffPolicyAlgorithm):
                 samples = buffer.sample(batch_size, env=normalizer)
                 yield Batch._make(getattr(samples, field, None) for field in Batch._fields)
             return
-        at_once = max(_NUMBERS_PER_DRAW // (batch_size * sum(map(math.prod, by_key(buffer.obs_shape).values()))), 1)
+        at_once = max(_NUMBERS_PER_DRAW // (batch_size * buffer.obs_size), 1)
         if isinstance(buffer, PrioritizedReplayBuffer):
             buffer.progress_remaining = self._annealing_remaining
             at_once = min(at_once, _PRIORITIZED_BATCHES_PER_DRAW)

@@ -72,7 +72,7 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
     def _mix(self, best: Callable[[], np.ndarray], n_rows: int, epsilon: float, masks: np.ndarray | None) -> np.ndarray:
         """Actions that are random with chance ``epsilon`` in each row, and otherwise the ``best`` bins."""
         grid = self._grid
-        explore = [draw < epsilon for draw in np.random.random(n_rows).tolist()] if epsilon > 0 else [False]
+        explore = [np.random.random() < epsilon for _ in range(n_rows)] if epsilon > 0 else [False]
         if all(explore):
             return grid.to_env(grid.random(n_rows, masks))
         return grid.to_env(

@@ -96,10 +96,12 @@ def dqn_step(recipe: Recipe, batch: Batch) -> Step:
     elif recipe.loss == "quantile":
         losses = quantile_loss(predicted, target)
     else:
-        regression = F.mse_loss if recipe.loss == "mse" else F.smooth_l1_loss
         wanted = target if recipe.grid.n_dims == 1 else target.expand_as(predicted)
         if weights is None:
-            return Step(regression(predicted, wanted), None, None)
+            # The same operators without their Python wrappers, which cost more than they do.
+            mean_loss = th.ops.aten.mse_loss.default if recipe.loss == "mse" else th.ops.aten.smooth_l1_loss.default
+            return Step(mean_loss(predicted, wanted), None, None)
+        regression = F.mse_loss if recipe.loss == "mse" else F.smooth_l1_loss
         losses = regression(predicted, wanted, reduction="none").squeeze(-1)
     errors = None
     if batch.weights is not None:

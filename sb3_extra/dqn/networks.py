@@ -67,7 +67,10 @@ class QNetwork(nn.Module):
     def outputs(self, obs: PyTorchObs, noisy: bool = False) -> th.Tensor:
         """(B, n, m, K)"""
         hidden = self.preprocess.forward(obs)
-        hidden = hidden.flatten(1) if self.is_flat else self.features_extractor(hidden)
+        if not self.is_flat:
+            hidden = self.features_extractor(hidden)
+        elif hidden.dim() != 2:
+            hidden = hidden.flatten(1)
         layer: Any
         for layer in self.q_net:
             kind = type(layer)
@@ -89,14 +92,17 @@ class QNetwork(nn.Module):
     def best_bins(self, last_layer: np.ndarray) -> np.ndarray:
         """The greedy bins (B, n) from the last layer's output in NumPy, where all dimensions have equally many choices."""
         n_outputs = self.shape[-1]
-        outputs = last_layer[:, n_outputs * self.dueling :].reshape(self.shape)
+        choices = last_layer[:, n_outputs:] if self.dueling else last_layer
+        if n_outputs == 1:
+            return choices.reshape(self.shape[:3]).argmax(-1)
+        outputs = choices.reshape(self.shape)
         # A dueling value is the same for all choices, so it matters only inside a softmax.
         if self.support is not None:
             if self.dueling:
                 outputs = outputs + (last_layer[:, None, None, :n_outputs] - outputs.sum(2, keepdims=True) / self.shape[2])
             weights = np.exp(outputs - outputs.max(-1, keepdims=True))
             return (weights.dot(np.arange(n_outputs)) / weights.sum(-1)).argmax(-1)
-        return (outputs[..., 0] if n_outputs == 1 else outputs.sum(-1)).argmax(-1)
+        return outputs.sum(-1).argmax(-1)
 
     def heads(self) -> list[Head]:
         return [(tensor, 0, name == "bias") for name, tensor in self.q_net[-1].named_parameters()]

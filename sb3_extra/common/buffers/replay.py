@@ -1,5 +1,7 @@
 """The replay buffer that the off-policy algorithms use by default."""
 
+import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,8 +60,10 @@ def _split(value: Any, n_batches: int) -> Any:
 
 
 def _put(row: int, store: Any, next_store: Any, obs: Any, next_obs: Any) -> None:
-    shape = store.shape[1:]
-    obs, next_obs = np.asarray(obs).reshape(shape), np.asarray(next_obs).reshape(shape)
+    if type(store) is np.ndarray and type(obs) is type(next_obs) is np.ndarray and obs.ndim + 1 == store.ndim:
+        store[row], next_store[row] = obs, next_obs
+        return
+    obs, next_obs = np.reshape(obs, store.shape[1:]), np.reshape(next_obs, store.shape[1:])
     if isinstance(store, FrameView):
         store.store.put(row, obs, next_obs)
     else:
@@ -107,6 +111,10 @@ class TransitionBuffer(ReplayBuffer):
         self.actions = np.zeros((*size, self.action_dim), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (np.zeros(size, np.float32) for _ in range(3))
         self.action_masks: np.ndarray | None = None
+
+    @functools.cached_property
+    def obs_size(self) -> int:
+        return sum(map(math.prod, by_key(self.obs_shape).values()))
 
     def add(
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[dict[str, Any]]
