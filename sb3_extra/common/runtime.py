@@ -10,8 +10,9 @@ from torch import nn
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
-# Below this many multiply-adds in a batch's largest layer, a second thread costs more than it saves.
-_WORK_FOR_THREADS = 256**3
+# Below this many multiply-adds in a batch's largest layer, a second thread gains little. An SDAC update takes 5% longer
+# with two threads at width 128 and batch 64, and 27% less time at width 256 and batch 128.
+_WORK_FOR_THREADS = 256 * 256 * 128
 
 
 def wants_threads(policy: nn.Module, batch_size: int) -> bool:
