@@ -75,7 +75,9 @@ def test_a3c_resumes_and_a_better_model_from_after_the_checkpoint_stays(cli):
     cli("train --resume", run)
     assert sb3_extra.load(run / "CartPole-v1.zip").num_timesteps >= 160
     assert (run / "best_model.zip").read_bytes() == best
-    assert load_results(run)["t"].tolist() == pytest.approx(np.loadtxt(run / "0.monitor.csv", delimiter=",", skiprows=2)[:, 2])
+    # load_results adds the epoch time and takes it off again, which rounds by some tenths of a microsecond.
+    written = np.loadtxt(run / "0.monitor.csv", delimiter=",", skiprows=2)[:, 2]
+    np.testing.assert_allclose(load_results(run)["t"], written, atol=1e-6)
 
 
 def test_what_cant_be_resumed_says_why(cli):
