@@ -15,7 +15,7 @@ from torch import nn
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.common.buffers.replay import by_key
 from sb3_extra.common.files import atomic_write
-from sb3_extra.common.observations import ByKey
+from sb3_extra.common.observations import ByKey, space_parts
 
 
 class _Standardize(nn.Module):
@@ -50,16 +50,12 @@ class _Deterministic(nn.Module):
         statistics = by_key(normalizer.obs_rms) if normalizer is not None and normalizer.norm_obs else {}
         scalers: dict[Any, nn.Module] = {
             key: _Standardize(statistics[key], normalizer, part) if normalizer and key in statistics else nn.Identity()
-            for key, part in _parts(space).items()
+            for key, part in space_parts(space).items()
         }
         self.scale = ByKey(scalers) if isinstance(space, spaces.Dict) else scalers[None]
 
     def forward(self, observation: Any, action_masks: th.Tensor | None = None) -> th.Tensor:
         return self.policy.deterministic_action(self.scale(observation), *([] if action_masks is None else [action_masks]))
-
-
-def _parts(space: spaces.Space) -> dict[Any, spaces.Space]:
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
 
 
 def export(model: ExtraAlgorithm, path: str | os.PathLike | None = None) -> th.export.ExportedProgram:
@@ -80,7 +76,7 @@ def export(model: ExtraAlgorithm, path: str | os.PathLike | None = None) -> th.e
     # Two rows, because a batch of one would be taken for a constant size.
     parts = {
         key: th.from_numpy(np.zeros((2, *(part.shape or ())), part.dtype))
-        for key, part in _parts(model.observation_space).items()
+        for key, part in space_parts(model.observation_space).items()
     }
     inputs: list[Any] = [parts.get(None, parts)]
     names = ["observation" if key is None else key for key in parts]

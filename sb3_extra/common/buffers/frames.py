@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from sb3_extra.common.buffers.packing import Filled, unpack
 from sb3_extra.common.env_copy import gym_layers, members, vec_layers
+from sb3_extra.common.observations import space_parts
 
 #: How many frames an observation stacks, and along which axis (0 or -1).
 Stacking = tuple[int, int]
@@ -19,10 +20,8 @@ _SMALLEST_FRAME_BYTES = 64
 
 def detect_stacking(env: VecEnv) -> dict[str | None, Stacking]:
     """The stacking of each observation key (None for a plain space) that is worth storing once."""
-    space = env.observation_space
-    parts: dict[Any, spaces.Space] = dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
     found: dict[str | None, Stacking] = {}
-    for key, part in parts.items():
+    for key, part in space_parts(env.observation_space).items():
         if not isinstance(part, spaces.Box):
             continue
         for layer in vec_layers(env):
