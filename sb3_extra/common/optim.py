@@ -119,6 +119,10 @@ class FlatOptimizer:
             square = th.dot(self.grad, self.grad)
             if not square.is_cpu or square.item() > max_norm**2:  # On a GPU, looking would wait for the device.
                 self.grad.mul_((max_norm / (square.sqrt() + 1e-6)).clamp_(max=1.0))
+        self.step()
+
+    def step(self) -> None:
+        """One step down the gradient that the parameters hold."""
         if not self._fused:
             self.optimizer.step()
             return

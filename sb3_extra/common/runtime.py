@@ -1,4 +1,4 @@
-"""Process-wide torch settings that speed training up, held only for the length of ``learn``."""
+"""Process-wide settings that speed training up, held only for the length of ``learn``."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch as th
+from threadpoolctl import threadpool_limits
 from torch import nn
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
@@ -24,7 +25,7 @@ def wants_threads(policy: nn.Module, batch_size: int) -> bool:
 
 @contextlib.contextmanager
 def training_runtime(threads: bool) -> Iterator[None]:
-    """Flush denormals, and drop to one thread unless ``threads`` is set or the user chose a number."""
+    """Flush denormals, and drop to one thread unless ``threads`` is set or the user chose a number. NumPy follows torch."""
     were_flushed = (th.tensor(1e-30) * 1e-10).item() == 0
     n_threads = th.get_num_threads()
     narrow = not threads and n_threads > 1 and "OMP_NUM_THREADS" not in os.environ
@@ -32,7 +33,8 @@ def training_runtime(threads: bool) -> Iterator[None]:
     if narrow:
         th.set_num_threads(1)
     try:
-        yield
+        with threadpool_limits(th.get_num_threads(), "blas"):
+            yield
     finally:
         th.set_flush_denormal(were_flushed)
         if narrow:

@@ -9,7 +9,7 @@ from sb3_extra.common.returns import cross_entropy, pessimistic_pmf, project
 from sb3_extra.sdac.policies import SDACPolicy
 
 # Keeps -log(1 - F) finite where the critic is sure.
-_CDF_CEILING = 1 - 1e-4
+CDF_CEILING = 1 - 1e-4
 
 
 class CriticStep(NamedTuple):
@@ -60,7 +60,7 @@ def actor_step(
         features = critic.features_extractor(obs)
     log_probabilities = actor(features if policy.share_features_extractor else actor.features_extractor(obs)).log_softmax(-1)
     probabilities = log_probabilities.exp()
-    cdf = critic.first(features, policy.embedding(probabilities)).softmax(-1)[:, :-1].cumsum(-1) * _CDF_CEILING
+    cdf = critic.first(features, policy.embedding(probabilities)).softmax(-1)[:, :-1].cumsum(-1) * CDF_CEILING
     entropy = (probabilities * log_probabilities).sum((1, 2)) / -max_entropy
     floor = (cdf.detach() * floor_weights).amax(-1)
     loss = ent_coef * (floor - entropy).relu().mean() - (1 - cdf).log().mean()

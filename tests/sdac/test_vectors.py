@@ -40,7 +40,8 @@ def test_square_wave(m):
     np.testing.assert_allclose(square_wave(int(m)) * int(m), VECTORS["embedding"][m])
 
 
-def test_train_reproduces_the_vectors(float64, monkeypatch):
+@pytest.mark.parametrize("in_numpy", [False, True])
+def test_train_reproduces_the_vectors(float64, monkeypatch, in_numpy):
     sizes, data = VECTORS["sizes"], {name: np.array(value) for name, value in VECTORS["batch"].items()}
     env = RandomEnv(spaces.Box(-9, 9, (sizes["obs"],), np.float64), spaces.Box(-1, 1, (sizes["action_dims"],)))
     model = SDAC(
@@ -53,6 +54,7 @@ def test_train_reproduces_the_vectors(float64, monkeypatch):
         policy_kwargs={"net_arch": [sizes["hidden"]] * 3},
         **VECTORS["settings"],
     ).learn(0)
+    model._learner.may_use_numpy = in_numpy
     model.policy.preprocess = th.nn.Identity()
     for network, tensors in tensors_by_reference_name(model.policy).items():
         for name, tensor in tensors.items():
@@ -70,6 +72,7 @@ def test_train_reproduces_the_vectors(float64, monkeypatch):
 
     for expected in VECTORS["updates"]:
         model.train(1, 8)
+        assert (model._learner.numpy is not None) == in_numpy
         critic, actor = steps[-1]
         check(critic.next_pmf, expected["next_pmf"])
         check(critic.target_pmf, expected["target_pmf"])
