@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import sb3_extra
-from sb3_extra.common.saving.known import ALGORITHMS
+from sb3_extra.common.saving.known import CLASS_NAMES
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|py)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -16,7 +16,7 @@ PAGES = [page for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.m
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_samples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ALGORITHMS:
+    for name in CLASS_NAMES:
         monkeypatch.setattr(getattr(sb3_extra, name), "default_timesteps", 600)
     for name in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):
         monkeypatch.setenv(name, "dummy")

@@ -10,7 +10,7 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
-from sb3_extra.common.env_copy import gym_layers, log_writers, members, vec_layers
+from sb3_extra.common.env_layers import all_layers, gym_layers, log_writers, members, vec_layers
 
 # Wrappers whose state for each environment is rebuilt by a reset, or by _resize_stack.
 _DIVISIBLE = (
@@ -101,7 +101,7 @@ class EnvShare:
             if isinstance(wrapper, vec_env.VecFrameStack):
                 _resize_stack(wrapper.stacked_obs, env.num_envs)
             env = wrapper
-        for layer in [*vec_layers(env), *(layer for member in members(env) for layer in gym_layers(member))]:
+        for layer in all_layers(env):
             if (writer := vars(layer).get("results_writer")) in self.writers:
                 vars(layer)["results_writer"] = RowRelay(self.writers.index(writer), rows)
         return env

@@ -14,23 +14,18 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-import torch as th
 import torch.multiprocessing
 
 from sb3_extra.a3c.protocol import STOP_SIGNALS, Failure, Job, Lost, Orders, Report, dumps, stop_signals_blocked
 from sb3_extra.a3c.store import Applier, Store
 from sb3_extra.a3c.worker import Worker
+from sb3_extra.common.runtime import default_start_method
 
 # A worker reports after whole rollouts of this many steps, or sooner if they take this long. It goes on while the
 # parent reads one report, and waits before it sends another.
 REPORT_STEPS, REPORT_SECONDS = 128, 0.25
 # How long a worker may take to finish its rollout and close its environment once it is told to stop.
 GRACE_SECONDS = 3.0
-
-
-def default_start_method() -> str:
-    """Fork is quick and needs no pickling, but macOS's libraries and autograd's threads for a GPU don't survive it."""
-    return "fork" if sys.platform == "linux" and not th.accelerator.is_available() else "spawn"
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ def import_ray() -> Any:
     try:
         import ray
     except ImportError as error:
-        raise ImportError('`backend="ray"` needs Ray. Install it with: pip install "sb3-extra[ray]"') from error
+        raise ImportError('`backend="ray"` needs Ray. Install the `ray` extra, or: pip install ray') from error
     return ray
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_extra.common.env_copy import vec_layers
+from sb3_extra.common.env_layers import running_statistics, vec_layers
 
 
 class Moments(NamedTuple):
@@ -35,11 +35,7 @@ class Statistics:
         self.normalizers = [layer for layer in vec_layers(env) if isinstance(layer, VecNormalize)]
 
     def _members(self) -> list[RunningMeanStd]:
-        found = []
-        for layer in self.normalizers:
-            obs_rms = vars(layer).get("obs_rms", {})
-            found += [layer.ret_rms, *(obs_rms.values() if isinstance(obs_rms, dict) else [obs_rms])]
-        return found
+        return [member for layer in self.normalizers for member in running_statistics(layer)]
 
     def get(self) -> list[Moments]:
         return [Moments(member.mean, member.var, member.count) for member in self._members()]

@@ -6,7 +6,7 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from sb3_extra.common.optim import flatten
+from sb3_extra.common.optim import flatten, views
 
 # These treat each number by itself, so one step on a flat tensor equals a step on each parameter.
 _ELEMENTWISE = (th.optim.RMSprop, RMSpropTFLike, th.optim.Adam, th.optim.AdamW, th.optim.SGD)
@@ -23,11 +23,6 @@ def pack(tensors: list[th.Tensor], dtype: th.dtype | None = None) -> th.Tensor:
     return (
         th.cat([tensor.detach().reshape(-1).to("cpu", dtype) for tensor in tensors]) if tensors else th.zeros(0, dtype=dtype)
     )
-
-
-def views(flat: th.Tensor, like: list[th.Tensor]) -> list[th.Tensor]:
-    parts = flat.split([tensor.numel() for tensor in like]) if like else []
-    return [part.view(tensor.shape) for part, tensor in zip(parts, like, strict=True)]
 
 
 def _create_state(policy: BasePolicy) -> None:

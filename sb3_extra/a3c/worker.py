@@ -9,10 +9,11 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_extra.a3c.protocol import Job, Orders, Report, Steps
 from sb3_extra.a3c.statistics import Statistics, added_since
-from sb3_extra.a3c.store import pack, saved_buffers, views
+from sb3_extra.a3c.store import pack, saved_buffers
+from sb3_extra.common.dict_obs import join_obs, map_obs
 from sb3_extra.common.finite import FiniteGuard
-from sb3_extra.common.on_policy import Actor, check_gradient, cut_off_obs, join_obs, map_obs, standardize
-from sb3_extra.common.optim import FlatParameters
+from sb3_extra.common.on_policy import Actor, check_gradient, cut_off_obs, standardize
+from sb3_extra.common.optim import FlatParameters, views
 
 
 def generalized_advantages(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from sb3_extra.common.checks import nearest
-from sb3_extra.zoo.names import ALGORITHMS
+from sb3_extra.common.names import ALGORITHMS
 from sb3_extra.zoo.secrets import redact
 
 

@@ -22,7 +22,7 @@ import yaml
 
 from sb3_extra.cli import tune
 from sb3_extra.cli.options import add_task_arguments, at_least, resolve_task, set_up_process
-from sb3_extra.zoo.names import ALGORITHMS
+from sb3_extra.common.names import ALGORITHMS
 from sb3_extra.zoo.runs import CHECKPOINTS, Run
 from sb3_extra.zoo.secrets import redact_argument
 
@@ -73,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
     from stable_baselines3.common.utils import set_random_seed
 
     from sb3_extra.zoo.configs import load_settings
-    from sb3_extra.zoo.training import trial_settings
+    from sb3_extra.zoo.storage import trial_settings
 
     overrides = trial_settings(args.algo, args.storage, args.study_name, args.trial_id) if args.storage else {}
     args.storage = args.storage and redact_argument(args.storage)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_extra.common.env_copy import normalizer_statistics
+from sb3_extra.common.env_layers import normalizer_statistics
 from sb3_extra.common.evaluation import Player, player, reward_threshold
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """Score a model on a copy of its own environment."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,9 +9,9 @@ import gymnasium as gym
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecVideoRecorder, unwrap_vec_normalize
 
-from sb3_extra.common.env_copy import copy_for_evaluation, gym_layers, members
+from sb3_extra.common.env_layers import gym_layers, log_writers, members, vec_layers
 
 # Atari's 30 minutes of play. It ends the evaluation of a policy that would never lose.
 MAX_EPISODE_STEPS = 27_000
@@ -27,6 +28,27 @@ def reward_threshold(env: VecEnv) -> float | None:
     else:
         spec = env.get_attr("spec", [0])[0] if env.has_attr("spec") else None
     return None if spec is None or spec.reward_threshold is None else float(spec.reward_threshold)
+
+
+def copy_for_evaluation(env: VecEnv) -> VecEnv | None:
+    """An independent copy that writes no logs, to be reset before use. None if there can't be one."""
+    inner = [layer for member in members(env) for layer in gym_layers(member)]
+    if not inner or env.render_mode == "human" or any(isinstance(layer, gym.wrappers.RecordVideo) for layer in inner):
+        return None
+    memo: dict[int, Any] = dict.fromkeys(map(id, log_writers(env)))
+    clone = None
+    try:
+        for layer in reversed(list(vec_layers(env))):
+            if isinstance(layer, VecVideoRecorder):
+                continue
+            # Attribute by attribute: a wrapper's __getattr__ and VecNormalize's __getstate__ both defeat deepcopy.
+            state = dict(vars(layer))
+            kept = {"class_attributes": state.pop("class_attributes"), "venv": clone} if state.pop("venv", None) else {}
+            clone = object.__new__(type(layer))
+            vars(clone).update(copy.deepcopy(state, memo), **kept)
+    except Exception:  # A simulator's handle can refuse to be copied in any way that it likes.
+        return None
+    return clone
 
 
 class _StepCap(gym.Wrapper):

@@ -13,9 +13,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
-from sb3_extra.common.buffers.replay import by_key
+from sb3_extra.common.dict_obs import by_key, space_parts, unkeyed
 from sb3_extra.common.files import atomic_write
-from sb3_extra.common.observations import ByKey, space_parts
+from sb3_extra.common.observations import ByKey
 
 
 class _Standardize(nn.Module):
@@ -78,7 +78,7 @@ def export(model: ExtraAlgorithm, path: str | os.PathLike | None = None) -> th.e
         key: th.from_numpy(np.zeros((2, *(part.shape or ())), part.dtype))
         for key, part in space_parts(model.observation_space).items()
     }
-    inputs: list[Any] = [parts.get(None, parts)]
+    inputs: list[Any] = [unkeyed(parts)]
     names = ["observation" if key is None else key for key in parts]
     if model._uses_masks:
         inputs.append(th.ones(2, int(model.policy.grid.sizes.sum()), dtype=th.bool))  # type: ignore[union-attr,operator]

@@ -1,13 +1,15 @@
 """Stop a NaN or an infinity from the environment before it reaches anything that is kept."""
 
-import copy
 import math
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from sb3_extra.common.env_layers import running_statistics
+from sb3_extra.common.quick_step import can_step_quickly, quick_step
 
 
 class NonFiniteError(ValueError):
@@ -29,21 +31,6 @@ def _first_bad_row(values: Any) -> int | None:
     return int(bad.argmax()) if bad.any() else None
 
 
-def _step_plain(venv: Any, actions: np.ndarray) -> VecEnvStepReturn:
-    """``DummyVecEnv.step`` without its deep copies of empty infos, which take longer than a step of CartPole."""
-    venv.actions, obs, infos = actions, venv.buf_obs[None], []
-    for index, env in enumerate(venv.envs):
-        obs[index], venv.buf_rews[index], terminated, truncated, info = env.step(actions[index])
-        info = copy.deepcopy(info) if info else {}
-        venv.buf_dones[index], info["TimeLimit.truncated"] = terminated or truncated, truncated and not terminated
-        if terminated or truncated:
-            info["terminal_observation"] = obs[index].copy()
-            obs[index], venv.reset_infos[index] = env.reset()
-        infos.append(info)
-    venv.buf_infos = infos
-    return obs.copy(), venv.buf_rews.copy(), venv.buf_dones.copy(), infos
-
-
 class FiniteGuard:
     """Steps and resets a ``VecEnv``, and raises :class:`NonFiniteError` with ``VecNormalize`` left as it was.
 
@@ -52,7 +39,7 @@ class FiniteGuard:
 
     def __init__(self, env: VecEnv, vec_normalize: VecNormalize | None, first_index: int = 0) -> None:
         self.env, self.vec_normalize, self.first_index = env, vec_normalize, first_index
-        self.is_plain = type(env) is DummyVecEnv and env.keys == [None] and not {"step", "step_wait"} & set(vars(env))
+        self.is_plain = can_step_quickly(env)
 
     def reset(self, step: int) -> VecEnvObs:
         before = self._statistics()
@@ -64,7 +51,7 @@ class FiniteGuard:
     def step(self, actions: np.ndarray, step: int) -> VecEnvStepReturn:
         """:param step: The step count that this step would bring the run to."""
         before, normalizer = self._statistics(), self.vec_normalize
-        obs, rewards, dones, infos = _step_plain(self.env, actions) if self.is_plain else self.env.step(actions)
+        obs, rewards, dones, infos = quick_step(self.env, actions) if self.is_plain else self.env.step(actions)
         # VecNormalize clips an infinity, so look at what it was given.
         self._refuse("reward", _first_bad_row(rewards if normalizer is None else normalizer.old_reward), step, before)
         self._refuse("observation", _first_bad_row(obs if normalizer is None else normalizer.old_obs), step, before)
@@ -77,9 +64,7 @@ class FiniteGuard:
         """``RunningMeanStd`` replaces its arrays at an update, so a shallow copy is enough to undo one."""
         if self.vec_normalize is None:
             return []
-        obs_rms = vars(self.vec_normalize).get("obs_rms", {})
-        members = [self.vec_normalize.ret_rms, *(obs_rms.values() if isinstance(obs_rms, dict) else [obs_rms])]
-        return [(member, dict(vars(member))) for member in members]
+        return [(member, dict(vars(member))) for member in running_statistics(self.vec_normalize)]
 
     def _refuse(self, what: str, index: int | None, step: int, before: list[tuple[RunningMeanStd, dict[str, Any]]]) -> None:
         if index is None:

@@ -1,18 +1,11 @@
 """Turn observations of any space that SB3 allows into the float tensors that extractors take."""
 
-from typing import Any
-
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
-
-
-def space_parts(space: spaces.Space) -> dict[Any, spaces.Space]:
-    """A Dict space's parts by key, and any other space under the key None."""
-    return dict(space.spaces) if isinstance(space, spaces.Dict) else {None: space}
 
 
 class Floats(nn.Module):

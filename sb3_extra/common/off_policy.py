@@ -1,6 +1,7 @@
 """Collecting and replaying experience, for SDAC and the DQN family."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,9 +13,11 @@ from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, Trai
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_extra.common.action_grid import ActionGrid
 from sb3_extra.common.algorithm import ExtraAlgorithm, copy_settings
-from sb3_extra.common.buffers.replay import by_key
+from sb3_extra.common.bursts import Bursts
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
+from sb3_extra.common.dict_obs import by_key
 from sb3_extra.common.finite import FiniteGuard
 from sb3_extra.common.obs_scaler import observe
 from sb3_extra.common.optim import FlatParameters
@@ -32,12 +35,14 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
     #: With ``gradient_steps=None``, one update is made for so many transitions, however many environments there are.
     _steps_per_update: ClassVar[int] = 2
 
+    burst_rate: float
     compile: bool
     normalize_observations: bool | str
 
     #: The size of the critic's unit of reward in the task's, which is not 1 behind ``VecNormalize``.
     _reward_unit = 1.0
     _updates_until_refit = 0
+    _bursts: Bursts | None = None
     _quick: tuple[th.Tensor, QuickMLP | None] | None = None
     #: The widths that the policy was built with, so that a zip doesn't depend on today's default.
     _net_arch: Any = None
@@ -49,6 +54,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         check_number("learning_starts", self.learning_starts, 0)
         check_number("tau", self.tau, 0, 1, above=True)
         check_choice("normalize_observations", self.normalize_observations, (False, True, "standard", "range"))
+        check_number("burst_rate", self.burst_rate, 0, 1)
         check_flag("compile", self.compile)
         if self.gradient_steps is not None:
             check_int("gradient_steps", self.gradient_steps, -1)
@@ -181,6 +187,16 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
                 by_key(next_obs)[key][index] = value
         replay_buffer.add(obs, next_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
         self._last_obs, self._last_original_obs = new_obs, stored_obs
+
+    def _with_bursts(
+        self, choose: Callable[[], np.ndarray], grid: ActionGrid, warming_up: bool, masks: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The bins to collect with: those of ``choose``, or a burst's. The warm-up is all bursts."""
+        if not self.burst_rate:
+            return choose()
+        if self._bursts is None or len(self._bursts.left) != self.n_envs:
+            self._bursts = Bursts(np.zeros((self.n_envs, grid.n_dims), np.int64), [0] * self.n_envs)
+        return self._bursts.interrupt(choose, grid, 1.0 if warming_up else self.burst_rate * self._annealing_remaining, masks)
 
     def _quick_network(self, weights: FlatParameters) -> QuickMLP | None:
         """The acting network in NumPy, if it can be had, made again whenever the weights have moved."""

@@ -1,7 +1,6 @@
 """What A3C and REINFORCE share: settings, acting, and the terms of the policy-gradient loss."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,25 +13,11 @@ from sb3_extra.common import actor_critic
 from sb3_extra.common.action_heads import ActionMap
 from sb3_extra.common.algorithm import ExtraAlgorithm, copy_settings
 from sb3_extra.common.checks import check_flag, check_int, check_number
-from sb3_extra.common.numpy_actor import as_numpy, numpy_trunk
+from sb3_extra.common.dict_obs import map_obs
+from sb3_extra.common.quick_mlp import QuickMLP
 
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-def map_obs(function: Callable[[Any], Any], obs: Any) -> Any:
-    """Apply a function to an observation, or to each part of a Dict one."""
-    return {key: function(part) for key, part in obs.items()} if isinstance(obs, dict) else function(obs)
-
-
-def take_rows(obs: Any, rows: Any) -> Any:
-    return {key: part[rows] for key, part in obs.items()} if isinstance(obs, dict) else obs[rows]
-
-
-def join_obs(batches: Sequence[Any]) -> Any:
-    """Concatenate batches of observations."""
-    if isinstance(batches[0], dict):
-        return {key: np.concatenate([batch[key] for batch in batches]) for key in batches[0]}
-    return np.concatenate(batches)
+_STOCK_POLICIES = (actor_critic.ActorCriticPolicy, actor_critic.StateDependentStdPolicy)
 
 
 def cut_off_obs(info: dict[str, Any]) -> Any:
@@ -62,23 +47,27 @@ class Actor:
         self.policy, self.n_envs, self.sde_sample_freq, self.device = policy, n_envs, sde_sample_freq, policy.device
         self.action_map = ActionMap(policy.action_space, policy.squash_output).to(self.device)
         self.space: Any = policy.action_space
-        self.trunk = numpy_trunk(policy, n_envs)
-        self.logits = as_numpy(policy.action_net) if self.trunk and isinstance(self.space, spaces.Discrete) else None
+        self.is_discrete = isinstance(self.space, spaces.Discrete)
+        #: Gives the logits of Discrete actions, and otherwise the last hidden layer.
+        self.quick: QuickMLP | None = None
+        if type(policy) in _STOCK_POLICIES and not policy.use_sde and self.device.type == "cpu":
+            layers = [*policy.mlp_extractor.policy_net, *[policy.action_net] * self.is_discrete]
+            self.quick = QuickMLP.of(policy.preprocess, policy.pi_features_extractor, layers, n_envs)  # type: ignore[arg-type]
 
     def tensor(self, values: Any) -> Any:
         return map_obs(lambda part: th.from_numpy(part).to(self.device), values)
 
     def act(self, obs: Any, step: int) -> tuple[np.ndarray, np.ndarray]:
         """Sample raw actions, and give them with what the environment takes. ``step`` counts from the rollout's start."""
-        if self.trunk and self.logits:
-            logits = self.logits(self.trunk(obs))
+        if self.quick and self.is_discrete:
+            logits = self.quick(obs)
             choices = (logits + np.random.gumbel(size=logits.shape)).argmax(1)
             return choices[:, None], (choices + self.space.start).astype(self.space.dtype, copy=False)
         with th.no_grad():
             if self.policy.use_sde and (step == 0 or (self.sde_sample_freq > 0 and step % self.sde_sample_freq == 0)):
                 self.policy.reset_noise(self.n_envs)
-            if self.trunk:
-                raw = self.policy._head(th.from_numpy(self.trunk(obs))).sample()  # type: ignore[operator]
+            if self.quick:
+                raw = self.policy._head(th.from_numpy(self.quick(obs))).sample()  # type: ignore[operator]
             else:
                 raw = self.policy._predict(self.tensor(obs))
             # A copy, because an environment may change its action in place.

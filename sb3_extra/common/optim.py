@@ -11,11 +11,16 @@ import torch as th
 from torch import nn
 
 
+def views(flat: th.Tensor, like: list[th.Tensor]) -> list[th.Tensor]:
+    """The parts of a flat tensor, in the shapes of ``like``."""
+    parts = flat.split([tensor.numel() for tensor in like]) if like else []
+    return [part.view(tensor.shape) for part, tensor in zip(parts, like, strict=True)]
+
+
 def flatten(tensors: list[th.Tensor]) -> tuple[th.Tensor, list[th.Tensor]]:
     """A flat copy of the tensors, and a view of it in the shape of each."""
     flat = th.cat([tensor.detach().reshape(-1) for tensor in tensors])
-    parts = flat.split([tensor.numel() for tensor in tensors])
-    return flat, [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+    return flat, views(flat, tensors)
 
 
 class FlatParameters:
@@ -108,21 +113,21 @@ class FlatOptimizer:
         return flat
 
     def minimize(self, loss: th.Tensor, max_norm: float | None = None, max_value: float | None = None) -> None:
-        """One step down the gradient of ``loss``, clipped by element and then by norm."""
+        """One step down the gradient of ``loss``."""
         grads = th.autograd.grad(loss, self._trained, self._seed, allow_unused=True)
         th._foreach_copy_(
             self._grads, [th.zeros_like(old) if new is None else new for new, old in zip(grads, self._grads, strict=True)]
         )
+        self.step(max_norm, max_value)
+
+    def step(self, max_norm: float | None = None, max_value: float | None = None) -> None:
+        """One step down the gradient that the parameters hold, clipped by element and then by norm."""
         if max_value is not None:
             self.grad.clamp_(-max_value, max_value)
         if max_norm is not None:
             square = th.dot(self.grad, self.grad)
             if not square.is_cpu or square.item() > max_norm**2:  # On a GPU, looking would wait for the device.
                 self.grad.mul_((max_norm / (square.sqrt() + 1e-6)).clamp_(max=1.0))
-        self.step()
-
-    def step(self) -> None:
-        """One step down the gradient that the parameters hold."""
         if not self._fused:
             self.optimizer.step()
             return

@@ -1,41 +1,55 @@
-"""Act with a small ReLU network through NumPy, whose calls cost a fraction of torch's. Updates never come here."""
+"""Act with a small network through NumPy, whose calls cost a fraction of torch's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
+from sb3_extra.common.numpy_backprop import Linear, signed_roots
 from sb3_extra.common.obs_scaler import LIMIT, Scaler
 from sb3_extra.common.observations import Floats
 
-# With more multiply-adds in a layer, the arithmetic dominates, and NumPy would start threads of its own.
+# With more multiply-adds in a layer, the arithmetic dominates.
 _MOST_WORK = 2**18
-_PARTS = ("weight", "bias", "weight_std", "bias_std")
 _ZERO = np.zeros((), np.float32)
+_ACTIVATIONS: dict[type, Callable[[np.ndarray], np.ndarray]] = {
+    nn.ReLU: lambda values: np.maximum(values, _ZERO),
+    nn.Tanh: np.tanh,
+}
 
 
 class QuickMLP:
-    """Views of the layers' weights, which follow training for as long as the weights stay where they are."""
+    """Views of the layers' weights, which follow training for as long as the weights stay where they are.
+
+    :param layers: Linear layers and activations, in their order.
+    """
 
     def __init__(self, preprocess: nn.Module, layers: Sequence[nn.Module]) -> None:
         self.transform = preprocess.transform.numpy() if isinstance(preprocess, Scaler) else None
-        #: The weight, the bias and any deviations of their noise. Matrices are transposed, to (inputs, outputs).
-        self.layers = [
-            [getattr(layer, name).detach().numpy().T for name in _PARTS if hasattr(layer, name)] for layer in layers
-        ]
-        self.n_draws = sum(sum(weight.shape) for weight, _, *noise in self.layers if noise)
+        self.layers = [_ACTIVATIONS.get(type(layer)) or Linear(layer) for layer in layers]
+        self.n_draws = sum(sum(layer.weight.shape) for layer in self.layers if isinstance(layer, Linear) and layer.stds)
 
     @classmethod
-    def of(
-        cls, preprocess: nn.Module, extractor: nn.Module, layers: Sequence[nn.Module], activation_fn: type, n_rows: int
-    ) -> "QuickMLP | None":
+    def of(cls, preprocess: nn.Module, extractor: nn.Module, layers: Sequence[nn.Module], n_rows: int) -> "QuickMLP | None":
         """None for a network that this can't run, or wouldn't run faster."""
-        weights = [weight for layer in layers for weight in layer.parameters()]
-        is_plain = isinstance(preprocess, Floats | Scaler) and type(extractor) is FlattenExtractor and activation_fn is nn.ReLU
-        is_small = all(w.device.type == "cpu" and w.dtype == th.float32 and n_rows * w.numel() <= _MOST_WORK for w in weights)
-        return cls(preprocess, layers) if is_plain and is_small else None
+
+        def fits(layer: nn.Module) -> bool:
+            if layer._forward_hooks or layer._forward_pre_hooks:
+                return False
+            if not isinstance(layer, nn.Linear) or type(layer).forward is not nn.Linear.forward:
+                return type(layer) in _ACTIVATIONS
+            weight = layer.weight
+            return (
+                layer.bias is not None
+                and weight.is_cpu
+                and weight.dtype == th.float32
+                and n_rows * weight.numel() <= _MOST_WORK
+            )
+
+        is_plain = isinstance(preprocess, Floats | Scaler) and type(extractor) is FlattenExtractor
+        return cls(preprocess, layers) if is_plain and all(map(fits, layers)) else None
 
     def __call__(self, obs: np.ndarray) -> np.ndarray:
         """The last layer's output. Layers that have noise draw it anew."""
@@ -46,15 +60,15 @@ class QuickMLP:
             hidden = np.minimum(np.maximum(hidden * np.where(hidden > 0, above, below), -LIMIT), LIMIT)
         hidden = hidden.reshape(len(obs), -1)
         if self.n_draws:
-            draws = th.randn(self.n_draws).numpy()
-            draws = np.copysign(np.sqrt(np.abs(draws)), draws)
-        inputs = None
-        for weight, bias, *noise in self.layers:
-            inputs = hidden if inputs is None else np.maximum(hidden, _ZERO, out=hidden)
-            hidden = inputs.dot(weight)
-            hidden += bias
-            if noise:
-                n_in, n_out = weight.shape
-                hidden += ((inputs * draws[:n_in]).dot(noise[0]) + noise[1]) * draws[n_in : n_in + n_out]
+            draws = signed_roots(self.n_draws)
+        for layer in self.layers:
+            if not isinstance(layer, Linear):
+                hidden = layer(hidden)
+                continue
+            inputs, hidden = hidden, hidden.dot(layer.weight)
+            hidden += layer.bias
+            if layer.stds:
+                n_in, n_out = layer.weight.shape
+                hidden += ((inputs * draws[:n_in]).dot(layer.stds[0]) + layer.stds[1]) * draws[n_in : n_in + n_out]
                 draws = draws[n_in + n_out :]
         return hidden

@@ -16,10 +16,10 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecMonitor, VecNormali
 from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer, TransitionBuffer
 from sb3_extra.common.buffers.frames import detect_stacking
 from sb3_extra.common.buffers.packing import dump_buffer
-from sb3_extra.common.buffers.replay import by_key
 from sb3_extra.common.buffers.tools import check_memory, cut_episodes, transfer
 from sb3_extra.common.checks import check_flag, check_int, check_number
-from sb3_extra.common.env_copy import vec_layers
+from sb3_extra.common.dict_obs import by_key
+from sb3_extra.common.env_layers import vec_layers
 from sb3_extra.common.files import atomic_write, open_to_read
 
 Path = str | pathlib.Path | io.BufferedIOBase
@@ -97,9 +97,11 @@ class ReplayOwner(OffPolicyAlgorithm):
     def _stored_action_space(self) -> spaces.Space:
         return self.action_space
 
+    def _buffer_class(self) -> type[ReplayBuffer]:
+        return self.replay_buffer_class or (PrioritizedReplayBuffer if self.prioritized_replay else TransitionBuffer)
+
     def _build_buffer(self, size: int) -> ReplayBuffer:
-        cls = self.replay_buffer_class or (PrioritizedReplayBuffer if self.prioritized_replay else TransitionBuffer)
-        arguments = dict(self.replay_buffer_kwargs)
+        cls, arguments = self._buffer_class(), dict(self.replay_buffer_kwargs)
         if issubclass(cls, TransitionBuffer | NStepReplayBuffer):
             arguments |= {"n_steps": self.n_steps, "gamma": self.gamma}
         if issubclass(cls, TransitionBuffer) and self.env is not None:
@@ -135,7 +137,6 @@ class ReplayOwner(OffPolicyAlgorithm):
 
     def _adopt(self, buffer: ReplayBuffer) -> None:
         """Take a buffer as it is, or its transitions where it isn't the kind that the settings ask for."""
-        wanted = self.replay_buffer_class or (PrioritizedReplayBuffer if self.prioritized_replay else TransitionBuffer)
         is_stock = type(buffer) in (
             ReplayBuffer,
             DictReplayBuffer,
@@ -144,7 +145,7 @@ class ReplayOwner(OffPolicyAlgorithm):
             PrioritizedReplayBuffer,
         )
         if buffer.n_envs != self.n_envs or (
-            type(buffer) is not wanted and (is_stock or self.prioritized_replay or self.n_steps > 1)
+            type(buffer) is not self._buffer_class() and (is_stock or self.prioritized_replay or self.n_steps > 1)
         ):
             converted = self._build_buffer(max(self.buffer_size, buffer.buffer_size * buffer.n_envs + self.n_envs - 1))
             transfer(buffer, converted)

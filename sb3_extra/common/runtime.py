@@ -1,7 +1,8 @@
-"""Process-wide settings that speed training up, held only for the length of ``learn``."""
+"""How training uses the machine: threads, denormals, compilation and new processes."""
 
 import contextlib
 import os
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -55,3 +56,8 @@ def maybe_compile(function: FunctionT, enabled: bool, device: th.device) -> Func
         return outputs._make(None if output is None else output.clone() for output in outputs)
 
     return with_own_outputs if on_gpu else compiled  # type: ignore[return-value]
+
+
+def default_start_method() -> str:
+    """Fork is quick and needs no pickling, but macOS's libraries and autograd's threads for a GPU don't survive it."""
+    return "fork" if sys.platform == "linux" and not th.accelerator.is_available() else "spawn"

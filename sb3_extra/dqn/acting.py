@@ -1,4 +1,4 @@
-"""How the DQN family picks actions: epsilon for each environment, weight noise and action masks."""
+"""How the DQN family picks actions: epsilon for each environment, bursts, weight noise and action masks."""
 
 import warnings
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from stable_baselines3.common.noise import ActionNoise
 
 from sb3_extra.common.action_grid import ActionGrid
 from sb3_extra.common.buffers import TransitionBuffer
-from sb3_extra.common.buffers.replay import MASKS_KEY, by_key
+from sb3_extra.common.buffers.replay import MASKS_KEY
+from sb3_extra.common.dict_obs import by_key
 from sb3_extra.common.grid_policy import to_batch
 from sb3_extra.common.masks import LAST_MASK_KEY, check_masks, has_masks, record_last_masks
 from sb3_extra.common.off_policy import ExtraOffPolicyAlgorithm
@@ -53,8 +54,7 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
         network = self.q_net
         if type(network) is not QNetwork or not self._grid.is_even or self._uses_masks:
             return None
-        layers = list(network.q_net)[::2]
-        return QuickMLP.of(network.preprocess, network.features_extractor, layers, network.activation_fn, self.n_envs)
+        return QuickMLP.of(network.preprocess, network.features_extractor, list(network.q_net), self.n_envs)
 
     def _best_bins(self, obs: Any, noisy: bool, masks: np.ndarray | None) -> np.ndarray:
         self.policy.set_training_mode(False)
@@ -70,22 +70,21 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
         return self._best_bins(self._as_tensor(self._last_obs), True, self._last_masks)
 
     def _mix(self, best: Callable[[], np.ndarray], n_rows: int, epsilon: float, masks: np.ndarray | None) -> np.ndarray:
-        """Actions that are random with chance ``epsilon`` in each row, and otherwise the ``best`` bins."""
+        """Bins that are random with chance ``epsilon`` in each row, and otherwise the ``best``."""
         grid = self._grid
         explore = [np.random.random() < epsilon for _ in range(n_rows)] if epsilon > 0 else [False]
         if all(explore):
-            return grid.to_env(grid.random(n_rows, masks))
-        return grid.to_env(
-            np.where(np.array(explore)[:, None], grid.random(n_rows, masks), best()) if any(explore) else best()
-        )
+            return grid.random(n_rows, masks)
+        return np.where(np.array(explore)[:, None], grid.random(n_rows, masks), best()) if any(explore) else best()
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         if self._uses_masks and self._last_masks is None:
             self._last_masks = self._ask_masks()
-        epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
-        actions = self._mix(self._best_bins_now, n_envs, epsilon, self._last_masks)
+        warming_up, masks = self.num_timesteps < learning_starts, self._last_masks
+        choose = partial(self._mix, self._best_bins_now, n_envs, 1.0 if warming_up else self.exploration_rate, masks)
+        actions = self._grid.to_env(self._with_bursts(choose, self._grid, warming_up, masks))
         return actions, actions
 
     def _store_transition(
@@ -129,7 +128,7 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
             )
         epsilon = self.exploration_rate if self.exploration_eval_eps is None else self.exploration_eval_eps
         best = partial(self._best_bins, obs, not deterministic, action_masks)
-        actions = self._mix(best, n_rows, 0 if deterministic else epsilon, action_masks)
+        actions = self._grid.to_env(self._mix(best, n_rows, 0 if deterministic else epsilon, action_masks))
         return actions if several else actions.squeeze(axis=0), state
 
     def _excluded_save_params(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch as th
@@ -15,13 +16,15 @@ from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_nam
 
 from sb3_extra.common.action_grid import ActionGrid
 from sb3_extra.common.algorithm import SpaceError, copy_settings
-from sb3_extra.common.buffers import PrioritizedReplayBuffer
+from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer
+from sb3_extra.common.numpy_backprop import NumpyPath
 from sb3_extra.common.optim import FlatOptimizer, TargetTracker
 from sb3_extra.common.runtime import maybe_compile
 from sb3_extra.common.support import buffer_range
 from sb3_extra.dqn import settings
 from sb3_extra.dqn.acting import EpsilonGreedy
-from sb3_extra.dqn.losses import LOWEST_LOG_POLICY, Recipe, dqn_step
+from sb3_extra.dqn.losses import LOWEST_LOG_POLICY, Recipe, Step, dqn_step
+from sb3_extra.dqn.numpy_step import NumpyStep
 from sb3_extra.dqn.policies import CnnPolicy, DQNPolicy, MlpPolicy, MultiInputPolicy
 
 _OUR_POLICIES = {sb3_dqn.MlpPolicy: MlpPolicy, sb3_dqn.CnnPolicy: CnnPolicy, sb3_dqn.MultiInputPolicy: MultiInputPolicy}
@@ -45,6 +48,7 @@ class DQN(EpsilonGreedy):
     :param loss: For a scalar value. None is "huber".
     :param exploration_decay: How epsilon falls.
     :param exploration_eval_eps: The epsilon of ``predict(deterministic=False)``. None is the training one.
+    :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
@@ -109,6 +113,7 @@ class DQN(EpsilonGreedy):
         loss: Literal["huber", "mse"] | None = None,
         exploration_decay: Literal["linear", "exponential"] = "linear",
         exploration_eval_eps: float | None = None,
+        burst_rate: float = 0.0,
         max_grad_value: float | None = None,
         normalize_observations: bool | Literal["standard", "range"] = False,
         compile: bool = False,
@@ -147,6 +152,7 @@ class DQN(EpsilonGreedy):
         self.exploration_initial_eps, self.exploration_final_eps = exploration_initial_eps, exploration_final_eps
         self.exploration_fraction, self.exploration_decay = exploration_fraction, exploration_decay
         self.exploration_eval_eps, self.exploration_rate = exploration_eval_eps, 0.0
+        self.burst_rate = burst_rate
         self.max_grad_norm, self.max_grad_value = max_grad_norm, max_grad_value
         self.double_q, self.dueling, self.loss = double_q, dueling, loss
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
@@ -190,6 +196,10 @@ class DQN(EpsilonGreedy):
         self._optimizer = FlatOptimizer(self.policy.optimizer)
         self._tracker = TargetTracker(self._optimizer.weights, self.q_net_target.parameters(), (self.q_net, self.q_net_target))
         self._dqn_step = maybe_compile(dqn_step, self.compile, self.device)
+        make = (
+            partial(NumpyStep, self.q_net, self.q_net_target) if not self.compile and NumpyStep.can_train(self.q_net) else None
+        )
+        self._numpy = NumpyPath(make, [self._optimizer], [self._tracker])
 
     def _on_step(self) -> None:
         self._n_calls += 1
@@ -221,13 +231,10 @@ class DQN(EpsilonGreedy):
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
         self._optimizer.link()
+        self._numpy.link()
         metrics = defaultdict(list)
         for batch in self._batches(gradient_steps, batch_size):
-            step = self._dqn_step(recipe, batch._replace(indices=None) if self.compile else batch)
-            if batch.indices is not None:
-                assert isinstance(self.replay_buffer, PrioritizedReplayBuffer) and step.errors is not None
-                self.replay_buffer.update_priorities(batch.indices, step.errors)
-            self._optimizer.minimize(step.loss, self.max_grad_norm, self.max_grad_value)
+            step = self._update(recipe, batch)
             metrics["loss"].append(step.loss.detach())
             if step.clamped_mass is not None:
                 metrics["clamped_mass"].append(step.clamped_mass)
@@ -238,9 +245,22 @@ class DQN(EpsilonGreedy):
                 self._support, means["clamped_mass"], gradient_steps, (self.v_min, self.v_max) != (None, None)
             )
 
+    def _update(self, recipe: Recipe, batch: Batch) -> Step:
+        in_numpy = self._numpy.steps if NumpyStep.can_follow(recipe, batch) else None
+        step = (in_numpy or self._dqn_step)(recipe, batch._replace(indices=None) if self.compile else batch)
+        # First, because it refuses errors that aren't finite while the weights are still whole.
+        if batch.indices is not None:
+            assert isinstance(self.replay_buffer, PrioritizedReplayBuffer) and step.errors is not None
+            self.replay_buffer.update_priorities(batch.indices, step.errors)
+        if in_numpy is None:
+            self._optimizer.minimize(step.loss, self.max_grad_norm, self.max_grad_value)
+        else:
+            self._optimizer.step(self.max_grad_norm, self.max_grad_value)
+        return step
+
     def _excluded_save_params(self) -> list[str]:
         rebuilt = ["q_net", "q_net_target", "batch_norm_stats", "batch_norm_stats_target", "exploration_schedule"]
-        return [*super()._excluded_save_params(), *rebuilt, "_optimizer", "_tracker", "_dqn_step"]
+        return [*super()._excluded_save_params(), *rebuilt, "_optimizer", "_tracker", "_dqn_step", "_numpy"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from sb3_extra.common.returns import discounted_sums
+
 
 @dataclass
 class Episode:
@@ -25,11 +27,7 @@ class Episode:
 
 def discounted_returns(rewards: np.ndarray, gamma: float, last_value: float = 0.0) -> np.ndarray:
     """The return from each step onward, with ``last_value`` standing for all that follows the last."""
-    returns, total = [], last_value
-    for reward in reversed(rewards.tolist()):
-        total = reward + gamma * total
-        returns.append(total)
-    return np.array(returns[::-1])
+    return discounted_sums(np.append(rewards, last_value), np.full(len(rewards) + 1, gamma))[:-1]
 
 
 def mean_of_others(returns: list[np.ndarray]) -> list[np.ndarray]:

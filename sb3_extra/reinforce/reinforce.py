@@ -13,18 +13,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.algorithm import copy_settings, make_env_with_bounds
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
+from sb3_extra.common.dict_obs import join_obs, map_obs, take_rows
 from sb3_extra.common.finite import FiniteGuard
-from sb3_extra.common.on_policy import (
-    ACTION_SPACES,
-    Actor,
-    PolicyGradientAlgorithm,
-    check_gradient,
-    cut_off_obs,
-    join_obs,
-    map_obs,
-    standardize,
-    take_rows,
-)
+from sb3_extra.common.on_policy import ACTION_SPACES, Actor, PolicyGradientAlgorithm, check_gradient, cut_off_obs, standardize
 from sb3_extra.common.runtime import wants_threads
 from sb3_extra.reinforce.episodes import Episode, discounted_returns, mean_of_others
 

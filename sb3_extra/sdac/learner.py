@@ -1,10 +1,13 @@
 """The three parts of an SDAC update, on flat tensors."""
 
+from functools import partial
+
 import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_extra.common.buffers import Batch
+from sb3_extra.common.numpy_backprop import NumpyPath
 from sb3_extra.common.optim import FlatOptimizer, TargetTracker
 from sb3_extra.common.runtime import maybe_compile
 from sb3_extra.sdac.losses import ActorStep, CriticStep, actor_step, critic_step
@@ -28,9 +31,8 @@ class Learner:
         self.critic_step = maybe_compile(critic_step, compile, policy.device)
         self.actor_step = maybe_compile(actor_step, compile, policy.device)
         self.max_entropy = float(np.log(policy.grid.sizes).sum()) or 1.0
-        self.may_use_numpy = not compile and NumpySteps.can_run(policy)
-        self.numpy: NumpySteps | None = None
-        self._viewed: list[th.Tensor] = []
+        make = partial(NumpySteps, policy) if not compile and NumpySteps.can_train(policy) else None
+        self.numpy = NumpyPath(make, (self.critic, self.actor), self.trackers)
 
     def prepare(self, entropy_floor: tuple[float, ...]) -> None:
         """Call before a run of updates."""
@@ -40,38 +42,25 @@ class Learner:
         atoms = self.policy.support.atoms
         low, high = entropy_floor
         self.floor_weights = th.linspace(low, high, len(atoms) - 1, dtype=atoms.dtype, device=atoms.device).clamp_(0, 1)
-        self._link_numpy()
-
-    def _link_numpy(self) -> None:
-        optimizers, atoms = (self.critic, self.actor), self.policy.support.atoms
-        all_trained = all(len(optimizer.grad) == len(optimizer.weights.data) for optimizer in optimizers)
-        if not (self.may_use_numpy and all_trained and atoms.is_cpu and th.get_num_threads() == 1):
-            self.numpy = None
-            return
-        for tracker in self.trackers:
-            tracker.target.link()
-        # An optimizer makes a new `grad` whenever its weights have moved.
-        viewed = [atoms, *(optimizer.grad for optimizer in optimizers), *(tracker.target.data for tracker in self.trackers)]
-        if self.numpy is None or any(new is not old for new, old in zip(viewed, self._viewed, strict=True)):
-            self.numpy, self._viewed = NumpySteps(self.policy), viewed
+        self.numpy.link()
 
     def update_critics(self, obs: PyTorchObs, batch: Batch, rewards: th.Tensor, discounts: th.Tensor) -> CriticStep:
         policy = self.policy
         bins, next_obs = policy.grid.from_stored(batch.actions), policy.preprocess(batch.next_observations)
-        if self.numpy is None:
+        if self.numpy.steps is None:
             step = self.critic_step(policy, obs, bins, next_obs, rewards, discounts, batch.weights)
             self.critic.minimize(step.loss)
         else:
-            step = self.numpy.critic_step(obs, bins, next_obs, rewards, discounts, batch.weights)
+            step = self.numpy.steps.critic_step(obs, bins, next_obs, rewards, discounts, batch.weights)
             self.critic.step()
         return step
 
     def update_actor(self, obs: PyTorchObs, ent_coef: float) -> ActorStep:
-        if self.numpy is None:
+        if self.numpy.steps is None:
             step = self.actor_step(self.policy, obs, self.floor_weights, ent_coef, self.max_entropy)
             self.actor.minimize(step.loss)
         else:
-            step = self.numpy.actor_step(obs, self.floor_weights, ent_coef, self.max_entropy)
+            step = self.numpy.steps.actor_step(obs, self.floor_weights, ent_coef, self.max_entropy)
             self.actor.step()
         return step
 

@@ -1,6 +1,7 @@
 """SDAC: a distributional actor-critic over binned actions."""
 
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -55,6 +56,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
     :param exploration_modes: The probabilities of sampling with novelty, of sampling, and of the argmax.
     :param exploration_interval: Steps for which an environment keeps its mode.
     :param novelty_rate: The chance per step that a dimension takes its least recently used bin.
+    :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
     :param prioritized_replay: Replay transitions by the critics' error, with ``priority_alpha`` and ``priority_beta``.
     :param compile: Run the losses through ``torch.compile``.
     """
@@ -102,6 +104,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         exploration_modes: tuple[float, ...] = (0.5, 0.3, 0.2),
         exploration_interval: int = 100,
         novelty_rate: float = 0.05,
+        burst_rate: float = 0.0,
         prioritized_replay: bool | None = None,
         priority_alpha: float | None = None,
         priority_beta: float | None = None,
@@ -149,7 +152,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         self.policy_delay, self.target_update_interval = policy_delay, target_update_interval
         self.layer_norm, self.normalize_observations = layer_norm, normalize_observations
         self.exploration_modes, self.exploration_interval = exploration_modes, exploration_interval
-        self.novelty_rate, self.use_sde, self.compile = novelty_rate, use_sde, compile
+        self.novelty_rate, self.burst_rate, self.use_sde, self.compile = novelty_rate, burst_rate, use_sde, compile
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
         self._explorer: Explorer | None = None
         #: The size of one unit of ``v_min``, ``v_max`` and ``terminal_bonus``.
@@ -177,29 +180,32 @@ class SDAC(ExtraOffPolicyAlgorithm):
         policy, actor = self.policy, self.policy.actor
         if type(policy) is not SDACPolicy or not policy.grid.is_even:
             return None
-        return QuickMLP.of(policy.preprocess, actor.features_extractor, list(actor.layers), policy.activation_fn, self.n_envs)
+        layers = [part for layer in actor.layers for part in (actor.activation, layer)][1:]
+        return QuickMLP.of(policy.preprocess, actor.features_extractor, layers, self.n_envs)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        policy, grid = self.policy, self.policy.grid
+        grid, warming_up = self.policy.grid, self.num_timesteps < learning_starts
         if self._explorer is None or len(self._explorer.modes) != n_envs:
             self._explorer = Explorer.new(n_envs, grid.sizes)
-        if self.num_timesteps < learning_starts:
-            bins = grid.random(n_envs)
-        else:
-            if (quick := self._quick_network(self._learner.actor.weights)) is not None:
-                logits = quick(self._last_obs).reshape(n_envs, grid.n_dims, grid.width)  # type: ignore[arg-type]
-            else:
-                policy.set_training_mode(False)
-                with th.inference_mode():
-                    logits = policy.logits(policy.actor, self._as_tensor(self._last_obs)).cpu().numpy()
-            bins = self._explorer.choose(logits, self.exploration_modes, self.exploration_interval, self.novelty_rate)
+        bins = self._with_bursts(partial(grid.random, n_envs) if warming_up else self._explore, grid, warming_up)
         if action_noise is not None:
             noise = np.reshape(action_noise(), bins.shape) * grid.per_unit
             bins = np.clip(np.rint(bins + noise), 0, grid.sizes - 1).astype(np.int64)
         self._explorer.note(bins)
         return grid.to_env(bins), grid.to_stored(bins)
+
+    def _explore(self) -> np.ndarray:
+        policy = self.policy
+        if (quick := self._quick_network(self._learner.actor.weights)) is not None:
+            logits = quick(self._last_obs).reshape(policy.actor.shape)  # type: ignore[arg-type]
+        else:
+            policy.set_training_mode(False)
+            with th.inference_mode():
+                logits = policy.logits(policy.actor, self._as_tensor(self._last_obs)).cpu().numpy()
+        assert self._explorer is not None
+        return self._explorer.choose(logits, self.exploration_modes, self.exploration_interval, self.novelty_rate)
 
     def _fit_support(self) -> None:
         buffer, normalizer, support = self.replay_buffer, self._replay_normalizer, self.policy.support

@@ -15,12 +15,19 @@ from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_extra.common.algorithm import copy_settings
 from sb3_extra.common.checks import nearest
-from sb3_extra.zoo.names import ALGORITHMS, packaged_config
+from sb3_extra.common.names import ALGORITHMS
 from sb3_extra.zoo.settings import clean_settings
 from sb3_extra.zoo.yaml_io import read_yaml
 
 DEFAULT_TIMESTEPS = 100_000
 _ATARI = {"env_wrapper": ["stable_baselines3.common.atari_wrappers.AtariWrapper"], "frame_stack": 4}
+
+
+def packaged_config(algo: str) -> Path:
+    """The YAML file of one of our algorithms: inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    folder = package / "zoo_configs"
+    return (folder if folder.is_dir() else package.parent / "zoo_configs") / f"{algo}.yml"
 
 
 def zoo_config(algo: str) -> Path:

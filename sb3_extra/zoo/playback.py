@@ -1,15 +1,10 @@
-"""Load a trained model with the environment that it was trained in, and play or film it."""
+"""Load a trained model with the environment that it was trained in, and play it."""
 
-import contextlib
-import ctypes.util
-import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from rl_zoo3.utils import ALGOS
 from sb3_contrib.common.maskable.utils import get_action_masks
@@ -19,15 +14,14 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
 import sb3_extra
+from sb3_extra.common.names import ALGORITHMS
 from sb3_extra.zoo.environments import find_env
 from sb3_extra.zoo.experiment import Experiment
-from sb3_extra.zoo.names import ALGORITHMS
 from sb3_extra.zoo.registry import find_algorithm
 from sb3_extra.zoo.runs import Run
 from sb3_extra.zoo.scoring import uses_masks
 
 _ENV_KEYS = ("env_wrapper", "vec_env_wrapper", "frame_stack", "monitor_kwargs")
-_SMALLEST_VIDEO_SIDE = 200
 
 
 @dataclass
@@ -78,48 +72,3 @@ def play(agent: Agent, n_steps: int) -> Iterator[list[dict[str, Any]]]:
         actions, state = model.predict(obs, state, starts, agent.deterministic, **masks)
         obs, _, starts, infos = env.step(actions)
         yield [info for info in infos if "episode" in info]
-
-
-def has_display() -> bool:
-    return sys.platform in ("win32", "darwin") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
-
-
-def render_off_screen() -> None:
-    """Choose backends that need no display. It must come before pygame or MuJoCo is imported."""
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    for library in ("OSMesa", "EGL"):
-        if ctypes.util.find_library(library):
-            os.environ.setdefault("MUJOCO_GL", library.lower())
-
-
-@contextlib.contextmanager
-def filming(env: VecEnv, path: Path) -> Iterator[Callable[[], None]]:
-    """A function that adds the first environment's picture to an MP4 file."""
-    writer = None
-
-    def add_frame() -> None:
-        nonlocal writer
-        try:
-            frame = env.env_method("render", indices=0)[0]
-        except Exception as error:
-            raise RuntimeError(f"The environment can't render: {error} MuJoCo needs a display, OSMesa or EGL.") from error
-        if not isinstance(frame, np.ndarray) or frame.ndim != 3:
-            raise ValueError("This environment draws no pictures, so there can be no video. Pass --no-render.")
-        if frame.dtype != np.uint8:
-            frame = (frame * 255).clip(0, 255).astype(np.uint8)
-        zoom = max(_SMALLEST_VIDEO_SIDE // min(frame.shape[:2]), 1)
-        frame = frame.repeat(zoom, axis=0).repeat(zoom, axis=1)
-        if writer is None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fps: Any = env.metadata.get("render_fps") or 30
-            writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), fps, frame.shape[1::-1])
-            if not writer.isOpened():
-                raise OSError(f"Can't write the video {path}.")
-        writer.write(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
-
-    try:
-        yield add_frame
-    finally:
-        if writer is not None:
-            writer.release()

@@ -1,5 +1,6 @@
-"""Choose among the candidates by their runs on fresh seeds, and say how sure the gain is."""
+"""Choose among the candidates by their runs on fresh seeds, say how sure the gain is, and write that down."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,15 @@ from typing import Any
 
 import numpy as np
 import optuna
+from optuna.trial import TrialState
 
+from sb3_extra.common.files import atomic_write
 from sb3_extra.zoo.intervals import margin
 from sb3_extra.zoo.objectives import Objective, show
-from sb3_extra.zoo.stages import START
-from sb3_extra.zoo.trial import Evaluation
+from sb3_extra.zoo.runner import is_lost
+from sb3_extra.zoo.stages import START, Recheck, Search, is_start
+from sb3_extra.zoo.trial import FACTORY_ID, Evaluation
+from sb3_extra.zoo.yaml_io import dump_yaml
 
 
 @dataclass(frozen=True)
@@ -97,3 +102,55 @@ class Comparison:
         if any(self.misses.values()):
             lines.append(f"A run that didn't reach the threshold counts as {show(self.penalty)}, twice the longest run.")
         return "\n".join(lines)
+
+
+def write_result(
+    search: Search, recheck: Recheck, comparison: Comparison, in_search: dict[str, float], folder: Path
+) -> TuningResult:
+    study, task, config = search.study, search.plan.task, recheck.candidates[comparison.winner]
+    states = Counter("lost" if is_lost(trial) else trial.state.name.lower() for trial in study.trials)
+    counts = ", ".join(
+        f"{count} {'failed' if state == TrialState.FAIL.name.lower() else state}" for state, count in states.items()
+    )
+    changes = {key: value for key, value in config.items() if key not in search.plan.start or value != search.plan.start[key]}
+    path = folder / "best.yml"
+    lines = [
+        f"Study {study.study_name!r}: {counts}. The objective is the {search.plan.objective.label}.",
+        comparison.table(in_search),
+        comparison.verdict(),
+        *([f"It changes:\n{dump_yaml(changes).rstrip()}"] if changes else []),
+        f"The config is in {path}.",
+    ]
+    report = "\n\n".join(lines)
+    entry = "default" if task.spec.id == FACTORY_ID else task.spec.id
+    note = f"# Measured with {task.algo} on {len(recheck.seeds)} fresh seeds. {comparison.verdict()}\n"
+    table = study.trials_dataframe().to_csv(index=False)
+    for name, text in ((path.name, note + dump_yaml({entry: config})), ("report.txt", report + "\n"), ("trials.csv", table)):
+        with atomic_write(folder / name) as file:
+            file.write(text.encode())
+    return TuningResult(
+        config,
+        path,
+        comparison.winner,
+        comparison.scores,
+        comparison.gain,
+        comparison.interval,
+        comparison.significant,
+        report,
+        study,
+    )
+
+
+def best_candidates(search: Search, n_top: int) -> tuple[dict[str, dict[str, Any]], dict[str, float]]:
+    """The settings of the starting config and of the best trials, and what each scored in the search."""
+    plan, ranking = search.plan, search.ranking()
+    if not ranking:
+        reasons = Counter(trial.user_attrs.get("reason") for trial in search.study.trials)
+        raise RuntimeError(f"No trial finished with a score. The most common reason: {reasons.most_common(1)[0][0]}")
+    candidates, in_search = {START: plan.start}, {}
+    for trial in ranking:
+        name = START if is_start(trial) else f"trial {trial.number}"
+        in_search[name] = plan.objective.sign * (trial.value or 0)
+        if name != START and len(candidates) <= n_top and (settings := plan.settings(trial.params)) not in candidates.values():
+            candidates[name] = settings
+    return candidates, in_search

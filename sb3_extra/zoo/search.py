@@ -5,7 +5,6 @@ import io
 import os
 import re
 import warnings
-from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,27 +14,24 @@ import optuna
 from gymnasium.envs.registration import EnvSpec
 from optuna.pruners import BasePruner, MedianPruner, NopPruner, SuccessiveHalvingPruner
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
-from optuna.trial import TrialState
 from rl_zoo3.utils import ALGOS
 
 from sb3_extra.common.checks import check_choice, check_int, check_number
-from sb3_extra.common.env_copy import gym_layers
-from sb3_extra.common.files import atomic_write
+from sb3_extra.common.env_layers import gym_layers
 from sb3_extra.zoo.configs import load_settings
 from sb3_extra.zoo.environments import find_env
 from sb3_extra.zoo.objectives import OBJECTIVES, Objective
 from sb3_extra.zoo.registry import find_algorithm
-from sb3_extra.zoo.results import Comparison, TuningResult
-from sb3_extra.zoo.runner import Runner, is_lost
+from sb3_extra.zoo.results import Comparison, TuningResult, best_candidates, write_result
+from sb3_extra.zoo.runner import Runner
 from sb3_extra.zoo.secrets import redact_argument
 from sb3_extra.zoo.spaces import build_space
-from sb3_extra.zoo.stages import START, Plan, Recheck, Search, is_start
+from sb3_extra.zoo.stages import Plan, Recheck, Search
 from sb3_extra.zoo.storage import open_storage
 from sb3_extra.zoo.study_plots import plot_history, plot_importance
-from sb3_extra.zoo.trial import Task
+from sb3_extra.zoo.trial import FACTORY_ID, Task
 from sb3_extra.zoo.yaml_io import dump_yaml, parse_yaml
 
-_FACTORY_ID = "sb3_extra/Factory-v0"
 _TRIALS_BEFORE_PRUNING = 5
 
 
@@ -132,14 +128,14 @@ def tune(
         Runner(search, n_jobs, trial_timeout, say).run()
 
         seeds = [plan.derive_seed("recheck", index) for index in range(n_seeds)]
-        candidates, in_search = _candidates(search, n_top)
+        candidates, in_search = best_candidates(search, n_top)
         say(f"Running {', '.join(candidates)} again on {n_seeds} fresh seeds.")
         second = optuna.create_study(study_name=f"{study_name} (fresh seeds)", sampler=RandomSampler(), **shared)
         recheck = Recheck(plan, second, candidates, seeds)
         Runner(recheck, n_jobs, trial_timeout, say).run()
 
         comparison = Comparison(goal, {name: [recheck.curve(name, each) for each in seeds] for name in candidates})
-        result = _write_result(search, recheck, comparison, in_search, folder)
+        result = write_result(search, recheck, comparison, in_search, folder)
         if plots:
             plot_history(study, goal, folder / "history.png")
             plot_importance(study, folder / "importance.png")
@@ -159,7 +155,7 @@ def _identify(env: Any, env_kwargs: Mapping[str, Any]) -> tuple[EnvSpec, str, st
         raise ValueError(f"`env` must return one gymnasium.Env, not {made!r}. The config's `n_envs` makes several.")
     made.close()
     own = made.unwrapped.spec or EnvSpec(re.sub(r"\W", "", type(made.unwrapped).__name__))
-    spec = EnvSpec(_FACTORY_ID, env, own.reward_threshold, order_enforce=False, disable_env_checker=True)
+    spec = EnvSpec(FACTORY_ID, env, own.reward_threshold, order_enforce=False, disable_env_checker=True)
     gym.registry[spec.id] = spec
     layers = [type(layer).__name__ for layer in gym_layers(made)]
     return spec, own.id, f"{own.id} as {layers}, from {made.observation_space} to {made.action_space}"
@@ -227,55 +223,3 @@ def _check_same_study(study: optuna.Study, plan: Plan, env_description: str) -> 
             f"The study {study.study_name!r} was started with another {', '.join(changed)}. "
             "Repeat its arguments to resume it, or start a new one with another study name (--study-name)."
         )
-
-
-def _candidates(search: Search, n_top: int) -> tuple[dict[str, dict[str, Any]], dict[str, float]]:
-    """The settings of the starting config and of the best trials, and what each scored in the search."""
-    plan, ranking = search.plan, search.ranking()
-    if not ranking:
-        reasons = Counter(trial.user_attrs.get("reason") for trial in search.study.trials)
-        raise RuntimeError(f"No trial finished with a score. The most common reason: {reasons.most_common(1)[0][0]}")
-    candidates, in_search = {START: plan.start}, {}
-    for trial in ranking:
-        name = START if is_start(trial) else f"trial {trial.number}"
-        in_search[name] = plan.objective.sign * (trial.value or 0)
-        if name != START and len(candidates) <= n_top and (settings := plan.settings(trial.params)) not in candidates.values():
-            candidates[name] = settings
-    return candidates, in_search
-
-
-def _write_result(
-    search: Search, recheck: Recheck, comparison: Comparison, in_search: dict[str, float], folder: Path
-) -> TuningResult:
-    study, task, config = search.study, search.plan.task, recheck.candidates[comparison.winner]
-    states = Counter("lost" if is_lost(trial) else trial.state.name.lower() for trial in study.trials)
-    counts = ", ".join(
-        f"{count} {'failed' if state == TrialState.FAIL.name.lower() else state}" for state, count in states.items()
-    )
-    changes = {key: value for key, value in config.items() if key not in search.plan.start or value != search.plan.start[key]}
-    path = folder / "best.yml"
-    lines = [
-        f"Study {study.study_name!r}: {counts}. The objective is the {search.plan.objective.label}.",
-        comparison.table(in_search),
-        comparison.verdict(),
-        *([f"It changes:\n{dump_yaml(changes).rstrip()}"] if changes else []),
-        f"The config is in {path}.",
-    ]
-    report = "\n\n".join(lines)
-    entry = "default" if task.spec.id == _FACTORY_ID else task.spec.id
-    note = f"# Measured with {task.algo} on {len(recheck.seeds)} fresh seeds. {comparison.verdict()}\n"
-    table = study.trials_dataframe().to_csv(index=False)
-    for name, text in ((path.name, note + dump_yaml({entry: config})), ("report.txt", report + "\n"), ("trials.csv", table)):
-        with atomic_write(folder / name) as file:
-            file.write(text.encode())
-    return TuningResult(
-        config,
-        path,
-        comparison.winner,
-        comparison.scores,
-        comparison.gain,
-        comparison.interval,
-        comparison.significant,
-        report,
-        study,
-    )

@@ -1,4 +1,4 @@
-"""Open a study's storage: a journal file, or a database that several machines share."""
+"""Open and read a study's storage: a journal file, or a database that several machines share."""
 
 import contextlib
 import importlib.util
@@ -6,13 +6,18 @@ import re
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import optuna
 from optuna.storages import BaseStorage, JournalStorage, RDBStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.trial import TrialState
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
 from sqlalchemy.exc import IntegrityError, ProgrammingError, SQLAlchemyError
 
+from sb3_extra.common.checks import check_choice
 from sb3_extra.zoo.secrets import redact, redact_argument
+from sb3_extra.zoo.yaml_io import parse_yaml
 
 _ATTEMPTS = 5
 
@@ -66,3 +71,21 @@ def _database(url: str) -> BaseStorage:
             if not attempts_left:
                 raise
             time.sleep(1)
+
+
+def trial_settings(algo: str, storage: str, study_name: str | None, number: int | None) -> dict[str, Any]:
+    """The settings of a trial of ``tune`` or of rl-zoo's own search. By default, of the one that scored best."""
+    if "://" not in storage and not Path(storage).is_file():
+        raise ValueError(f"There is no study file {storage}.")
+    with open_storage(storage) as opened:
+        names = optuna.get_all_study_names(opened)
+        name = study_name or next(iter(names), "")
+        check_choice("--study-name", name, names)
+        study = optuna.load_study(study_name=name, storage=opened)
+        trials = study.get_trials(states=[TrialState.COMPLETE] if number is None else None)
+        if not trials or (number is not None and not 0 <= number < len(trials)):
+            raise ValueError(f"The study {name!r} has {len(trials)} trials to choose from, numbered from 0.")
+        trial = study.best_trial if number is None else trials[number]
+    if "config" in trial.user_attrs:
+        return parse_yaml(trial.user_attrs["config"], f"Trial {trial.number}")
+    return HYPERPARAMS_CONVERTER[algo](trial.params)

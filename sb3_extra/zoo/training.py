@@ -9,9 +9,6 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-import optuna
-from optuna.trial import TrialState
-from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
 from rl_zoo3.utils import ALGOS, get_latest_run_id
 from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -20,13 +17,10 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.common.checkpoint import ResumeCallback, resume
-from sb3_extra.common.checks import check_choice
 from sb3_extra.zoo.experiment import Experiment
 from sb3_extra.zoo.monitors import ContinueMonitors
 from sb3_extra.zoo.runs import BEST_STATISTICS, CHECKPOINTS
 from sb3_extra.zoo.scoring import uses_masks
-from sb3_extra.zoo.storage import open_storage
-from sb3_extra.zoo.yaml_io import parse_yaml
 
 _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ = 20, 25_000
 
@@ -176,21 +170,3 @@ def _closing(env: VecEnv) -> Iterator[None]:
     finally:
         with contextlib.suppress(EOFError, OSError):  # A signal may have ended SubprocVecEnv's workers.
             env.close()
-
-
-def trial_settings(algo: str, storage: str, study_name: str | None, number: int | None) -> dict[str, Any]:
-    """The settings of a trial of ``tune`` or of rl-zoo's own search. By default, of the one that scored best."""
-    if "://" not in storage and not Path(storage).is_file():
-        raise ValueError(f"There is no study file {storage}.")
-    with open_storage(storage) as opened:
-        names = optuna.get_all_study_names(opened)
-        name = study_name or next(iter(names), "")
-        check_choice("--study-name", name, names)
-        study = optuna.load_study(study_name=name, storage=opened)
-        trials = study.get_trials(states=[TrialState.COMPLETE] if number is None else None)
-        if not trials or (number is not None and not 0 <= number < len(trials)):
-            raise ValueError(f"The study {name!r} has {len(trials)} trials to choose from, numbered from 0.")
-        trial = study.best_trial if number is None else trials[number]
-    if "config" in trial.user_attrs:
-        return parse_yaml(trial.user_attrs["config"], f"Trial {trial.number}")
-    return HYPERPARAMS_CONVERTER[algo](trial.params)

@@ -18,6 +18,9 @@ from stable_baselines3.common.vec_env import sync_envs_normalization
 from sb3_extra.zoo.experiment import Experiment
 from sb3_extra.zoo.scoring import play_episodes
 
+#: The id under which a function that makes environments is registered.
+FACTORY_ID = "sb3_extra/Factory-v0"
+
 
 class Evaluation(NamedTuple):
     steps: int

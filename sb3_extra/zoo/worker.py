@@ -4,7 +4,6 @@ import contextlib
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,17 +14,14 @@ import psutil
 import torch as th
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
-
-def start_method() -> str:
-    """A fork saves each trial seconds of imports, but neither CUDA nor macOS's libraries survive one."""
-    return "fork" if sys.platform == "linux" and not th.cuda.is_available() else "spawn"
+from sb3_extra.common.runtime import default_start_method
 
 
 class Worker:
     """Calls ``function(report)``, where ``report`` sends a message to this process."""
 
     def __init__(self, function: Callable[[Callable[[Any], None]], None]) -> None:
-        context: Any = multiprocessing.get_context(start_method())
+        context: Any = multiprocessing.get_context(default_start_method())
         self.connection, theirs = context.Pipe(duplex=False)
         # Not a daemon, because A3C and SubprocVecEnv start processes of their own.
         self.process = context.Process(target=_work, args=(CloudpickleWrapper(function), theirs, os.getpid()))

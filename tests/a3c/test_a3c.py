@@ -19,7 +19,8 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecMonitor, VecNormalize
 
 from sb3_extra import A3C
-from sb3_extra.a3c.local_transport import REPORT_STEPS, default_start_method
+from sb3_extra.a3c.local_transport import REPORT_STEPS
+from sb3_extra.common.runtime import default_start_method
 from tests import envs
 from tests.a3c.helpers import Tagged, Watch, die
 from tests.envs import RandomEnv, policy_for

@@ -9,6 +9,7 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
+from sb3_extra.common.dict_obs import by_key
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
@@ -18,7 +19,6 @@ from sb3_extra import DQN, PrioritizedReplayBuffer
 from sb3_extra.common.buffers import TransitionBuffer
 from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.packing import dump_buffer
-from sb3_extra.common.buffers.replay import by_key
 from sb3_extra.common.buffers.sum_tree import SumTree
 from sb3_extra.common.buffers.tools import transfer
 from tests.envs import IMAGE, VECTOR, RandomEnv, tiny

@@ -2,10 +2,10 @@ import pytest
 
 import sb3_extra
 from sb3_extra import DQN, SDAC, Rainbow
-from sb3_extra.common.saving.known import ALGORITHMS
+from sb3_extra.common.saving.known import CLASS_NAMES
 
 
-@pytest.fixture(params=ALGORITHMS)
+@pytest.fixture(params=CLASS_NAMES)
 def cls(request):
     return getattr(sb3_extra, request.param)
 

@@ -53,7 +53,7 @@ def test_acting_in_numpy_follows_the_torch_policy(space, activation, in_numpy):
     actor, obs = Actor(policy, 1), np.tile([0.3, -1.0, 0.7], (20_000, 1))
     for parameter in policy.parameters():
         parameter.data.normal_(std=0.5)  # After the actor was made, as in training.
-    assert (actor.trunk is not None) == in_numpy
+    assert (actor.quick is not None) == in_numpy
     raw, actions = actor.act(obs, 0)
     expected = policy._predict(th.tensor(obs)).detach().numpy()
     assert (np.abs(raw.mean(0) - expected.mean(0)) < 0.04 * expected.std(0)).all()

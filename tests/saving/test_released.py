@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import sb3_extra
-from sb3_extra.common.saving.known import ALGORITHMS
+from sb3_extra.common.saving.known import CLASS_NAMES
 from sb3_extra.common.saving.write import FORMAT_VERSION
 from tests.envs import tiny
 
@@ -25,7 +25,7 @@ def make_env(name):
 
 
 def test_the_current_format_has_its_files():
-    assert {path.stem for path in (Path(__file__).parent / f"format_{FORMAT_VERSION}").glob("*.zip")} == set(ALGORITHMS)
+    assert {path.stem for path in (Path(__file__).parent / f"format_{FORMAT_VERSION}").glob("*.zip")} == set(CLASS_NAMES)
 
 
 @pytest.mark.parametrize("allow_pickle", [True, False])
@@ -53,7 +53,7 @@ def test_a_checkpoint_resumes(folder, tmp_path):
 
 
 def write(folder):
-    for name in ALGORITHMS:
+    for name in CLASS_NAMES:
         env = make_env(name)
         observations = np.random.default_rng(0).uniform(-1, 1, (16, *env.observation_space.shape)).round(2).astype(np.float32)
         # The first seed whose actions differ, since a constant policy would prove little.

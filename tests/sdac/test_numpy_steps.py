@@ -33,10 +33,10 @@ def make(observations=VECTOR, actions=BOX, **settings):
 def test_both_steps_give_autograds_outputs_and_gradients(settings):
     model = make(**{"learning_rate": 0.02} | settings).learn(120)
     learner, batch = model._learner, next(model._batches(1, 16))
-    learner.critic.step = learner.actor.step = lambda: None
+    learner.critic.step = learner.actor.step = lambda *_: None
     obs, found = model.policy.preprocess(batch.observations), []
-    assert learner.numpy is not None
-    for learner.numpy in (learner.numpy, None):  # noqa: B020
+    assert learner.numpy.steps is not None
+    for learner.numpy.steps in (learner.numpy.steps, None):  # noqa: B020
         learner.critic.grad.fill_(th.nan), learner.actor.grad.fill_(th.nan)
         critic = learner.update_critics(obs, batch, batch.rewards, batch.bootstrap_discounts(model.gamma))
         actor = learner.update_actor(obs, model.ent_coef)
@@ -57,7 +57,7 @@ def test_both_steps_give_autograds_outputs_and_gradients(settings):
 )
 def test_other_networks_are_left_to_autograd(settings):
     model = make(**settings).learn(48)
-    assert model._n_updates > 0 and model._learner.numpy is None
+    assert model._n_updates > 0 and model._learner.numpy.steps is None
 
 
 def test_a_frozen_layer_stays_as_it_is():

@@ -54,7 +54,8 @@ def test_train_reproduces_the_vectors(float64, monkeypatch, in_numpy):
         policy_kwargs={"net_arch": [sizes["hidden"]] * 3},
         **VECTORS["settings"],
     ).learn(0)
-    model._learner.may_use_numpy = in_numpy
+    if not in_numpy:
+        model._learner.numpy.make = None
     model.policy.preprocess = th.nn.Identity()
     for network, tensors in tensors_by_reference_name(model.policy).items():
         for name, tensor in tensors.items():
@@ -72,7 +73,7 @@ def test_train_reproduces_the_vectors(float64, monkeypatch, in_numpy):
 
     for expected in VECTORS["updates"]:
         model.train(1, 8)
-        assert (model._learner.numpy is not None) == in_numpy
+        assert (model._learner.numpy.steps is not None) == in_numpy
         critic, actor = steps[-1]
         check(critic.next_pmf, expected["next_pmf"])
         check(critic.target_pmf, expected["target_pmf"])

@@ -130,7 +130,7 @@ def test_a_factory_works_and_its_config_is_the_default_entry(tune, tmp_path):
 
 
 def test_a_closure_reaches_a_spawned_worker(monkeypatch):
-    monkeypatch.setattr(worker, "start_method", lambda: "spawn")
+    monkeypatch.setattr(worker, "default_start_method", lambda: "spawn")
     word = "from afar"
     spawned, messages = worker.Worker(lambda report: report(word)), []
     wait_for(lambda: messages.extend(spawned.receive()) or spawned.finished)

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
 from sb3_extra.common.checks import check_int, check_number
+from sb3_extra.common.dict_obs import by_key, unkeyed
 
 #: The key in an ``info`` of the masks before and after the step, as one array of shape (2, choices).
 MASKS_KEY = "action_mask_pair"
@@ -38,15 +39,6 @@ class Batch(NamedTuple):
         """(batch, 1): the weight of the next observation's value, which is zero after a termination."""
         discounts = th.full_like(self.dones, gamma) if self.discounts is None else self.discounts
         return th.addcmul(discounts, discounts, self.dones, value=-1)
-
-
-def by_key(value: Any) -> dict[Any, Any]:
-    """A Dict observation as it is, and any other under the key None."""
-    return value if isinstance(value, dict) else {None: value}
-
-
-def _unkeyed(parts: dict[Any, Any]) -> Any:
-    return parts.get(None, parts)
 
 
 def _split(value: Any, n_batches: int) -> Any:
@@ -107,7 +99,7 @@ class TransitionBuffer(ReplayBuffer):
             else:
                 store = FrameStore(*size, shape, dtype, stacking)
                 observations[key], next_observations[key] = FrameView(store, 0), FrameView(store, 1)
-        self.observations, self.next_observations = _unkeyed(observations), _unkeyed(next_observations)
+        self.observations, self.next_observations = unkeyed(observations), unkeyed(next_observations)
         self.actions = np.zeros((*size, self.action_dim), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (np.zeros(size, np.float32) for _ in range(3))
         self.action_masks: np.ndarray | None = None

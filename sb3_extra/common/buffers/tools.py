@@ -12,7 +12,8 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
-from sb3_extra.common.buffers.replay import MASKS_KEY, TransitionBuffer, by_key
+from sb3_extra.common.buffers.replay import MASKS_KEY, TransitionBuffer
+from sb3_extra.common.dict_obs import by_key, take_rows
 
 
 def oldest_first(buffer: ReplayBuffer) -> np.ndarray:
@@ -57,9 +58,6 @@ def transfer(source: ReplayBuffer, target: ReplayBuffer) -> None:
     timeouts = np.maximum(source.timeouts[rows, envs], cut) > 0
     masks, old_infos = getattr(source, "action_masks", None), getattr(source, "infos", None)
 
-    def read(stores: Any, index: tuple[np.ndarray, np.ndarray]) -> Any:
-        return {key: store[index] for key, store in stores.items()} if isinstance(stores, dict) else stores[index]
-
     for step, index in enumerate(zip(rows, envs, strict=True)):
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": timeout} for timeout in timeouts[step]]
         for position, info in zip(zip(*index, strict=True), infos, strict=True):
@@ -68,11 +66,11 @@ def transfer(source: ReplayBuffer, target: ReplayBuffer) -> None:
             if old_infos is not None:
                 info.update(old_infos[position] | info)
         if hasattr(source, "next_observations"):
-            next_obs = read(source.next_observations, index)
+            next_obs = take_rows(source.next_observations, index)
         else:
-            next_obs = read(source.observations, ((index[0] + 1) % source.buffer_size, index[1]))
+            next_obs = take_rows(source.observations, ((index[0] + 1) % source.buffer_size, index[1]))
         target.add(
-            read(source.observations, index), next_obs, source.actions[index], source.rewards[index], dones[step], infos
+            take_rows(source.observations, index), next_obs, source.actions[index], source.rewards[index], dones[step], infos
         )
     if isinstance(source, PrioritizedReplayBuffer) and isinstance(target, PrioritizedReplayBuffer):
         positions = np.arange(n_rows * target.n_envs) % target.priorities.size

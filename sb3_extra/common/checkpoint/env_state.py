@@ -16,14 +16,10 @@ import cloudpickle
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.env_copy import gym_layers, members, vec_layers
+from sb3_extra.common.env_layers import all_layers, members
 
 # Attributes that belong to the process, not to the run.
 _LOCAL = ("results_writer", "class_attributes")
-
-
-def _layers(env: VecEnv) -> list[Any]:
-    return [*vec_layers(env), *(layer for member in members(env) for layer in gym_layers(member))]
 
 
 def _dump(value: Any, layers: list[Any]) -> bytes:
@@ -83,7 +79,7 @@ class EnvState:
 
     @classmethod
     def of(cls, env: VecEnv) -> "EnvState":
-        layers = _layers(env)
+        layers = all_layers(env)
         names = [type(layer).__qualname__ for layer in layers]
         cores = [member.unwrapped for member in members(env)]
         for is_exact in (True, False) if cores else ():
@@ -111,7 +107,7 @@ class EnvState:
 
     def restore(self, env: VecEnv) -> bool:
         """Put the state into an environment made like the saved one, and return whether that could be done."""
-        layers = _layers(env)
+        layers = all_layers(env)
         names = [type(layer).__qualname__ for layer in layers]
         if self.is_exact and names != self.names:
             warnings.warn(

@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_extra.common.algorithm import ExtraAlgorithm
 from sb3_extra.common.auto_learn import AutoRun
-from sb3_extra.common.env_copy import normalizer_statistics
+from sb3_extra.common.env_layers import normalizer_statistics
 from sb3_extra.common.saving.codec import NeedsTrust, encode
 
 

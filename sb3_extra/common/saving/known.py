@@ -14,13 +14,10 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
 from torch import nn
 
-#: The package of each algorithm. It is looked up by name because the algorithms import this module.
-ALGORITHMS = {
-    "SDAC": "sb3_extra.sdac",
-    **dict.fromkeys(("DQN", "DoubleDQN", "DuelingDQN", "DuelingDoubleDQN", "Rainbow"), "sb3_extra.dqn"),
-    "A3C": "sb3_extra.a3c",
-    "REINFORCE": "sb3_extra.reinforce",
-}
+import sb3_extra
+from sb3_extra.common.names import ALGORITHMS
+
+CLASS_NAMES = tuple(ALGORITHMS.values())
 
 _NETWORKS = (BasePolicy, BaseFeaturesExtractor)
 _KINDS_BY_MODULE: dict[str, tuple[type, ...]] = {
@@ -36,6 +33,7 @@ _KINDS_BY_MODULE: dict[str, tuple[type, ...]] = {
     "sb3_extra.common.activations": (nn.Module,),
     "sb3_extra.common.actor_critic": _NETWORKS,
     "sb3_extra.common.buffers": (BaseBuffer,),
+    "sb3_extra.common.bursts": (object,),
     "sb3_extra.common.extractors": _NETWORKS,
     "sb3_extra.common.noise": (ActionNoise,),
     "sb3_extra.dqn": _NETWORKS,
@@ -49,13 +47,13 @@ def class_name(cls: type) -> str:
 
 
 def algorithm_class(name: str) -> type:
-    return getattr(importlib.import_module(ALGORITHMS[name]), name)
+    return getattr(sb3_extra, name)
 
 
 def algorithm_name(cls: type) -> str:
     """The name of the algorithm that a class is, or derives from."""
     return next(
-        base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_extra.") and base.__name__ in ALGORITHMS
+        base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_extra.") and base.__name__ in CLASS_NAMES
     )
 
 

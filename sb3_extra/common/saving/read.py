@@ -15,7 +15,7 @@ from stable_baselines3.common.save_util import json_to_data
 
 from sb3_extra.common.files import Target, open_to_read
 from sb3_extra.common.saving.codec import decode
-from sb3_extra.common.saving.known import ALGORITHMS
+from sb3_extra.common.saving.known import CLASS_NAMES
 from sb3_extra.common.saving.write import FORMAT_VERSION, MANIFEST, STATE
 
 #: Bytes to which a zip may unpack, unless ``load`` is given another ``max_size``.
@@ -42,11 +42,11 @@ class ModelFile:
             return
         self.manifest = manifest = json.loads(archive.read(MANIFEST))
         self.algorithm = manifest["algorithm"]
-        if manifest["format_version"] > FORMAT_VERSION or self.algorithm not in ALGORITHMS:
+        if manifest["format_version"] > FORMAT_VERSION or self.algorithm not in CLASS_NAMES:
             raise ValueError(
                 f"{name} holds a {self.algorithm} in format {manifest['format_version']}, written by sb3-extra "
                 f"{manifest.get('versions', {}).get('sb3-extra')}. This release reads up to format {FORMAT_VERSION}, of "
-                f"{', '.join(ALGORITHMS)}. Upgrade sb3-extra to a newer one."
+                f"{', '.join(CLASS_NAMES)}. Upgrade sb3-extra to a newer one."
             )
 
     def _count(self, archive: zipfile.ZipFile) -> None:
