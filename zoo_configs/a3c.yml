@@ -51,20 +51,21 @@ MountainCarContinuous-v0:
 # Box2D
 
 LunarLander-v3: &lander
-  # Not measured
+  # Measured: see docs/results.md
   policy: MlpPolicy
   n_envs: 8
-  n_workers: 4
-  n_timesteps: 1_000_000
+  n_workers: 2
+  n_timesteps: 400_000
+  normalize: true
+  n_steps: 32
   gamma: 0.995
-  gae_lambda: 0.95
-  learning_rate: lin_0.001
+  gae_lambda: 1.0
+  learning_rate: lin_0.005
   ent_coef: 0.01
 
 LunarLanderContinuous-v3:
   # Not measured
   <<: *lander
-  normalize: true
   ent_coef: 0.0
 
 BipedalWalker-v3: &walker

@@ -21,7 +21,6 @@ MountainCar-v0:
   # Not measured
   <<: *default
   n_timesteps: 120_000
-  exploration_fraction: 0.2
 
 # Box2D
 
@@ -39,6 +38,8 @@ MinAtar/Breakout-v1: &minatar
   env_kwargs:
     max_episode_steps: 10_000
   learning_rate: 0.0005
+  gamma: 0.99
+  burst_rate: 0.0
   buffer_size: 100_000
   learning_starts: 5000
   batch_size: 32
@@ -75,6 +76,8 @@ atari:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
   learning_rate: 0.0001
+  gamma: 0.99
+  burst_rate: 0.0
   buffer_size: 100_000
   learning_starts: 20_000
   batch_size: 32

@@ -8,13 +8,15 @@ default: &default
   learning_rate: 0.002
   buffer_size: 200_000
   learning_starts: 500
-  batch_size: 128
+  batch_size: 64
+  gamma: 0.995
   n_steps: 10
   train_freq: 32
-  gradient_steps: 4
-  tau: 0.2
+  gradient_steps: 8
+  tau: 0.4
   target_update_interval: 32
   exploration_fraction: 0.03
+  burst_rate: 0.05
   normalize_observations: standard
   policy_kwargs: dict(net_arch=[128, 128])
 
@@ -34,7 +36,6 @@ MountainCar-v0:
   # Not measured
   <<: *default
   n_timesteps: 120_000
-  exploration_fraction: 0.2
 
 # Box2D
 

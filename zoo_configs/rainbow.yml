@@ -17,25 +17,36 @@ Acrobot-v1:
   <<: *default
 
 MountainCar-v0:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *default
   n_timesteps: 120_000
 
 # Box2D
 
 LunarLander-v3:
-  # Measured as the constructor's defaults: see docs/results.md
+  # Measured: see docs/results.md
   <<: *default
+  n_timesteps: 100_000
+  learning_rate: lin_0.002
+  gradient_steps: 32
+  n_steps: 5
+  tau: 1.0
+  burst_rate: 0.03
+  double_q: false
+  prioritized_replay: false
+  normalize_observations: false
 
 # MinAtar, which has no time limit of its own
 
 MinAtar/Breakout-v1: &minatar
-  # Measured: see docs/results.md
+  # Not measured
   policy: CnnPolicy
   n_timesteps: 1_000_000
   env_kwargs:
     max_episode_steps: 10_000
   learning_rate: 0.001
+  gamma: 0.99
+  burst_rate: 0.0
   buffer_size: 100_000
   learning_starts: 2000
   batch_size: 64
@@ -74,6 +85,8 @@ atari:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
   learning_rate: 0.0003
+  gamma: 0.99
+  burst_rate: 0.0
   buffer_size: 200_000
   learning_starts: 5000
   batch_size: 32
@@ -85,6 +98,6 @@ atari:
   exploration_initial_eps: 1.0
   exploration_final_eps: 0.01
   exploration_fraction: 0.015
-  n_atoms: 32
+  noisy: true
   policy_kwargs: >-
     dict(features_extractor_kwargs=dict(channels=[16, 32, 32], features_dim=256), optimizer_kwargs=dict(eps=1.5e-4))

@@ -13,9 +13,13 @@ Pendulum-v1:
   n_timesteps: 10_000
 
 MountainCarContinuous-v0:
-  # Not measured
+  # Measured: see docs/results.md
+  # Only a long push finds the flag, and bursts give one.
   <<: *default
   n_timesteps: 50_000
+  learning_starts: 2000
+  burst_rate: 0.2
+  n_bins: 7
 
 CartPole-v1:
   # Measured as the constructor's defaults: see docs/results.md
@@ -38,15 +42,30 @@ LunarLander-v3:
   <<: *default
 
 LunarLanderContinuous-v3:
-  # Measured as the constructor's defaults: see docs/results.md
+  # Measured: see docs/results.md
+  # With a lower floor, it often lands but never comes to rest.
   <<: *default
+  n_timesteps: 150_000
+  learning_rate: lin_0.0016
+  actor_learning_rate: 0.0005
+  gamma: 0.995
+  n_steps: 10
+  n_bins: 15
+  policy_delay: 4
+  entropy_floor: [1.0, 0.6]
 
 BipedalWalker-v3: &walker
-  # Not measured
+  # Measured: see docs/results.md
   <<: *default
   n_timesteps: 200_000
+  learning_rate: lin_0.0015
+  actor_learning_rate: 0.0006
+  learning_starts: 2000
+  batch_size: 128
   gamma: 0.98
-  layer_norm: true
+  n_steps: 3
+  n_bins: 7
+  entropy_floor: [0.7, 0.4]
 
 BipedalWalkerHardcore-v3:
   # Not measured
@@ -94,3 +113,13 @@ Humanoid-v5:
   # Not measured
   <<: *mujoco
   n_timesteps: 2_000_000
+
+# Goals with sparse rewards, from gymnasium-robotics
+
+FetchReach-v4:
+  # Measured: see docs/results.md
+  policy: MultiInputPolicy
+  n_timesteps: 20_000
+  replay_buffer_class: HerReplayBuffer
+  gamma: 0.95
+  n_bins: 11

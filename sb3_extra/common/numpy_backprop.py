@@ -162,11 +162,11 @@ class NumpyPath(Generic[StepsT]):
         self.steps: StepsT | None = None
         self._viewed: list[th.Tensor] = []
 
-    def link(self) -> None:
+    def link(self, device: th.device) -> None:
         """Call after the optimizers' ``link``."""
         viewed = [optimizer.grad for optimizer in self.optimizers]  # It is made anew whenever the weights have moved.
         all_trained = all(optimizer.grad.shape == optimizer.weights.data.shape for optimizer in self.optimizers)
-        if self.make is None or not (all_trained and viewed[0].is_cpu and th.get_num_threads() == 1):
+        if self.make is None or not (all_trained and device.type == "cpu" and th.get_num_threads() == 1):
             self.steps = None
             return
         for tracker in self.trackers:

@@ -33,14 +33,14 @@ _OUR_POLICIES = {sb3_dqn.MlpPolicy: MlpPolicy, sb3_dqn.CnnPolicy: CnnPolicy, sb3
 class DQN(EpsilonGreedy):
     """With no switch set, this is SB3's DQN, with the same arguments, defaults and attributes. See docs/dqn.md.
 
-    :param gradient_steps: None makes one update for every eight transitions, with any number of environments.
+    :param gradient_steps: None makes one update for every four transitions, with any number of environments.
     :param max_grad_norm: Clip the gradient's norm. None doesn't.
     :param double_q: The online network picks the next action, and the target network values it.
     :param dueling: Q = V + A - mean(A).
     :param prioritized_replay: Replay transitions by their error, with exponents ``priority_alpha`` (0.5) and
         ``priority_beta`` (0.4, annealed to 1).
     :param noisy: Explore by noise on the weights, which starts at ``noisy_std`` (0.25).
-    :param distribution: Learn the return's distribution, over ``n_atoms`` (64) atoms or quantiles.
+    :param distribution: Learn the return's distribution, over ``n_atoms`` (32) atoms or quantiles.
     :param v_min: The lowest categorical atom, in the task's units. None follows the returns seen.
     :param v_max: The highest, likewise.
     :param munchausen: Use the Munchausen target, with scale ``munchausen_alpha`` (0.9) and temperature
@@ -62,7 +62,7 @@ class DQN(EpsilonGreedy):
     }
     default_timesteps = 200_000
     _evaluation_steps_per_step = 0.5
-    _steps_per_update = 8
+    _steps_per_update = 4
     _default_width: ClassVar[int] = 64
     policy: DQNPolicy
     exploration_schedule: Schedule
@@ -231,7 +231,7 @@ class DQN(EpsilonGreedy):
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
         self._optimizer.link()
-        self._numpy.link()
+        self._numpy.link(self.device)
         metrics = defaultdict(list)
         for batch in self._batches(gradient_steps, batch_size):
             step = self._update(recipe, batch)

@@ -25,13 +25,15 @@ _QUICK: dict[str, Any] = {
     "learning_rate": 2e-3,
     "buffer_size": 200_000,
     "learning_starts": 500,
-    "batch_size": 128,
+    "batch_size": 64,
+    "gamma": 0.995,
     "train_freq": 32,
     "gradient_steps": None,
     "n_steps": None,
-    "tau": 0.2,
+    "tau": 0.4,
     "target_update_interval": 32,
     "exploration_fraction": 0.03,
+    "burst_rate": 0.05,
     "normalize_observations": "standard",
 }
 
@@ -60,7 +62,10 @@ class DuelingDoubleDQN(_Preset):
 
 
 class Rainbow(_Preset):
-    """Double, dueling, prioritized, n-step, noisy and categorical DQN (arXiv 1710.02298), with nothing to tune."""
+    """Double, dueling, prioritized, n-step and categorical DQN (arXiv 1710.02298), with nothing to tune.
+
+    It explores by bursts. The paper's weight noise is ``noisy=True``, and docs/results.md shows why that is off.
+    """
 
     _default_prioritized_replay = True
 
@@ -68,7 +73,6 @@ class Rainbow(_Preset):
         **_QUICK,
         double_q=True,
         dueling=True,
-        noisy=True,
         distribution="categorical",
         exploration_initial_eps=0.5,
         exploration_final_eps=0.0,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from sb3_extra.dqn.dqn import DQN
 
 # What None stands for. These values are part of the file format.
-N_ATOMS, NOISY_STD, MUNCHAUSEN_ALPHA, MUNCHAUSEN_TAU = 64, 0.25, 0.9, 0.03
+N_ATOMS, NOISY_STD, MUNCHAUSEN_ALPHA, MUNCHAUSEN_TAU = 32, 0.25, 0.9, 0.03
 
 
 @dataclass

@@ -42,7 +42,7 @@ class Learner:
         atoms = self.policy.support.atoms
         low, high = entropy_floor
         self.floor_weights = th.linspace(low, high, len(atoms) - 1, dtype=atoms.dtype, device=atoms.device).clamp_(0, 1)
-        self.numpy.link()
+        self.numpy.link(atoms.device)
 
     def update_critics(self, obs: PyTorchObs, batch: Batch, rewards: th.Tensor, discounts: th.Tensor) -> CriticStep:
         policy = self.policy

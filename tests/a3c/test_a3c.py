@@ -241,7 +241,7 @@ def test_a_machine_with_a_gpu_does_not_fork(monkeypatch):
 
 def test_without_ray_the_error_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ImportError, match=r'pip install "sb3-extra\[ray\]"'):
+    with pytest.raises(ImportError, match="pip install ray"):
         A3C("MlpPolicy", RandomEnv, backend="ray")
 
 

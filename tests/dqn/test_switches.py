@@ -109,7 +109,7 @@ def test_noise_has_the_factorised_variance_in_torch_and_numpy():
 @pytest.mark.parametrize("space", [spaces.Discrete(1), IMAGE], ids=["one state", "image"])
 def test_noise_is_on_while_collecting_and_off_when_deterministic(space):
     env = RandomEnv(spaces.Box(0, 0, (1,)) if space.shape == () else space)
-    model = tiny(Rainbow, env, learning_starts=0, gradient_steps=0, noisy_std=3.0).learn(40)
+    model = tiny(Rainbow, env, learning_starts=0, gradient_steps=0, burst_rate=0, noisy=True, noisy_std=3.0).learn(40)
     obs = env.reset()[0]
     assert len({int(action) for action in env.actions}) > 1 and len({int(model.predict(obs)[0]) for _ in range(30)}) > 1
     assert len({int(model.predict(obs, deterministic=True)[0]) for _ in range(30)}) == 1
@@ -155,8 +155,8 @@ def test_presets_are_dqn_with_other_defaults():
         (True, True),
     ]
     rainbow = switches[-1]
-    assert rainbow.noisy and rainbow.prioritized_replay and rainbow.n_steps > 1 and rainbow.distribution == "categorical"
-    assert inspect.signature(Rainbow).parameters["noisy"].default is True
+    assert rainbow.burst_rate and rainbow.prioritized_replay and rainbow.n_steps > 1 and rainbow.distribution == "categorical"
+    assert inspect.signature(Rainbow).parameters["dueling"].default is True
     plain = Rainbow("MlpPolicy", RandomEnv(), 0.5, distribution=None, noisy=False, prioritized_replay=False, loss="mse")
     assert plain.learning_rate == 0.5 and plain.policy.support is None
 

@@ -70,7 +70,7 @@ def write(folder):
             model.save_replay_buffer(folder / name)
             expected["reward_sum"] = float(model.replay_buffer.rewards.sum())
         (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
-    tiny(sb3_extra.Rainbow, make_env("Rainbow"), n_atoms=8).learn(
+    tiny(sb3_extra.Rainbow, make_env("Rainbow"), n_atoms=8, noisy=True).learn(
         64, sb3_extra.ResumeCallback(folder / "run", every_steps=32, keep=2)
     )
     shutil.rmtree(max((folder / "run").iterdir()))

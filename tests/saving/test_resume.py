@@ -60,7 +60,8 @@ RUNS = {
     "sdac with hindsight": (SDAC, lambda: BitFlippingEnv(4), {"replay_buffer_class": HerReplayBuffer}),
     "dqn": (DQN, lambda: gym.make("CartPole-v1"), {"exploration_fraction": 0.9, "target_update_interval": 30}),
     "rainbow on frames": (Rainbow, lambda: VecFrameStack(make_vec_env(lambda: RandomEnv(IMAGE), 2), 3), {"buffer_size": 90}),
-    "rainbow with masks": (Rainbow, Masked, {}),
+    "rainbow with masks": (Rainbow, Masked, {"burst_rate": 0.5}),
+    "noisy rainbow": (Rainbow, RandomEnv, {"noisy": True}),
     "reinforce": (REINFORCE, lambda: VecNormalize(make_vec_env(RandomEnv, 2)), {}),
 }
 

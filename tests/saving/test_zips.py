@@ -231,7 +231,7 @@ def test_a_subclass_opens_its_own_zips(tmp_path):
         pass
 
     tiny(Mine, RandomEnv()).save(path := tmp_path / "model")
-    assert type(Mine.load(path)) is Mine and DQN.load(path).noisy
+    assert type(Mine.load(path)) is Mine and DQN.load(path).dueling
     with pytest.raises(ValueError, match="Mine, a custom subclass"):
         load(path)
 

@@ -7,10 +7,13 @@ import sys
 import zipfile
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 import yaml
-from sb3_extra.common.names import ALGORITHMS
+from gymnasium.envs.registration import EnvSpec
+from stable_baselines3.common.envs import BitFlippingEnv
 
+from sb3_extra.common.names import ALGORITHMS
 from sb3_extra.zoo.configs import load_settings, packaged_config
 from sb3_extra.zoo.environments import find_env
 from sb3_extra.zoo.experiment import Experiment
@@ -25,7 +28,9 @@ SOON = {"learning_starts": 8, "train_freq": 4, "batch_size": 4, "n_episodes": 1,
 
 
 @pytest.mark.parametrize(("algo", "name"), ENTRIES)
-def test_an_entry_builds_and_steps(algo, name):
+def test_an_entry_builds_and_steps(algo, name, monkeypatch):
+    goal_task = EnvSpec("FetchReach-v4", BitFlippingEnv, kwargs={"n_bits": 3, "continuous": True})  # Needs no robot.
+    monkeypatch.setitem(gym.registry, goal_task.id, goal_task)
     env_id = find_env(STAND_INS.get(name, name))
     settings, origin = load_settings(find_algorithm(algo), env_id)
     assert f"the entry {name!r}" in origin
