@@ -3,7 +3,7 @@ VENV ?= .venv
 PIP = $(VENV)/bin/python -m pip --disable-pip-version-check
 TORCH = 2.13.0
 
-.PHONY: demo test lint docs check format install install-dev test-oldest test-package
+.PHONY: demo test lint docs check format install install-dev install-peers test-oldest test-package
 
 # Train SDAC, save its zip under logs/, and print its score.
 demo: install
@@ -38,6 +38,11 @@ test-package: install-dev
 
 install: $(VENV)/installed
 install-dev: $(VENV)/installed-dev
+
+# The benchmarks have an environment of their own, so that nothing else needs SBX or Tianshou.
+install-peers:
+	$(MAKE) VENV=.venv-peers .venv-peers/with-torch
+	.venv-peers/bin/python -m pip --disable-pip-version-check install -q -e ".[envs]" -r benchmarks/requirements.txt
 
 $(VENV)/installed: pyproject.toml | $(VENV)/with-torch
 	$(PIP) install -q -e .

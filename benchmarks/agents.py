@@ -4,7 +4,7 @@ import argparse
 import functools
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -27,12 +27,16 @@ class Agent:
 
 
 def build(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
-    """Build ``package.Class`` with its own defaults, or ``zoo.name`` with its tuned rl-zoo config."""
+    """Build ``package.Class`` with its defaults, or ``zoo.name``, ``sbx.name`` or ``tianshou.name`` with rl-zoo's config."""
     if task.imports:
         module = importlib.import_module(task.imports)
         if hasattr(module, "register_envs") and env_id not in gym.registry:
             module.register_envs()
     package, _, algorithm = name.rpartition(".")
+    if package == "tianshou":
+        return _from_tianshou(algorithm, env_id, task, seed, settings, scratch)
+    if package == "sbx":
+        return _from_sbx(algorithm, env_id, task, seed, settings, scratch)
     if package == "zoo":
         return _from_zoo(algorithm, env_id, task, seed, settings, scratch)
     return _from_class(getattr(importlib.import_module(package), algorithm), env_id, task, seed, settings)
@@ -80,3 +84,20 @@ def _from_zoo(name: str, env_id: str, task: Task, seed: int, settings: dict[str,
     )
     model, _ = manager.setup_experiment()
     return Agent(model, lambda: manager.create_envs(1, eval_env=True), manager.n_timesteps)
+
+
+def _from_sbx(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
+    import sbx
+    from rl_zoo3 import ALGOS
+
+    ALGOS[name] = getattr(sbx, name.upper())
+    return _from_zoo(name, env_id, task, seed, settings, scratch)
+
+
+def _from_tianshou(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
+    from benchmarks.tianshou_agents import SETTINGS_OF, TianshouModel
+
+    settings = dict(settings)
+    ends = settings.pop("ends", None)
+    like = _from_zoo(SETTINGS_OF[name], env_id, task, seed, settings, scratch)
+    return replace(like, model=TianshouModel(name, like.model, functools.partial(gym.make, env_id, **task.env_kwargs), ends))

@@ -26,4 +26,24 @@ class TrapCheese(gym.Env):
         return np.zeros(1, np.float32), cheese if abs(action[0]) >= 0.9 else -1.0, True, False, {}
 
 
+class TrapRoad(TrapCheese):
+    """Trap cheese at every step along a road that runs from -1 to 1 across. The observation is the position.
+
+    An action moves it by a / 2. The trap and leaving the road each pay -1 and end the episode. So the policy must jump
+    right near the left edge and left near the right one, and nowhere pass through the actions in between.
+    """
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.position = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.position, {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        reward, moved = super().step(action)[1], self.position + np.float32(action[0] / 2)
+        failed = bool(reward < 0 or abs(moved[0]) > 1)
+        self.position = moved.clip(-1, 1)
+        return self.position, -1.0 if failed else reward, failed, False, {}
+
+
 gym.register("TrapCheese-v0", TrapCheese)  # type: ignore[arg-type]
+gym.register("TrapRoad-v0", TrapRoad, max_episode_steps=20)  # type: ignore[arg-type]

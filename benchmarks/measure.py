@@ -1,28 +1,41 @@
 """Train one agent on one seed in this process, and measure it."""
 
 import contextlib
+import platform
 import resource
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 from benchmarks.agents import Agent, build
 from benchmarks.tasks import TASKS
+from sb3_extra.common.dict_obs import join_obs
 
 EVAL_SEED = 1_000_000
 FRESH_SEED = 2_000_000
 
 
+def processor() -> str:
+    """Times from different processors can't be compared, so each record names its own."""
+    with contextlib.suppress(OSError, KeyError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        return f"{facts['model name']}, family {facts['cpu family']}"
+    return platform.processor()
+
+
 def score(agent: Agent, envs: list[VecEnv], first_seed: int) -> float:
-    """The mean return of one deterministic episode in each environment, with predictions made in one batch."""
+    """The mean return, or success on a goal task, of one deterministic episode in each environment."""
     model, observations, returns = agent.model, {}, []
     for index, env in enumerate(envs):
         if model.get_vec_normalize_env() is not None:
@@ -30,11 +43,11 @@ def score(agent: Agent, envs: list[VecEnv], first_seed: int) -> float:
         env.seed(first_seed + index)
         observations[index] = env.reset()
     while observations:
-        actions, _ = model.predict(np.concatenate(list(observations.values())), deterministic=True)
+        actions, _ = model.predict(join_obs(list(observations.values())), deterministic=True)
         for row, index in enumerate(list(observations)):
             observations[index], _, _, infos = envs[index].step(actions[row : row + 1])
             if "episode" in infos[0]:
-                returns.append(infos[0]["episode"]["r"])
+                returns.append(infos[0].get("is_success", infos[0]["episode"]["r"]))
                 del observations[index]
     return float(np.mean(returns))
 
@@ -99,7 +112,10 @@ def measure(spec: dict[str, Any]) -> dict[str, Any]:
     th.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         # Settings are Python expressions, as on rl-zoo's command line.
-        settings = {key: eval(text, {"th": th, "nn": th.nn}) for key, text in spec["settings"].items()}
+        settings = {
+            key: eval(text, {"th": th, "nn": th.nn, "NormalActionNoise": NormalActionNoise})
+            for key, text in spec["settings"].items()
+        }
         agent = build(spec["agent"], spec["task"], TASKS[spec["task"]], spec["seed"], settings, scratch)
         meter = Meter(agent, spec)
         agent.model.learn(agent.schedule_steps or spec["steps"], callback=meter)
@@ -107,12 +123,15 @@ def measure(spec: dict[str, Any]) -> dict[str, Any]:
             agent.model.learn(spec["steps"] - agent.model.num_timesteps, callback=meter, reset_num_timesteps=False)
         total = meter.reading()
         final = round(score(agent, meter.envs, FRESH_SEED), 2) if meter.envs else None
+    probes = TASKS[spec["task"]].probes
+    actions = agent.model.predict(np.float32(probes)[:, None], deterministic=True)[0] if probes else None
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return {
         "spec": spec,
+        "processor": processor(),
         "reached": meter.reached,
         "total": total,
         "final_score": final,
         "peak_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
         "curve": meter.curve,
-    }
+    } | ({} if actions is None else {"actions": [round(float(action), 2) for action in actions.ravel()]})

@@ -1,86 +1,150 @@
-"""Redraw the tables and the plot of docs/results.md from the result files.
+"""Redraw the tables and the plots of the README and the results page from the result files.
 
 python -m benchmarks.report
 """
 
 import json
-import math
 import re
-import statistics
-from collections import defaultdict
 from pathlib import Path
 
-from matplotlib.figure import Figure
+import numpy as np
 
+from benchmarks import plots
+from benchmarks.records import Cost, Groups, Runs, check_one_processor, cost, is_ours, read_runs, steps_per_second, summary
 from benchmarks.run import RESULTS
+from benchmarks.tasks import TASKS
+from sb3_extra.zoo.intervals import margin
 
-DOCS = Path(__file__).parent.parent / "docs"
-NAMES = {"zoo.sac": "SB3 SAC", "zoo.tqc": "sb3-contrib TQC", "zoo.dqn": "SB3 DQN", "stable_baselines3.DQN": "SB3 DQN"}
-SDAC_TASKS = ("TrapCheese-v0", "Pendulum-v1", "CartPole-v1", "LunarLanderContinuous-v3")
-DQN_TASKS = ("CartPole-v1", "Acrobot-v1", "LunarLander-v3", "MinAtar/Breakout-v1")
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
 
-Runs = list[dict]
-
-
-def read_runs() -> dict[tuple[str, str, str], Runs]:
-    """The runs of each (task, agent, label), by seed."""
-    groups = defaultdict(list)
-    for path in RESULTS.glob("*/*-seed*.json"):
-        run = json.loads(path.read_text())
-        spec = run["spec"]
-        groups[spec["task"], NAMES.get(spec["agent"], spec["agent"].removeprefix("sb3_extra.")), spec["label"]].append(run)
-    return {key: sorted(runs, key=lambda run: run["spec"]["seed"]) for key, runs in sorted(groups.items())}
+#: The tasks on which we race the peers, with those of our agents that do.
+RACES = {
+    **dict.fromkeys(("Pendulum-v1", "MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3"), "SDAC"),
+    **dict.fromkeys(("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"), "Rainbow"),
+}
+#: The task, our agent, the score that it aims at, and rl-zoo's published result.
+TARGETS = (
+    ("BipedalWalker-v3", "SDAC, tuned", 300, "SAC 298 at 500,000"),
+    ("LunarLanderContinuous-v3", "SDAC, tuned", 260, "SAC 260 at 500,000"),
+    ("LunarLanderContinuous-v3", "SDAC, tuned: low-floor", 260, ""),
+    ("MountainCarContinuous-v0", "SDAC, tuned", 90, "SAC 95 at 50,000"),
+    ("FetchReach-v4", "SDAC, tuned", 0.9, ""),
+    ("LunarLander-v3", "Rainbow, tuned", 250, "DQN 154 at 100,000"),
+    ("MountainCar-v0", "Rainbow", -110, "DQN -101 at 120,000"),
+    ("LunarLander-v3", "A3C, tuned", 150, "A2C 156 at 200,000"),
+)
 
 
 def table(header: str, rows: list[list]) -> str:
     lines = [header.split(" | "), ["---"] * len(header.split(" | ")), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(format, line))} |" for line in lines)
 
 
-def to_threshold(runs: Runs, measure: str) -> str:
-    """The median and each seed's value. A run that stopped short gives a lower bound, and so may the median."""
-
-    def show(value: float, missed: bool) -> str:
-        return f"{'>' if missed else ''}{value:,.{1 if measure == 'seconds' and value < 100 else 0}f}"
-
-    bounds = [(run["reached"] or run["total"])[measure] for run in runs]
-    known = statistics.median(run["reached"][measure] if run["reached"] else math.inf for run in runs)
-    each = " / ".join(show(bound, not run["reached"]) for bound, run in zip(bounds, runs, strict=True))
-    return f"**{show(statistics.median(bounds), known != statistics.median(bounds))}** ({each})"
+def select(groups: Groups, task: str, pattern: str) -> dict[str, Runs]:
+    return {name: runs for name, runs in groups.get(task, {}).items() if re.fullmatch(pattern, name)}
 
 
-def learning_table(groups: dict, tasks: tuple[str, ...], agents: tuple[str, ...], labels: str = "") -> str:
+def racers(groups: Groups) -> Groups:
+    peers = {"SDAC": ".* (SAC|TQC)(: small)?", "Rainbow": "(SB|sb3|Tianshou).* (DQN|QR-DQN|Rainbow)"}
+    races = {task: select(groups, task, f"{ours}(, tuned)?|{peers[ours]}") for task, ours in RACES.items()}
+    return {task: agents for task, agents in races.items() if not all(map(is_ours, agents))}
+
+
+def to_score(runs: Runs, measure: str, score: float) -> str:
+    return "**{}** ({} to {})".format(*summary([cost(run, measure, score) for run in runs]))
+
+
+def missed(runs: Runs, score: float) -> str:
+    return f"{sum(cost(run, 'steps', score).missed for run in runs)} of {len(runs)}"
+
+
+def finals(runs: Runs) -> str:
+    return " / ".join(f"{(score := run['final_score']):,.{0 if abs(score) >= 20 else 2}f}" for run in runs)
+
+
+def mean_and_interval(values: list[float]) -> str:
+    digits = int(abs(np.mean(values)) < 20 and np.std(values) < 5)
+    return f"**{np.mean(values):,.{digits}f}**" + (f" ± {margin(values):,.{digits}f}" if len(values) > 1 else "")
+
+
+def median_seconds(runs: Runs, task: str) -> Cost:
+    return summary([cost(run, "seconds", TASKS[task].threshold) for run in runs])[0]
+
+
+def race_table(task: str, agents: dict[str, Runs], score: float | None = None) -> str:
+    check_one_processor(task, agents)
+    score = TASKS[task].threshold if score is None else score
+    rows = [
+        [
+            name,
+            missed(runs, score),
+            to_score(runs, "seconds", score),
+            " / ".join(format(cost(run, "seconds", score)) for run in runs),
+            to_score(runs, "steps", score),
+            f"{steps_per_second(runs):,.0f}",
+            finals(runs),
+        ]
+        for name, runs in agents.items()
+    ]
+    return table(f"{task} to {score:g} | Missed | Seconds | By seed | Steps | Steps per second | Final scores", rows)
+
+
+def headline_table(races: Groups) -> str:
+    def seconds(task: str, pattern: str) -> str:
+        found = select(races, task, pattern)
+        return " / ".join(format(median_seconds(runs, task)) for runs in found.values()) or "-"
+
+    columns = {
+        "Our defaults": "SDAC|Rainbow",
+        "Ours, tuned": ".*, tuned",
+        "SB3": r"SB3 \w+",
+        "sb3-contrib": "sb3-contrib.*",
+        "SBX": "SBX.*",
+        "Tianshou": "Tianshou.*",
+    }
+    rows = [
+        [f"{task} to {TASKS[task].threshold:g}", RACES[task], *(seconds(task, pattern) for pattern in columns.values())]
+        for task in races
+    ]
+    return table(" | ".join(["Task", "Ours", *columns]), rows)
+
+
+def target_table(groups: Groups) -> str:
     rows = []
-    for task in tasks:
-        for (run_task, agent, label), runs in sorted(groups.items(), key=lambda item: item[0][1].startswith(("SB3", "sb3"))):
-            if run_task == task and agent.endswith(agents) and re.fullmatch(labels, label):
-                finals = " / ".join(f"{run['final_score']:.3g}" for run in runs)
-                goal = f"{task} to {runs[0]['spec']['threshold']:g}"
-                peak = max(run["peak_mb"] for run in runs)
-                rows.append(
-                    [
-                        goal,
-                        f"{agent} {label}".strip(),
-                        to_threshold(runs, "steps"),
-                        to_threshold(runs, "seconds"),
-                        finals,
-                        peak,
-                    ]
-                )
-    return table("Task | Agent | Steps | Seconds | Final score | Peak MB", rows)
+    for task, name, score, published in TARGETS:
+        if runs := groups.get(task, {}).get(name):
+            aim = f"{score:g} in {runs[0]['spec']['steps']:,}"
+            outcome = missed(runs, score), to_score(runs, "steps", score), mean_and_interval([r["final_score"] for r in runs])
+            rows.append([task, name, aim, *outcome, finals(runs), published])
+    return table("Task | Agent | Aim | Missed | Steps to it | Final score | By seed | rl-zoo publishes", rows)
 
 
-def speed_table(groups: dict) -> str:
-    def rates(runs: Runs) -> list[float]:
-        return [run["total"]["steps"] / run["total"]["seconds"] for run in runs]
+def switch_table(groups: Groups) -> str:
+    agents = select(groups, "MountainCar-v0", "Rainbow: .*")
+    areas = {name: [np.mean([point[2] for point in run["curve"]]) for run in runs] for name, runs in agents.items()}
+    rows = [
+        [
+            name.partition(": ")[2].replace("-", " "),
+            mean_and_interval(areas[name]),
+            " / ".join(f"{area:.0f}" for area in areas[name]),
+            mean_and_interval([run["final_score"] for run in agents[name]]),
+            f"{steps_per_second(agents[name]):,.0f}",
+        ]
+        for name in sorted(agents, key=lambda name: -np.mean(areas[name]))
+    ]
+    return table("Switches | Mean over the curve | By seed | Final score | Steps per second", rows)
 
+
+def speed_table(groups: Groups) -> str:
     rows = []
-    for (task, agent, label), runs in groups.items():
-        if agent == "DQN" and label.startswith("speed"):
-            ours, theirs = rates(runs), rates(groups[task, "SB3 DQN", label.removesuffix("-priorities")])
-            listed = (" / ".join(f"{rate:,.0f}" for rate in side) for side in (ours, theirs))
+    for task in groups:
+        for name, ours in select(groups, task, "DQN: speed-.*").items():
+            theirs = groups[task][f"SB3 {name.removesuffix('-priorities')}"]
+            check_one_processor(task, {"ours": ours, "theirs": theirs})
+            listed = (" / ".join(f"{steps_per_second([run]):,.0f}" for run in side) for side in (ours, theirs))
             rows.append(
-                [task, label.removeprefix("speed-"), *listed, f"**{statistics.median(ours) / statistics.median(theirs):.2f}**"]
+                [task, name.split("speed-")[1], *listed, f"**{steps_per_second(ours) / steps_per_second(theirs):.2f}**"]
             )
     return table("Task | Settings | Our steps per second | SB3's | Ratio of medians", rows)
 
@@ -88,12 +152,15 @@ def speed_table(groups: dict) -> str:
 def update_table() -> str:
     rows = []
     for row in json.loads((RESULTS / "update_cost.json").read_text()):
-        costs = (f"{row[name]} ms (**{row[name] / row['multiplies_ms']:.2f}**)" for name in ("eager_ms", "compiled_ms"))
+        costs = (
+            f"{row[f'{way}_ms']} ms (**{row[f'{way}_ms'] / row['multiplies_ms']:.2f}**)"
+            for way in ("numpy", "eager", "compiled")
+        )
         rows.append([row["net_arch"], row["batch_size"], f"{row['multiplies_ms']} ms", *costs, f"{row['compile_seconds']} s"])
-    return table("Widths | Batch | Multiplies alone | Update | With `compile=True` | Time to compile", rows)
+    return table("Widths | Batch | Multiplies alone | In NumPy | With autograd | With `compile=True` | Time to compile", rows)
 
 
-def memory_tables() -> tuple[str, str]:
+def memory_tables() -> dict[str, str]:
     results = json.loads((RESULTS / "memory.json").read_text())
     frames = [
         [name.split()[1], f"{row['bytes_per_transition']:,}"] for name, row in results.items() if name.startswith("frames")
@@ -107,7 +174,10 @@ def memory_tables() -> tuple[str, str]:
         for name, row in results.items()
         if "megabytes" in row
     ]
-    return table("Buffer | Bytes per transition", frames), table("Algorithm | Steps | MB | µs per step", runs)
+    return {
+        "frames": table("Buffer | Bytes per transition", frames),
+        "long runs": table("Algorithm | Steps | MB | µs per step", runs),
+    }
 
 
 def curve_table(runs: Runs) -> str:
@@ -118,40 +188,38 @@ def curve_table(runs: Runs) -> str:
     )
 
 
-def plot(groups: dict, path: Path) -> None:
-    panels = dict.fromkeys(("Pendulum-v1", "LunarLanderContinuous-v3"), ("SDAC", "SB3 SAC", "sb3-contrib TQC"))
-    panels |= dict.fromkeys(("Acrobot-v1", "LunarLander-v3"), ("Rainbow", "SB3 DQN"))
-    figure = Figure(figsize=(13, 3.2), layout="constrained")
-    for axes, (task, agents) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        for agent, colour in zip(agents, ("tab:blue", "tab:orange", "tab:gray"), strict=False):
-            for index, run in enumerate(groups[task, agent, ""]):
-                _, seconds, scores = zip(*run["curve"], strict=True)
-                marks = {"marker": "o", "markevery": [-1]} if run["reached"] else {}
-                axes.plot(seconds, scores, color=colour, linewidth=1, label=None if index else agent, **marks)
-        axes.axhline(run["spec"]["threshold"], color="black", linestyle=":", linewidth=1)
-        axes.set(title=task, xlabel="training seconds")
-        axes.legend(loc="lower right")
-    figure.axes[0].set_ylabel("mean return")
-    figure.savefig(path, dpi=80)
+def tables(groups: Groups) -> dict[str, str]:
+    races = racers(groups)
+    return memory_tables() | {
+        "headline": headline_table(races),
+        "races": "\n\n".join(race_table(*race) for race in races.items()),
+        "targets": target_table(groups),
+        "hazard": "\n\n".join(race_table(task, groups[task]) for task in ("TrapCheese-v0", "TrapRoad-v0") if task in groups),
+        "on policy": race_table("LunarLander-v3", select(groups, "LunarLander-v3", ".*A[23]C.*"), 150),
+        "presets": race_table("CartPole-v1", select(groups, "CartPole-v1", "D(ouble|ueling).*")),
+        "switches": switch_table(groups),
+        "scale": race_table("Pendulum-v1", select(groups, "Pendulum-v1", "SDAC(: rewards.*)?")),
+        "update": update_table(),
+        "speed": speed_table(groups),
+        "pong": curve_table(groups["PongNoFrameskip-v4"]["Rainbow, tuned"]),
+    }
+
+
+def redrawn(page: Path, drawn: dict[str, str]) -> str:
+    marked = re.compile(r"(<!-- table: ([a-z ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    return marked.sub(lambda match: f"{match[1]}\n{drawn[match[2]]}\n\n{match[3]}", page.read_text(encoding="utf-8"))
 
 
 def main() -> None:
     groups = read_runs()
-    frames, long_runs = memory_tables()
-    tables = {
-        "sdac": learning_table(groups, SDAC_TASKS, ("SDAC", "SAC", "TQC")),
-        "scale": learning_table(groups, SDAC_TASKS, ("SDAC",), "rewards-.*"),
-        "update": update_table(),
-        "dqn": learning_table(groups, DQN_TASKS, ("Rainbow", "rainbow", "DQN")),
-        "speed": speed_table(groups),
-        "pong": curve_table(groups["PongNoFrameskip-v4", "zoo.rainbow", ""]),
-        "frames": frames,
-        "long runs": long_runs,
-    }
-    page = DOCS / "results.md"
-    marked = re.compile(r"(<!-- table: ([a-z ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    page.write_text(marked.sub(lambda match: f"{match[1]}\n{tables[match[2]]}\n\n{match[3]}", page.read_text()))
-    plot(groups, DOCS / "results.png")
+    drawn = tables(groups)
+    for page in (ROOT / "README.md", DOCS / "results.md"):
+        page.write_text(redrawn(page, drawn), encoding="utf-8")
+    plots.over_time(racers(groups), DOCS / "results.png")
+    plots.policies(groups["TrapRoad-v0"], DOCS / "road.png")
+    curves = {task: select(groups, task, "|".join(name for same, name, *_ in TARGETS if same == task)) for task, *_ in TARGETS}
+    goals = {task: score for task, _, score, _ in reversed(TARGETS)}
+    plots.over_steps({task: agents for task, agents in curves.items() if agents}, goals, DOCS / "curves.png")
 
 
 if __name__ == "__main__":

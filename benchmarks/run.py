@@ -15,12 +15,13 @@ from typing import Any
 from benchmarks.tasks import TASKS
 
 RESULTS = Path(__file__).parent / "results"
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
 
 
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--agent", nargs="+", required=True, help="package.Class for its defaults, or zoo.name for its tuned config")
+    add("--agent", nargs="+", required=True, help="package.Class, or zoo.name, sbx.name or tianshou.name for rl-zoo's config")
     add("--task", nargs="+", required=True, choices=TASKS, metavar="TASK", help=", ".join(TASKS))
     add("--seed", nargs="+", type=int, default=[0, 1, 2])
     add("--set", nargs="+", default=[], metavar="KEY=EXPR", help="constructor arguments, and n_envs, policy, reward_factor")
@@ -79,7 +80,7 @@ def main(argv: list[str] | None = None) -> int:
         path.parent.mkdir(parents=True, exist_ok=True)
         code = "import sys, benchmarks.run as run; run.run_here(*sys.argv[1:])"
         command = [sys.executable, "-c", code, json.dumps(spec), str(path)]
-        if subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, stdout=subprocess.DEVNULL).returncode:
+        if subprocess.run(command, env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL).returncode:
             failures += 1
             print(f"{path.stem} on {task_id}: failed", flush=True)
             continue

@@ -1,4 +1,4 @@
-"""The time of one SDAC update, over that of its matrix multiplies alone, without and with ``compile=True``.
+"""The time of one SDAC update, over that of its matrix multiplies alone: in NumPy, with autograd, and compiled.
 
 python -m benchmarks.update_cost
 """
@@ -40,12 +40,14 @@ class Multiplies(TorchDispatchMode):
 
 
 def measure(task: str, net_arch: list[int], batch_size: int) -> dict:
-    def updater(compile: bool) -> Callable[[], None]:
+    def updater(compile: bool = False, numpy: bool = False) -> Callable[[], None]:
         settings = {"batch_size": batch_size, "policy_kwargs": {"net_arch": net_arch}, "learning_starts": 2000}
         model = SDAC("MlpPolicy", gym.make(task), compile=compile, seed=0, device="cpu", **settings).learn(2000)
+        if not numpy:
+            model._learner.numpy.make = None
         return lambda: model.train(UPDATES, batch_size)
 
-    jobs = {"eager": updater(False), "compiled": updater(True)}
+    jobs = {"numpy": updater(numpy=True), "eager": updater(), "compiled": updater(compile=True)}
     with training_runtime(threads=False):
         start = time.perf_counter()
         jobs["compiled"]()

@@ -1,9 +1,11 @@
 import json
+import shlex
 
 import pytest
 
-from benchmarks import run
-from benchmarks.report import to_threshold
+from benchmarks import plan, report, run
+from benchmarks.envs import TrapRoad
+from benchmarks.records import check_one_processor, read_runs
 
 
 def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
@@ -18,9 +20,45 @@ def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
         run.main([*command, "--set", "gamma=0.5"])
 
 
-def test_a_median_that_depends_on_a_miss_is_shown_as_a_bound():
-    def runs(*values):
-        return [{"reached": {"steps": value} if value > 0 else None, "total": {"steps": abs(value)}} for value in values]
+def test_a_figure_that_depends_on_a_miss_is_shown_as_a_bound():
+    def shown(*values):
+        runs = [{"curve": [[1, 0, -5], [abs(value), 0, value]], "total": {"steps": abs(value)}} for value in values]
+        return report.to_score(runs, "steps", 0)
 
-    assert to_threshold(runs(1, 2, -9), "steps") == "**2** (1 / 2 / >9)"
-    assert to_threshold(runs(1, -2, 9), "steps") == "**>2** (1 / >2 / 9)"
+    assert shown(10, 20, -90) == "**20** (10 to >90)"
+    assert shown(10, -20, 90) == "**>20** (10 to >90)"
+    assert shown(-10, 20, 30) == "**>20** (>10 to >30)"
+
+
+def test_times_from_two_processors_are_not_compared():
+    with pytest.raises(ValueError, match="one machine"):
+        check_one_processor("a task", {"ours": [{"processor": "a"}], "theirs": [{"processor": "b"}]})
+
+
+def test_the_pages_show_what_the_result_files_hold():
+    drawn = report.tables(read_runs())
+    for page in (report.ROOT / "README.md", report.DOCS / "results.md"):
+        assert "<!-- table" in page.read_text(encoding="utf-8")
+        assert report.redrawn(page, drawn) == page.read_text(encoding="utf-8"), "Run python -m benchmarks.report"
+
+
+def test_the_plan_gives_each_run_a_file_of_its_own_and_has_the_settings_that_were_run():
+    arguments = [run.parse(shlex.split(line)) for line in plan.commands()]
+    specs = [run.make_spec(args, args.task[0], args.seed[0], args.agent[0]) for args in arguments]
+    planned = {run.result_path(run.RESULTS, spec): spec for spec in specs}
+    measured = {path: json.loads(path.read_text())["spec"] for path in planned if path.exists()}
+    assert len(planned) == len(specs) and measured and measured.items() <= planned.items()
+
+
+@pytest.mark.parametrize(
+    ("steer", "expected"), [(lambda y: -1 if y > 0 else 1, 10), (lambda y: -y / 2, -1), (lambda y: 1, 0.5)]
+)
+def test_only_jumping_towards_the_middle_survives_the_trap_road(steer, expected):
+    env, total, failed = TrapRoad(exact=True), 0.0, False
+    obs = env.reset(seed=0)[0]
+    obs[:] = -0.6
+    for _ in range(20):
+        if not failed:
+            obs, reward, failed, *_ = env.step([steer(obs[0])])
+            total += reward
+    assert total == expected

@@ -1,0 +1,16 @@
+# SB3's DQN where rl-zoo has no tuned entry: MinAtar's network, with the update ratio of our Rainbow entry.
+
+MinAtar/Breakout-v1: &minatar
+  policy: CnnPolicy
+  n_timesteps: 500_000
+  learning_rate: 0.0005
+  buffer_size: 100_000
+  learning_starts: 5000
+  batch_size: 32
+  train_freq: 4
+  target_update_interval: 1000
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.01
+  policy_kwargs: dict(features_extractor_class=__import__("sb3_extra").FittedCNN, net_arch=[])
+
+MinAtar/SpaceInvaders-v1: *minatar

@@ -1,0 +1,85 @@
+"""Read the result files, and sum them up over seeds."""
+
+import json
+import math
+import statistics
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.run import RESULTS
+
+Runs = list[dict]
+#: The runs of each task, by the agent's name and then by seed.
+Groups = dict[str, dict[str, Runs]]
+
+_NAMES = {
+    "zoo.sdac": "SDAC, tuned",
+    "zoo.rainbow": "Rainbow, tuned",
+    "zoo.a3c": "A3C, tuned",
+    "zoo.sac": "SB3 SAC",
+    "zoo.dqn": "SB3 DQN",
+    "zoo.a2c": "SB3 A2C",
+    "zoo.tqc": "sb3-contrib TQC",
+    "zoo.qrdqn": "sb3-contrib QR-DQN",
+    "sbx.sac": "SBX SAC",
+    "sbx.dqn": "SBX DQN",
+    "tianshou.sac": "Tianshou SAC",
+    "tianshou.rainbow": "Tianshou Rainbow",
+}
+
+
+def is_ours(name: str) -> bool:
+    return not name.startswith(("SB", "sb3-contrib", "Tianshou"))
+
+
+def read_runs(folder: Path = RESULTS) -> Groups:
+    """Ours come first. A run's label follows its name, after a colon."""
+    groups: Groups = defaultdict(lambda: defaultdict(list))
+    for run in sorted((json.loads(path.read_text()) for path in folder.glob("*/*-seed*.json")), key=_order):
+        groups[run["spec"]["task"]][_name(run)].append(run)
+    return {task: dict(agents) for task, agents in groups.items()}
+
+
+def _name(run: dict) -> str:
+    agent, label = run["spec"]["agent"], run["spec"]["label"]
+    name = _NAMES.get(agent, agent.removeprefix("sb3_extra.").replace("stable_baselines3.", "SB3 "))
+    return f"{name}: {label}" if label else name
+
+
+def _order(run: dict) -> tuple:
+    return not is_ours(_name(run)), _name(run), run["spec"]["seed"]
+
+
+def check_one_processor(task: str, agents: dict[str, Runs]) -> None:
+    found = {run.get("processor") for runs in agents.values() for run in runs}
+    if len(found) > 1:
+        raise ValueError(f"The times on {task} come from {found}. Delete its results, and run them all on one machine.")
+
+
+class Cost(NamedTuple):
+    """Steps or seconds. For a run that stopped short of the score, they are a lower bound."""
+
+    value: float
+    missed: bool
+
+    def __format__(self, _: str) -> str:
+        digits = 1 if self.value < 10 else 0
+        return f"{'>' * self.missed}{self.value:,.{digits}f}"
+
+
+def cost(run: dict, measure: str, score: float) -> Cost:
+    """:param measure: "steps" or "seconds", until the first evaluation of at least ``score``."""
+    point = next((point for point in run["curve"] if point[2] >= score), None)
+    return Cost(run["total"][measure], True) if point is None else Cost(point[("steps", "seconds").index(measure)], False)
+
+
+def summary(costs: list[Cost]) -> tuple[Cost, Cost, Cost]:
+    """The median, the least and the most. Each is a bound if longer runs of the misses could change it."""
+    least, most = [cost.value for cost in costs], [math.inf if cost.missed else cost.value for cost in costs]
+    median, low, high = (Cost(pick(least), pick(least) != pick(most)) for pick in (statistics.median, min, max))
+    return median, low, high
+
+
+def steps_per_second(runs: Runs) -> float:
+    return statistics.median(run["total"]["steps"] / run["total"]["seconds"] for run in runs)

@@ -1,0 +1,13 @@
+learning_rate: [0.0005, 0.002]
+gamma: [0.98, 0.995]
+n_steps: [1, 3, 10]
+tau: [0.07, 0.5]
+gradient_steps: [8, 16]
+batch_size: 64
+distribution: [null, categorical]
+dueling: [true, false]
+double_q: [true, false]
+noisy: [true, false]
+prioritized_replay: [true, false]
+burst_rate: [0.0, 0.03]
+normalize_observations: [standard, false]
