@@ -6,6 +6,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
+from threadpoolctl import threadpool_limits
 
 from sb3_extra.a3c.protocol import Job, Orders, Report, Steps
 from sb3_extra.a3c.statistics import Statistics, added_since
@@ -32,6 +33,7 @@ class Worker:
     def __init__(self, job: Job) -> None:
         # One thread also keeps a forked process out of the parent's OpenMP pool, whose threads it doesn't have.
         th.set_num_threads(1)
+        threadpool_limits(1, "blas")
         th.set_flush_denormal(True)
         set_random_seed(job.seed)
         self.job = job
