@@ -1,13 +1,11 @@
 """Train one agent on one seed in this process, and measure it."""
 
 import contextlib
-import platform
 import resource
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,20 +16,13 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 from benchmarks.agents import Agent, build
+from benchmarks.records import processor
 from benchmarks.tasks import TASKS
+from sb3_extra import ResumeCallback
 from sb3_extra.common.dict_obs import join_obs
 
 EVAL_SEED = 1_000_000
 FRESH_SEED = 2_000_000
-
-
-def processor() -> str:
-    """Times from different processors can't be compared, so each record names its own."""
-    with contextlib.suppress(OSError, KeyError):
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-        facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
-        return f"{facts['model name']}, family {facts['cpu family']}"
-    return platform.processor()
 
 
 def score(agent: Agent, envs: list[VecEnv], first_seed: int) -> float:
@@ -107,8 +98,8 @@ class Meter(BaseCallback):
         return not self.finished
 
 
-def measure(spec: dict[str, Any]) -> dict[str, Any]:
-    """Run what ``spec`` describes (see ``run.py``) and return its record."""
+def measure(spec: dict[str, Any], checkpoints: str | None = None) -> dict[str, Any]:
+    """Run what ``spec`` describes (see ``run.py``) and return its record. Writing checkpoints counts as training time."""
     th.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         # Settings are Python expressions, as on rl-zoo's command line.
@@ -118,9 +109,10 @@ def measure(spec: dict[str, Any]) -> dict[str, Any]:
         }
         agent = build(spec["agent"], spec["task"], TASKS[spec["task"]], spec["seed"], settings, scratch)
         meter = Meter(agent, spec)
-        agent.model.learn(agent.schedule_steps or spec["steps"], callback=meter)
+        callbacks = [meter, ResumeCallback(checkpoints)] if checkpoints else meter
+        agent.model.learn(agent.schedule_steps or spec["steps"], callback=callbacks)
         if not meter.finished:
-            agent.model.learn(spec["steps"] - agent.model.num_timesteps, callback=meter, reset_num_timesteps=False)
+            agent.model.learn(spec["steps"] - agent.model.num_timesteps, callback=callbacks, reset_num_timesteps=False)
         total = meter.reading()
         final = round(score(agent, meter.envs, FRESH_SEED), 2) if meter.envs else None
     probes = TASKS[spec["task"]].probes

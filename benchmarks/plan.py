@@ -1,6 +1,6 @@
 """Every run behind the results page. Those that have a result file are skipped, so the plan can be stopped and go on.
 
-python -m benchmarks.plan            # all of it, which takes about four hours of one core
+python -m benchmarks.plan            # all of it, which takes about fifteen hours of one core
 python -m benchmarks.plan Pendulum   # the runs whose command holds this text
 """
 
@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from benchmarks import run
+from benchmarks.records import processor, read_runs, rivals
 
 SAC_PEERS = ("zoo.sac", "zoo.tqc", "sbx.sac", "tianshou.sac")
 #: What each row of the table of switches changes in Rainbow.
@@ -73,9 +74,21 @@ def _peers() -> Iterator[str]:
     yield from _runs("LunarLander-v3", _dqn_peers("-300,300"), 3, "--seconds 150")
     yield from _runs("MountainCar-v0", _dqn_peers("-50,0"), 3, "--seconds 45")
     yield from _runs("MountainCarContinuous-v0", _sac_peers(",log_std_init=-3.67,use_expln=True"), 3, "--seconds 30")
+    yield from _runs("LunarLanderContinuous-v3", SAC_PEERS, 3, "--seconds 180")
+    yield from _runs("BipedalWalker-v3", SAC_PEERS, 3, "--seconds 500")
     stock = ["stable_baselines3.SAC", "stable_baselines3.TD3 --set 'action_noise=NormalActionNoise([0],[0.3])'"]
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
+
+
+def _long_runs() -> Iterator[str]:
+    two_hours = "--steps 2500000 --seconds 7200 --checkpoints logs/checkpoints"
+    yield from _runs("BipedalWalkerHardcore-v3", ["zoo.sdac"], 1, two_hours)
+    # rl-zoo has this warm-up in its entries for HalfCheetah-v4, and no entry for v5.
+    cheetahs = ["zoo.sdac", *(f"zoo.{name} --set learning_starts=10000" for name in ("sac", "tqc"))]
+    yield from _runs("HalfCheetah-v5", cheetahs, 3, "--seconds 1200")
+    for task in ("MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"):
+        yield from _runs(task, ["zoo.rainbow", "zoo.dqn --set 'config=\"benchmarks/peers.yml\"'"], 3)
 
 
 def _studies() -> Iterator[str]:
@@ -92,7 +105,7 @@ def _studies() -> Iterator[str]:
 
 def commands() -> Iterator[str]:
     """The arguments of ``benchmarks.run`` for each run."""
-    for part in (_ours, _studies, _peers):
+    for part in (_ours, _studies, _peers, _long_runs):
         yield from part()
 
 
@@ -105,7 +118,19 @@ def main(argv: list[str] | None = None) -> int:
     if args.list:
         print(*missing, sep="\n")
         return 0
+    if clashes := _timed_elsewhere(missing):
+        sys.exit(
+            f"The races on {', '.join(clashes)} were begun on another processor than this {processor()}. Delete their "
+            "racers' result files, so that all run here, or name another task."
+        )
     return max((run.main(shlex.split(line)) for line in missing), default=0)
+
+
+def _timed_elsewhere(lines: list[str]) -> list[str]:
+    """The tasks on which the report would refuse these runs' times."""
+    groups, tasks = read_runs(), {run.parse(shlex.split(line)).task[0] for line in lines}
+    timed = ((task, runs) for task in tasks for runs in rivals(groups, task).values())
+    return sorted({task for task, runs in timed if any(record["processor"] != processor() for record in runs)})
 
 
 def is_done(line: str) -> bool:

@@ -18,7 +18,7 @@ def _panels(titles: list[str], columns: int, path: Path) -> Iterator[tuple[str, 
     """Each title with its axes. The figure is saved after the last."""
     columns = min(columns, len(titles))
     rows = math.ceil(len(titles) / columns)
-    figure = Figure(figsize=(4.2 * columns, 3.1 * rows), layout="constrained")
+    figure = Figure(figsize=(max(4.2 * columns, 7), 3.1 * rows), layout="constrained")
     for index, title in enumerate(titles):
         yield title, figure.add_subplot(rows, columns, index + 1, title=title)
     figure.savefig(path, dpi=80)

@@ -1,7 +1,10 @@
 """Read the result files, and sum them up over seeds."""
 
+import contextlib
 import json
 import math
+import platform
+import re
 import statistics
 from collections import defaultdict
 from pathlib import Path
@@ -13,6 +16,12 @@ Runs = list[dict]
 #: The runs of each task, by the agent's name and then by seed.
 Groups = dict[str, dict[str, Runs]]
 
+#: The tasks on which we race the peers, with those of our agents that do.
+RACES = {
+    **dict.fromkeys(("Pendulum-v1", "MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3"), "SDAC"),
+    **dict.fromkeys(("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"), "Rainbow"),
+    "HalfCheetah-v5": "SDAC",
+}
 _NAMES = {
     "zoo.sdac": "SDAC, tuned",
     "zoo.rainbow": "Rainbow, tuned",
@@ -49,6 +58,27 @@ def _name(run: dict) -> str:
 
 def _order(run: dict) -> tuple:
     return not is_ours(_name(run)), _name(run), run["spec"]["seed"]
+
+
+def select(groups: Groups, task: str, pattern: str) -> dict[str, Runs]:
+    return {name: runs for name, runs in groups.get(task, {}).items() if re.fullmatch(pattern, name)}
+
+
+def rivals(groups: Groups, task: str) -> dict[str, Runs]:
+    """The runs on a task whose times are set against each other."""
+    if (ours := RACES.get(task)) is None:
+        return {}
+    peers = {"SDAC": ".* (SAC|TQC)(: small)?", "Rainbow": "(SB|sb3|Tianshou).* (DQN|QR-DQN|Rainbow)"}
+    return select(groups, task, f"{ours}(, tuned)?|{peers[ours]}")
+
+
+def processor() -> str:
+    """Times from different processors can't be compared, so each record names its own."""
+    with contextlib.suppress(OSError, KeyError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+        return f"{facts['model name']}, family {facts['cpu family']}"
+    return platform.processor()
 
 
 def check_one_processor(task: str, agents: dict[str, Runs]) -> None:

@@ -10,7 +10,20 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import plots
-from benchmarks.records import Cost, Groups, Runs, check_one_processor, cost, is_ours, read_runs, steps_per_second, summary
+from benchmarks.records import (
+    RACES,
+    Cost,
+    Groups,
+    Runs,
+    check_one_processor,
+    cost,
+    is_ours,
+    read_runs,
+    rivals,
+    select,
+    steps_per_second,
+    summary,
+)
 from benchmarks.run import RESULTS
 from benchmarks.tasks import TASKS
 from sb3_extra.zoo.intervals import margin
@@ -18,11 +31,6 @@ from sb3_extra.zoo.intervals import margin
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 
-#: The tasks on which we race the peers, with those of our agents that do.
-RACES = {
-    **dict.fromkeys(("Pendulum-v1", "MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3"), "SDAC"),
-    **dict.fromkeys(("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"), "Rainbow"),
-}
 #: The task, our agent, the score that it aims at, and rl-zoo's published result.
 TARGETS = (
     ("BipedalWalker-v3", "SDAC, tuned", 300, "SAC 298 at 500,000"),
@@ -41,13 +49,9 @@ def table(header: str, rows: list[list]) -> str:
     return "\n".join(f"| {' | '.join(map(format, line))} |" for line in lines)
 
 
-def select(groups: Groups, task: str, pattern: str) -> dict[str, Runs]:
-    return {name: runs for name, runs in groups.get(task, {}).items() if re.fullmatch(pattern, name)}
-
-
 def racers(groups: Groups) -> Groups:
-    peers = {"SDAC": ".* (SAC|TQC)(: small)?", "Rainbow": "(SB|sb3|Tianshou).* (DQN|QR-DQN|Rainbow)"}
-    races = {task: select(groups, task, f"{ours}(, tuned)?|{peers[ours]}") for task, ours in RACES.items()}
+    """The races to a threshold that a peer has run."""
+    races = {task: rivals(groups, task) for task in RACES if TASKS[task].threshold is not None}
     return {task: agents for task, agents in races.items() if not all(map(is_ours, agents))}
 
 
@@ -120,6 +124,25 @@ def target_table(groups: Groups) -> str:
     return table("Task | Agent | Aim | Missed | Steps to it | Final score | By seed | rl-zoo publishes", rows)
 
 
+def final_table(task: str, agents: dict[str, Runs]) -> str:
+    """For runs of equal time. It also compares them at equal steps: those of the last evaluation that all came to."""
+    check_one_processor(task, agents)
+    shared = min(len(run["curve"]) for runs in agents.values() for run in runs) - 1
+    rows = [
+        [
+            name,
+            mean_and_interval([run["final_score"] for run in runs]),
+            finals(runs),
+            " / ".join(f"{run['total']['steps']:,}" for run in runs),
+            f"{steps_per_second(runs):,.0f}",
+            mean_and_interval([run["curve"][shared][2] for run in runs]),
+        ]
+        for name, runs in agents.items()
+    ]
+    steps = next(iter(agents.values()))[0]["curve"][shared][0]
+    return table(f"{task} | Final score | By seed | Steps | Steps per second | Score at {steps:,} steps", rows)
+
+
 def switch_table(groups: Groups) -> str:
     agents = select(groups, "MountainCar-v0", "Rainbow: .*")
     areas = {name: [np.mean([point[2] for point in run["curve"]]) for run in runs] for name, runs in agents.items()}
@@ -180,9 +203,9 @@ def memory_tables() -> dict[str, str]:
     }
 
 
-def curve_table(runs: Runs) -> str:
-    steps, seconds, scores = zip(*runs[0]["curve"], strict=True)
-    header = " | ".join(["Thousand steps", *(f"{step / 1000:.0f}" for step in steps)])
+def curve_table(runs: Runs, every: int = 1) -> str:
+    steps, seconds, scores = zip(*runs[0]["curve"][every - 1 :: every], strict=True)
+    header = " | ".join(["Thousand steps", *(f"{step / 1000:,.0f}" for step in steps)])
     return table(
         header, [["Minutes", *(f"{value / 60:.0f}" for value in seconds)], ["Score", *(f"{value:.1f}" for value in scores)]]
     )

@@ -32,6 +32,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--eval-every", type=int, help="steps between evaluations (default: the task's)")
     add("--eval-episodes", type=int, help="episodes per evaluation, 0 to measure speed alone (default: the task's)")
     add("--keep-going", action="store_true", help="train on after the threshold")
+    add("--checkpoints", type=Path, metavar="FOLDER", help="write checkpoints of our agents there, a folder for each run")
     add("--out", type=Path, default=RESULTS)
     return parser.parse_args(argv)
 
@@ -58,12 +59,12 @@ def result_path(out: Path, spec: dict[str, Any]) -> Path:
     return out / spec["task"].replace("/", "-") / f"{name}.json"
 
 
-def run_here(spec_json: str, path: str) -> None:
+def run_here(spec_json: str, path: str, checkpoints: str | None = None) -> None:
     """The body of one run's process. The result appears whole or not at all."""
     from benchmarks.measure import measure
 
     partial = Path(path + ".partial")
-    partial.write_text(json.dumps(measure(json.loads(spec_json))) + "\n")
+    partial.write_text(json.dumps(measure(json.loads(spec_json), checkpoints)) + "\n")
     partial.replace(path)
 
 
@@ -80,6 +81,8 @@ def main(argv: list[str] | None = None) -> int:
         path.parent.mkdir(parents=True, exist_ok=True)
         code = "import sys, benchmarks.run as run; run.run_here(*sys.argv[1:])"
         command = [sys.executable, "-c", code, json.dumps(spec), str(path)]
+        if args.checkpoints:
+            command.append(str(result_path(args.checkpoints, spec).with_suffix("")))
         if subprocess.run(command, env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL).returncode:
             failures += 1
             print(f"{path.stem} on {task_id}: failed", flush=True)

@@ -40,7 +40,7 @@ TASKS = {
     "MountainCar-v0": Task(-110, 120_000, 5_000),
     "MountainCarContinuous-v0": Task(90, 50_000, 2_500),
     "BipedalWalkerHardcore-v3": Task(None, 10_000_000, 100_000),
-    "HalfCheetah-v5": Task(None, 10_000_000, 25_000, eval_episodes=5),
+    "HalfCheetah-v5": Task(None, 10_000_000, 10_000, eval_episodes=5),
     "FetchReach-v4": Task(0.9, 20_000, 500, eval_episodes=20, imports="gymnasium_robotics"),
     "MinAtar/Breakout-v1": Task(None, 500_000, 50_000, **_MINATAR),
     "MinAtar/SpaceInvaders-v1": Task(None, 500_000, 50_000, **_MINATAR),

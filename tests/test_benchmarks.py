@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 
+import sb3_extra
 from benchmarks import plan, report, run
 from benchmarks.envs import TrapRoad
 from benchmarks.records import check_one_processor, read_runs
@@ -10,11 +11,13 @@ from benchmarks.records import check_one_processor, read_runs
 
 def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
     command = ["--agent", "sb3_extra.SDAC", "--task", "TrapCheese-v0", "--seed", "1", "--out", str(tmp_path)]
-    assert run.main(command) == 0
+    assert run.main([*command, "--checkpoints", str(tmp_path / "kept")]) == 0
     result = json.loads((tmp_path / "TrapCheese-v0/sb3_extra.SDAC-seed1.json").read_text())
     steps, _, scores = zip(*result["curve"], strict=True)
     assert scores[-1] == result["final_score"] == 0.5 and set(scores[:-1]) <= {-1}
     assert list(steps) == list(range(150, result["reached"]["steps"] + 1, 150)) and result["peak_mb"] > 50
+    last = max((tmp_path / "kept/TrapCheese-v0/sb3_extra.SDAC-seed1").glob("checkpoint-*"))
+    assert sb3_extra.load(last / "model.zip").num_timesteps == result["total"]["steps"]
     assert run.main(command) == 0 and "already measured" in capsys.readouterr().out
     with pytest.raises(SystemExit, match="--label"):
         run.main([*command, "--set", "gamma=0.5"])
@@ -33,6 +36,30 @@ def test_a_figure_that_depends_on_a_miss_is_shown_as_a_bound():
 def test_times_from_two_processors_are_not_compared():
     with pytest.raises(ValueError, match="one machine"):
         check_one_processor("a task", {"ours": [{"processor": "a"}], "theirs": [{"processor": "b"}]})
+
+
+def test_the_plan_stops_before_it_adds_to_a_race_of_another_processor(monkeypatch):
+    started = []
+    monkeypatch.setattr(run, "main", lambda arguments: started.append(arguments) or 0)
+    monkeypatch.setattr(plan, "is_done", lambda line: False)
+    monkeypatch.setattr(plan, "processor", lambda: "an abacus")
+    with pytest.raises(SystemExit, match="Pendulum-v1 were begun on another processor"):
+        plan.main(["--task Pendulum-v1"])
+    assert not started
+    monkeypatch.setattr(plan, "processor", lambda: read_runs()["Pendulum-v1"]["SDAC"][0]["processor"])
+    assert plan.main(["--task Pendulum-v1"]) == 0 and started
+
+
+def test_runs_of_equal_time_are_also_compared_at_the_last_steps_that_all_came_to():
+    def one_run(*scores):
+        curve = [[1000 * (index + 1), index, score] for index, score in enumerate(scores)]
+        return [{"curve": curve, "final_score": scores[-1], "total": {"steps": curve[-1][0], "seconds": 10}}]
+
+    header, _, quick, slow = report.final_table(
+        "a task", {"quick": one_run(30, 40, 900), "slow": one_run(50, 60)}
+    ).splitlines()
+    assert header.endswith("Score at 2,000 steps |")
+    assert quick == "| quick | **900** | 900 | 3,000 | 300 | **40** |" and slow.endswith("| 200 | **60** |")
 
 
 def test_the_pages_show_what_the_result_files_hold():

@@ -68,15 +68,19 @@ BipedalWalker-v3: &walker
   entropy_floor: [0.7, 0.4]
 
 BipedalWalkerHardcore-v3:
-  # Not measured
+  # Measured: see docs/results.md
+  # A fall costs 100, which teaches the walker to stand still. The bonus gives most of that back in training.
   <<: *walker
-  n_timesteps: 5_000_000
-  gamma: 0.99
-  learning_rate: 0.0003
-  batch_size: 256
+  n_timesteps: 2_500_000
+  learning_rate: lin_0.0007
+  actor_learning_rate: null
   buffer_size: 1_000_000
   learning_starts: 10_000
-  policy_kwargs: dict(net_arch=[512, 512, 512])
+  batch_size: 256
+  gradient_steps: 2
+  gamma: 0.99
+  terminal_bonus: 90
+  policy_kwargs: dict(net_arch=[256, 256])
 
 # MuJoCo
 

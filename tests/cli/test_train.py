@@ -10,12 +10,12 @@ import numpy as np
 import pytest
 import rl_zoo3.train
 import torch as th
-from sb3_extra.common.names import ALGORITHMS
 from stable_baselines3 import PPO
 
 import sb3_extra
 from sb3_extra import cli as cli_package
 from sb3_extra.cli.options import read_pairs
+from sb3_extra.common.names import ALGORITHMS
 from sb3_extra.zoo.runs import Run
 
 ZOOS_OWN = ["a2c", "ars", "crossq", "ddpg", "dqn", "ppo", "ppo_lstm", "qrdqn", "sac", "td3", "tqc", "trpo"]

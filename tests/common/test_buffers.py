@@ -9,7 +9,6 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from sb3_extra.common.dict_obs import by_key
 from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
@@ -21,6 +20,7 @@ from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.buffers.sum_tree import SumTree
 from sb3_extra.common.buffers.tools import transfer
+from sb3_extra.common.dict_obs import by_key
 from tests.envs import IMAGE, VECTOR, RandomEnv, tiny
 
 seeds = st.integers(0, 2**31)
