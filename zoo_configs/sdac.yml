@@ -89,7 +89,23 @@ InvertedPendulum-v5:
   <<: *default
   n_timesteps: 30_000
 
-HalfCheetah-v5: &mujoco
+HalfCheetah-v5:
+  # Measured for 20 minutes: see docs/results.md
+  <<: *default
+  n_timesteps: 1_000_000
+  actor_learning_rate: 0.0005
+  buffer_size: 1_000_000
+  learning_starts: 10_000
+  batch_size: 128
+  gradient_steps: 2
+  gamma: 0.98
+  n_steps: 1
+  n_bins: 9
+  entropy_floor: [0.8, 0.4]
+  layer_norm: true
+  policy_kwargs: dict(net_arch=[256, 256])
+
+Hopper-v5: &mujoco
   # Not measured
   <<: *default
   n_timesteps: 1_000_000
@@ -100,10 +116,6 @@ HalfCheetah-v5: &mujoco
   tau: 0.005
   layer_norm: true
   policy_kwargs: dict(net_arch=[256, 256, 256])
-
-Hopper-v5:
-  # Not measured
-  <<: *mujoco
 
 Walker2d-v5:
   # Not measured
