@@ -24,12 +24,19 @@ def _panels(titles: list[str], columns: int, path: Path) -> Iterator[tuple[str, 
     figure.savefig(path, dpi=80)
 
 
+def _points(run: dict) -> np.ndarray:
+    """Steps, seconds and scores. A run with no threshold is judged by its final score, so that ends its curve."""
+    final = [run["total"]["steps"], run["total"]["seconds"], run["final_score"]]
+    return np.array(run["curve"] + [final] * (run["spec"]["threshold"] is None))
+
+
 def _band(axes: Axes, runs: Runs, column: int, name: str) -> None:
     """The median over the seeds and their range, until half have stopped. A run that has stopped keeps its last score."""
-    curves = [np.array(run["curve"]) for run in runs if run["curve"]]
+    curves = [_points(run) for run in runs if run["curve"]]
     if not curves:
         return
-    grid = np.geomspace(np.median([curve[0, column] for curve in curves]), np.median([c[-1, column] for c in curves]), 200)
+    first, last = (np.median([curve[end, column] for curve in curves]) for end in (0, -1))
+    grid = np.unique(np.concatenate([curve[:, column] for curve in curves]).clip(first, last))
     scores = np.array([np.interp(grid, curve[:, column], curve[:, 2]) for curve in curves])
     colour = _COLOURS.get(name.split()[0], "tab:blue" if "tuned" in name else "navy")
     style = {"linewidth": 2 if is_ours(name) else 1.2, "linestyle": "--" if ":" in name else "-"}
@@ -40,17 +47,19 @@ def _band(axes: Axes, runs: Runs, column: int, name: str) -> None:
 def _finish(axes: Axes, goal: float | None, runs: Runs) -> None:
     if goal is not None:
         axes.axhline(goal, color="black", linestyle=":", linewidth=1)
-    scores = [point[2] for run in runs for point in run["curve"]]
+    scores = [point[2] for run in runs for point in _points(run)]
     low, high = np.quantile(scores, 0.03), max(*scores, -math.inf if goal is None else goal)
     axes.set(ylabel="score", ylim=(low - 0.05 * (high - low), high + 0.05 * (high - low)))
     axes.legend(fontsize=7, loc="best")
 
 
-def over_time(races: Groups, path: Path) -> None:
-    for task, axes in _panels(list(races), 3, path):
+def over_time(races: Groups, path: Path, scale: str = "log") -> None:
+    for task, axes in _panels(list(races), 2, path):
         for name, runs in races[task].items():
             _band(axes, runs, 1, name)
-        axes.set(xscale="log", xlabel="training seconds")
+        axes.set(xscale=scale, xlabel="training seconds")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.tick_params(axis="x", which="minor", labelbottom=False)
         _finish(axes, TASKS[task].threshold, [run for runs in races[task].values() for run in runs])
 
 

@@ -30,6 +30,7 @@ from sb3_extra.zoo.intervals import margin
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
+CHEETAH, HARDCORE = "HalfCheetah-v5", "BipedalWalkerHardcore-v3"
 
 #: The task, our agent, the score that it aims at, and rl-zoo's published result.
 TARGETS = (
@@ -203,8 +204,8 @@ def memory_tables() -> dict[str, str]:
     }
 
 
-def curve_table(runs: Runs, every: int = 1) -> str:
-    steps, seconds, scores = zip(*runs[0]["curve"][every - 1 :: every], strict=True)
+def curve_table(runs: Runs) -> str:
+    steps, seconds, scores = zip(*runs[0]["curve"], strict=True)
     header = " | ".join(["Thousand steps", *(f"{step / 1000:,.0f}" for step in steps)])
     return table(
         header, [["Minutes", *(f"{value / 60:.0f}" for value in seconds)], ["Score", *(f"{value:.1f}" for value in scores)]]
@@ -217,6 +218,8 @@ def tables(groups: Groups) -> dict[str, str]:
         "headline": headline_table(races),
         "races": "\n\n".join(race_table(*race) for race in races.items()),
         "targets": target_table(groups),
+        "cheetah": final_table(CHEETAH, rivals(groups, CHEETAH)),
+        "hardcore": curve_table(groups[HARDCORE]["SDAC, tuned"]),
         "hazard": "\n\n".join(race_table(task, groups[task]) for task in ("TrapCheese-v0", "TrapRoad-v0") if task in groups),
         "on policy": race_table("LunarLander-v3", select(groups, "LunarLander-v3", ".*A[23]C.*"), 150),
         "presets": race_table("CartPole-v1", select(groups, "CartPole-v1", "D(ouble|ueling).*")),
@@ -239,6 +242,8 @@ def main() -> None:
     for page in (ROOT / "README.md", DOCS / "results.md"):
         page.write_text(redrawn(page, drawn), encoding="utf-8")
     plots.over_time(racers(groups), DOCS / "results.png")
+    plots.over_time({CHEETAH: rivals(groups, CHEETAH)}, DOCS / "cheetah.png", scale="linear")
+    plots.over_steps({HARDCORE: groups[HARDCORE]}, {}, DOCS / "hardcore.png")
     plots.policies(groups["TrapRoad-v0"], DOCS / "road.png")
     curves = {task: select(groups, task, "|".join(name for same, name, *_ in TARGETS if same == task)) for task, *_ in TARGETS}
     goals = {task: score for task, _, score, _ in reversed(TARGETS)}
