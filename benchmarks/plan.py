@@ -128,14 +128,18 @@ def main(argv: list[str] | None = None) -> int:
 
 def _timed_elsewhere(lines: list[str]) -> list[str]:
     """The tasks on which the report would refuse these runs' times."""
-    groups, tasks = read_runs(), {run.parse(shlex.split(line)).task[0] for line in lines}
+    groups, here, tasks = read_runs(), processor(), {spec_of(line)["task"] for line in lines}
     timed = ((task, runs) for task in tasks for runs in rivals(groups, task).values())
-    return sorted({task for task, runs in timed if any(record["processor"] != processor() for record in runs)})
+    return sorted({task for task, runs in timed if any(record["processor"] != here for record in runs)})
+
+
+def spec_of(line: str) -> dict:
+    args = run.parse(shlex.split(line))
+    return run.make_spec(args, args.task[0], args.seed[0], args.agent[0])
 
 
 def is_done(line: str) -> bool:
-    args = run.parse(shlex.split(line))
-    return run.result_path(args.out, run.make_spec(args, args.task[0], args.seed[0], args.agent[0])).exists()
+    return run.result_path(run.RESULTS, spec_of(line)).exists()
 
 
 if __name__ == "__main__":

@@ -42,10 +42,10 @@ def is_ours(name: str) -> bool:
     return not name.startswith(("SB", "sb3-contrib", "Tianshou"))
 
 
-def read_runs(folder: Path = RESULTS) -> Groups:
+def read_runs() -> Groups:
     """Ours come first. A run's label follows its name, after a colon."""
     groups: Groups = defaultdict(lambda: defaultdict(list))
-    for run in sorted((json.loads(path.read_text()) for path in folder.glob("*/*-seed*.json")), key=_order):
+    for run in sorted((json.loads(path.read_text()) for path in RESULTS.glob("*/*-seed*.json")), key=_order):
         groups[run["spec"]["task"]][_name(run)].append(run)
     return {task: dict(agents) for task, agents in groups.items()}
 

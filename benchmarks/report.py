@@ -73,6 +73,10 @@ def mean_and_interval(values: list[float]) -> str:
     return f"**{np.mean(values):,.{digits}f}**" + (f" ± {margin(values):,.{digits}f}" if len(values) > 1 else "")
 
 
+def mean_final(runs: Runs) -> str:
+    return mean_and_interval([run["final_score"] for run in runs])
+
+
 def median_seconds(runs: Runs, task: str) -> Cost:
     return summary([cost(run, "seconds", TASKS[task].threshold) for run in runs])[0]
 
@@ -120,7 +124,7 @@ def target_table(groups: Groups) -> str:
     for task, name, score, published in TARGETS:
         if runs := groups.get(task, {}).get(name):
             aim = f"{score:g} in {runs[0]['spec']['steps']:,}"
-            outcome = missed(runs, score), to_score(runs, "steps", score), mean_and_interval([r["final_score"] for r in runs])
+            outcome = missed(runs, score), to_score(runs, "steps", score), mean_final(runs)
             rows.append([task, name, aim, *outcome, finals(runs), published])
     return table("Task | Agent | Aim | Missed | Steps to it | Final score | By seed | rl-zoo publishes", rows)
 
@@ -132,7 +136,7 @@ def final_table(task: str, agents: dict[str, Runs]) -> str:
     rows = [
         [
             name,
-            mean_and_interval([run["final_score"] for run in runs]),
+            mean_final(runs),
             finals(runs),
             " / ".join(f"{run['total']['steps']:,}" for run in runs),
             f"{steps_per_second(runs):,.0f}",
@@ -152,7 +156,7 @@ def switch_table(groups: Groups) -> str:
             name.partition(": ")[2].replace("-", " "),
             mean_and_interval(areas[name]),
             " / ".join(f"{area:.0f}" for area in areas[name]),
-            mean_and_interval([run["final_score"] for run in agents[name]]),
+            mean_final(agents[name]),
             f"{steps_per_second(agents[name]):,.0f}",
         ]
         for name in sorted(agents, key=lambda name: -np.mean(areas[name]))

@@ -1,5 +1,4 @@
 import json
-import shlex
 
 import pytest
 
@@ -70,8 +69,7 @@ def test_the_pages_show_what_the_result_files_hold():
 
 
 def test_the_plan_gives_each_run_a_file_of_its_own_and_has_the_settings_that_were_run():
-    arguments = [run.parse(shlex.split(line)) for line in plan.commands()]
-    specs = [run.make_spec(args, args.task[0], args.seed[0], args.agent[0]) for args in arguments]
+    specs = [plan.spec_of(line) for line in plan.commands()]
     planned = {run.result_path(run.RESULTS, spec): spec for spec in specs}
     measured = {path: json.loads(path.read_text())["spec"] for path in planned if path.exists()}
     assert len(planned) == len(specs) and measured and measured.items() <= planned.items()
