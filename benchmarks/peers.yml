@@ -1,4 +1,4 @@
-# SB3's DQN where rl-zoo has no tuned entry: MinAtar's network, with the update ratio of our Rainbow entry.
+# SB3's DQN where rl-zoo has no tuned entry. It has MinAtar's network, and our entry's 8 replayed samples per step.
 
 MinAtar/Breakout-v1: &minatar
   policy: CnnPolicy
@@ -7,10 +7,12 @@ MinAtar/Breakout-v1: &minatar
   buffer_size: 100_000
   learning_starts: 5000
   batch_size: 32
-  train_freq: 4
+  n_envs: 8
+  train_freq: 1
+  gradient_steps: 2
   target_update_interval: 1000
   exploration_fraction: 0.2
   exploration_final_eps: 0.01
-  policy_kwargs: dict(features_extractor_class=__import__("sb3_extra").FittedCNN, net_arch=[])
+  policy_kwargs: dict(features_extractor_class=__import__("sb3_extra").FittedCNN, net_arch=[], optimizer_kwargs=dict(fused=True))
 
 MinAtar/SpaceInvaders-v1: *minatar

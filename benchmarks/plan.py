@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from benchmarks import run
-from benchmarks.records import processor, read_runs, rivals
 
 SAC_PEERS = ("zoo.sac", "zoo.tqc", "sbx.sac", "tianshou.sac")
 #: What each row of the table of switches changes in Rainbow.
@@ -60,22 +59,37 @@ def _ours() -> Iterator[str]:
     yield from _runs("LunarLander-v3", ["sb3_extra.Rainbow"], 5, "--steps 200000")
     for task in ("CartPole-v1", "Acrobot-v1"):
         yield from _runs(task, ["sb3_extra.Rainbow"], 5, "--steps 100000")
+    yield from _runs("Acrobot-v1", ["zoo.rainbow"], 5)
     yield from _runs("MountainCar-v0", ["sb3_extra.Rainbow"], 5)
     presets = [f"sb3_extra.{name}" for name in ("DoubleDQN", "DuelingDQN", "DuelingDoubleDQN")]
     yield from _runs("CartPole-v1", presets, 3, "--steps 100000")
     yield from _runs("LunarLander-v3", ["zoo.a3c", "zoo.a2c"], 3, "--steps 400000 --threshold 150 --eval-every 20000")
 
 
+def _our_heats() -> Iterator[str]:
+    """Further seeds, for the races whose peers ran on another processor than the seeds above."""
+    yield from _runs("MountainCar-v0", ["sb3_extra.Rainbow"], range(5, 10))
+    yield from _runs("LunarLander-v3", ["sb3_extra.Rainbow"], range(5, 8), "--steps 200000")
+    yield from _runs("MountainCarContinuous-v0", ["zoo.sdac"], range(5, 10))
+    yield from _runs("MountainCarContinuous-v0", ["sb3_extra.SDAC"], range(5, 8), "--seconds 30")
+    yield from _runs("LunarLanderContinuous-v3", ["sb3_extra.SDAC"], range(5, 8))
+    yield from _runs("BipedalWalker-v3", ["zoo.sdac"], range(5, 8))
+
+
 def _peers() -> Iterator[str]:
-    """The slow ones are stopped at three times our median time, or later."""
+    """SB3 is stopped at three times our median time, or later. The others get at least the time of our slowest seed."""
     yield from _runs("Pendulum-v1", _sac_peers(), 3, "--steps 20000")
     yield from _runs("CartPole-v1", _dqn_peers("0,100"), 5, "--steps 100000 --seconds 40")
-    yield from _runs("Acrobot-v1", _dqn_peers("-100,0"), 3, "--seconds 40")
-    yield from _runs("LunarLander-v3", _dqn_peers("-300,300"), 3, "--seconds 150")
+    yield from _runs("Acrobot-v1", _dqn_peers("-100,0"), 3, "--seconds 100")
     yield from _runs("MountainCar-v0", _dqn_peers("-50,0"), 3, "--seconds 45")
     yield from _runs("MountainCarContinuous-v0", _sac_peers(",log_std_init=-3.67,use_expln=True"), 3, "--seconds 30")
-    yield from _runs("LunarLanderContinuous-v3", SAC_PEERS, 3, "--seconds 180")
-    yield from _runs("BipedalWalker-v3", SAC_PEERS, 3, "--seconds 500")
+    yield from _runs("LunarLander-v3", _dqn_peers("-300,300"), 3, "--seconds 150")
+    yield from _runs("LunarLanderContinuous-v3", ["zoo.sac", "sbx.sac"], 3, "--seconds 155")
+    yield from _runs("BipedalWalker-v3", ["sbx.sac"], 3, "--seconds 300")
+    # These take too few steps in that time to come near, which one seed shows.
+    yield from _runs("LunarLanderContinuous-v3", ["zoo.tqc", "tianshou.sac"], 1, "--seconds 155")
+    yield from _runs("BipedalWalker-v3", ["zoo.tqc", "tianshou.sac"], 1, "--seconds 300")
+    yield from _runs("BipedalWalker-v3", ["zoo.sac"], 1, "--seconds 640")
     stock = ["stable_baselines3.SAC", "stable_baselines3.TD3 --set 'action_noise=NormalActionNoise([0],[0.3])'"]
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
@@ -105,7 +119,7 @@ def _studies() -> Iterator[str]:
 
 def commands() -> Iterator[str]:
     """The arguments of ``benchmarks.run`` for each run."""
-    for part in (_ours, _studies, _peers, _long_runs):
+    for part in (_ours, _our_heats, _studies, _peers, _long_runs):
         yield from part()
 
 
@@ -118,19 +132,7 @@ def main(argv: list[str] | None = None) -> int:
     if args.list:
         print(*missing, sep="\n")
         return 0
-    if clashes := _timed_elsewhere(missing):
-        sys.exit(
-            f"The races on {', '.join(clashes)} were begun on another processor than this {processor()}. Delete their "
-            "racers' result files, so that all run here, or name another task."
-        )
     return max((run.main(shlex.split(line)) for line in missing), default=0)
-
-
-def _timed_elsewhere(lines: list[str]) -> list[str]:
-    """The tasks on which the report would refuse these runs' times."""
-    groups, here, tasks = read_runs(), processor(), {spec_of(line)["task"] for line in lines}
-    timed = ((task, runs) for task in tasks for runs in rivals(groups, task).values())
-    return sorted({task for task, runs in timed if any(record["processor"] != here for record in runs)})
 
 
 def spec_of(line: str) -> dict:

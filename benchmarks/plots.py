@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.records import Groups, Runs, is_ours
+from benchmarks.records import Groups, Heat, Runs, is_ours
 from benchmarks.tasks import TASKS
 
 _COLOURS = {"A3C,": "tab:cyan", "SB3": "tab:orange", "sb3-contrib": "tab:red", "SBX": "tab:green", "Tianshou": "tab:purple"}
@@ -53,14 +53,16 @@ def _finish(axes: Axes, goal: float | None, runs: Runs) -> None:
     axes.legend(fontsize=7, loc="best")
 
 
-def over_time(races: Groups, path: Path, scale: str = "log") -> None:
-    for task, axes in _panels(list(races), 2, path):
-        for name, runs in races[task].items():
+def over_time(heats: list[Heat], path: Path, scale: str = "log") -> None:
+    by_title = {heat.title: heat for heat in heats}
+    for title, axes in _panels(list(by_title), 3, path):
+        task, _, agents = by_title[title]
+        for name, runs in agents.items():
             _band(axes, runs, 1, name)
         axes.set(xscale=scale, xlabel="training seconds")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.tick_params(axis="x", which="minor", labelbottom=False)
-        _finish(axes, TASKS[task].threshold, [run for runs in races[task].values() for run in runs])
+        _finish(axes, TASKS[task].threshold, [run for runs in agents.values() for run in runs])
 
 
 def over_steps(groups: Groups, goals: dict[str, float | None], path: Path) -> None:

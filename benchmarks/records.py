@@ -21,7 +21,9 @@ RACES = {
     **dict.fromkeys(("Pendulum-v1", "MountainCarContinuous-v0", "LunarLanderContinuous-v3", "BipedalWalker-v3"), "SDAC"),
     **dict.fromkeys(("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3"), "Rainbow"),
     "HalfCheetah-v5": "SDAC",
+    **dict.fromkeys(("MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"), "Rainbow"),
 }
+_PROCESSORS = {"AMD EPYC, family 25": "Zen 3", "AMD EPYC, family 26": "Zen 5"}
 _NAMES = {
     "zoo.sdac": "SDAC, tuned",
     "zoo.rainbow": "Rainbow, tuned",
@@ -64,12 +66,29 @@ def select(groups: Groups, task: str, pattern: str) -> dict[str, Runs]:
     return {name: runs for name, runs in groups.get(task, {}).items() if re.fullmatch(pattern, name)}
 
 
-def rivals(groups: Groups, task: str) -> dict[str, Runs]:
-    """The runs on a task whose times are set against each other."""
-    if (ours := RACES.get(task)) is None:
-        return {}
+class Heat(NamedTuple):
+    """The racers on a task that one kind of processor timed. Times are compared within a heat, and never across two."""
+
+    task: str
+    processor: str
+    agents: dict[str, Runs]
+
+    @property
+    def title(self) -> str:
+        return f"{self.task} ({self.processor})"
+
+
+def heats(groups: Groups, task: str) -> list[Heat]:
+    """Those that a peer has run in."""
     peers = {"SDAC": ".* (SAC|TQC)(: small)?", "Rainbow": "(SB|sb3|Tianshou).* (DQN|QR-DQN|Rainbow)"}
-    return select(groups, task, f"{ours}(, tuned)?|{peers[ours]}")
+    found: Groups = defaultdict(lambda: defaultdict(list))
+    for name, runs in select(groups, task, f"{RACES[task]}(, tuned)?|{peers[RACES[task]]}").items():
+        for run in runs:
+            found[_PROCESSORS.get(run["processor"], run["processor"])][name].append(run)
+    for kind, agents in found.items():
+        if not any(map(is_ours, agents)):
+            raise ValueError(f"Only peers have run {task} on the {kind}. Run our {RACES[task]} there too, on new seeds.")
+    return [Heat(task, kind, dict(agents)) for kind, agents in found.items() if not all(map(is_ours, agents))]
 
 
 def processor() -> str:

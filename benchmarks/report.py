@@ -14,12 +14,12 @@ from benchmarks.records import (
     RACES,
     Cost,
     Groups,
+    Heat,
     Runs,
     check_one_processor,
     cost,
-    is_ours,
+    heats,
     read_runs,
-    rivals,
     select,
     steps_per_second,
     summary,
@@ -31,6 +31,7 @@ from sb3_extra.zoo.intervals import margin
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
 CHEETAH, HARDCORE = "HalfCheetah-v5", "BipedalWalkerHardcore-v3"
+MINATAR = "MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"
 
 #: The task, our agent, the score that it aims at, and rl-zoo's published result.
 TARGETS = (
@@ -50,10 +51,9 @@ def table(header: str, rows: list[list]) -> str:
     return "\n".join(f"| {' | '.join(map(format, line))} |" for line in lines)
 
 
-def racers(groups: Groups) -> Groups:
-    """The races to a threshold that a peer has run."""
-    races = {task: rivals(groups, task) for task in RACES if TASKS[task].threshold is not None}
-    return {task: agents for task, agents in races.items() if not all(map(is_ours, agents))}
+def races(groups: Groups) -> list[Heat]:
+    """The heats that are run to a threshold."""
+    return [heat for task in RACES if TASKS[task].threshold is not None for heat in heats(groups, task)]
 
 
 def to_score(runs: Runs, measure: str, score: float) -> str:
@@ -81,7 +81,7 @@ def median_seconds(runs: Runs, task: str) -> Cost:
     return summary([cost(run, "seconds", TASKS[task].threshold) for run in runs])[0]
 
 
-def race_table(task: str, agents: dict[str, Runs], score: float | None = None) -> str:
+def race_table(task: str, agents: dict[str, Runs], score: float | None = None, title: str | None = None) -> str:
     check_one_processor(task, agents)
     score = TASKS[task].threshold if score is None else score
     rows = [
@@ -96,13 +96,13 @@ def race_table(task: str, agents: dict[str, Runs], score: float | None = None) -
         ]
         for name, runs in agents.items()
     ]
-    return table(f"{task} to {score:g} | Missed | Seconds | By seed | Steps | Steps per second | Final scores", rows)
+    return table(f"{title or task} to {score:g} | Missed | Seconds | By seed | Steps | Steps per second | Final scores", rows)
 
 
-def headline_table(races: Groups) -> str:
-    def seconds(task: str, pattern: str) -> str:
-        found = select(races, task, pattern)
-        return " / ".join(format(median_seconds(runs, task)) for runs in found.values()) or "-"
+def headline_table(groups: Groups) -> str:
+    def seconds(heat: Heat, pattern: str) -> str:
+        found = [runs for name, runs in heat.agents.items() if re.fullmatch(pattern, name)]
+        return format(median_seconds(found[0], heat.task)) if found else "-"
 
     columns = {
         "Our defaults": "SDAC|Rainbow",
@@ -113,10 +113,11 @@ def headline_table(races: Groups) -> str:
         "Tianshou": "Tianshou.*",
     }
     rows = [
-        [f"{task} to {TASKS[task].threshold:g}", RACES[task], *(seconds(task, pattern) for pattern in columns.values())]
-        for task in races
+        [f"{heat.task} to {TASKS[heat.task].threshold:g}", heat.processor, RACES[heat.task]]
+        + [seconds(heat, pattern) for pattern in columns.values()]
+        for heat in races(groups)
     ]
-    return table(" | ".join(["Task", "Ours", *columns]), rows)
+    return table(" | ".join(["Task", "CPU", "Ours", *columns]), rows)
 
 
 def target_table(groups: Groups) -> str:
@@ -129,9 +130,9 @@ def target_table(groups: Groups) -> str:
     return table("Task | Agent | Aim | Missed | Steps to it | Final score | By seed | rl-zoo publishes", rows)
 
 
-def final_table(task: str, agents: dict[str, Runs]) -> str:
-    """For runs of equal time. It also compares them at equal steps: those of the last evaluation that all came to."""
-    check_one_processor(task, agents)
+def equal_time_table(heat: Heat) -> str:
+    """It also compares the runs at equal steps: those of the last evaluation that all came to."""
+    agents = heat.agents
     shared = min(len(run["curve"]) for runs in agents.values() for run in runs) - 1
     rows = [
         [
@@ -145,7 +146,17 @@ def final_table(task: str, agents: dict[str, Runs]) -> str:
         for name, runs in agents.items()
     ]
     steps = next(iter(agents.values()))[0]["curve"][shared][0]
-    return table(f"{task} | Final score | By seed | Steps | Steps per second | Score at {steps:,} steps", rows)
+    return table(f"{heat.title} | Final score | By seed | Steps | Steps per second | Score at {steps:,} steps", rows)
+
+
+def equal_steps_table(heat: Heat) -> str:
+    """Each final score is also set against that of SB3's DQN."""
+    means = {name: np.mean([run["final_score"] for run in runs]) for name, runs in heat.agents.items()}
+    rows = [
+        [name, mean_final(runs), finals(runs), f"**{means[name] / means['SB3 DQN']:.2f}**", f"{steps_per_second(runs):,.0f}"]
+        for name, runs in heat.agents.items()
+    ]
+    return table(f"{heat.title} | Final score | By seed | Times SB3's | Steps per second", rows)
 
 
 def switch_table(groups: Groups) -> str:
@@ -217,12 +228,12 @@ def curve_table(runs: Runs) -> str:
 
 
 def tables(groups: Groups) -> dict[str, str]:
-    races = racers(groups)
     return memory_tables() | {
-        "headline": headline_table(races),
-        "races": "\n\n".join(race_table(*race) for race in races.items()),
+        "headline": headline_table(groups),
+        "races": "\n\n".join(race_table(heat.task, heat.agents, title=heat.title) for heat in races(groups)),
         "targets": target_table(groups),
-        "cheetah": final_table(CHEETAH, rivals(groups, CHEETAH)),
+        "cheetah": "\n\n".join(map(equal_time_table, heats(groups, CHEETAH))),
+        "minatar": "\n\n".join(equal_steps_table(heat) for task in MINATAR for heat in heats(groups, task)),
         "hardcore": curve_table(groups[HARDCORE]["SDAC, tuned"]),
         "hazard": "\n\n".join(race_table(task, groups[task]) for task in ("TrapCheese-v0", "TrapRoad-v0") if task in groups),
         "on policy": race_table("LunarLander-v3", select(groups, "LunarLander-v3", ".*A[23]C.*"), 150),
@@ -245,8 +256,9 @@ def main() -> None:
     drawn = tables(groups)
     for page in (ROOT / "README.md", DOCS / "results.md"):
         page.write_text(redrawn(page, drawn), encoding="utf-8")
-    plots.over_time(racers(groups), DOCS / "results.png")
-    plots.over_time({CHEETAH: rivals(groups, CHEETAH)}, DOCS / "cheetah.png", scale="linear")
+    plots.over_time(races(groups), DOCS / "results.png")
+    plots.over_time(heats(groups, CHEETAH), DOCS / "cheetah.png", scale="linear")
+    plots.over_steps({task: groups[task] for task in MINATAR}, {}, DOCS / "minatar.png")
     plots.over_steps({HARDCORE: groups[HARDCORE]}, {}, DOCS / "hardcore.png")
     plots.policies(groups["TrapRoad-v0"], DOCS / "road.png")
     curves = {task: select(groups, task, "|".join(name for same, name, *_ in TARGETS if same == task)) for task, *_ in TARGETS}

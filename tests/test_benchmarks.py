@@ -5,7 +5,7 @@ import pytest
 import sb3_extra
 from benchmarks import plan, report, run
 from benchmarks.envs import TrapRoad
-from benchmarks.records import check_one_processor, read_runs
+from benchmarks.records import Heat, check_one_processor, heats, read_runs
 
 
 def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
@@ -37,16 +37,23 @@ def test_times_from_two_processors_are_not_compared():
         check_one_processor("a task", {"ours": [{"processor": "a"}], "theirs": [{"processor": "b"}]})
 
 
-def test_the_plan_stops_before_it_adds_to_a_race_of_another_processor(monkeypatch):
-    started = []
-    monkeypatch.setattr(run, "main", lambda arguments: started.append(arguments) or 0)
-    monkeypatch.setattr(plan, "is_done", lambda line: False)
-    monkeypatch.setattr(plan, "processor", lambda: "an abacus")
-    with pytest.raises(SystemExit, match="Pendulum-v1 were begun on another processor"):
-        plan.main(["--task Pendulum-v1"])
-    assert not started
-    monkeypatch.setattr(plan, "processor", lambda: read_runs()["Pendulum-v1"]["SDAC"][0]["processor"])
-    assert plan.main(["--task Pendulum-v1"]) == 0 and started
+def test_a_peer_races_only_those_of_our_runs_that_had_its_processor():
+    a, b, c = ({"processor": name} for name in "abc")
+    agents = {"SDAC": [a, b, b, c], "SDAC: a variant": [a], "SB3 SAC": [a], "SBX SAC": [b]}
+    assert heats({"Pendulum-v1": agents}, "Pendulum-v1") == [
+        ("Pendulum-v1", "a", {"SDAC": [a], "SB3 SAC": [a]}),
+        ("Pendulum-v1", "b", {"SDAC": [b, b], "SBX SAC": [b]}),
+    ]
+    with pytest.raises(ValueError, match="Only peers have run Pendulum-v1 on the b"):
+        heats({"Pendulum-v1": agents | {"SDAC": [a]}}, "Pendulum-v1")
+
+
+def test_final_scores_at_equal_steps_are_set_against_sb3s_by_their_means():
+    def runs(*scores):
+        return [{"final_score": score, "total": {"steps": 100, "seconds": 2}} for score in scores]
+
+    table = report.equal_steps_table(Heat("a task", "a", {"ours": runs(10, 10, 70), "SB3 DQN": runs(10, 30)}))
+    assert [row.split(" | ")[3] for row in table.splitlines()[2:]] == ["**1.50**", "**1.00**"]
 
 
 def test_runs_of_equal_time_are_also_compared_at_the_last_steps_that_all_came_to():
@@ -54,9 +61,8 @@ def test_runs_of_equal_time_are_also_compared_at_the_last_steps_that_all_came_to
         curve = [[1000 * (index + 1), index, score] for index, score in enumerate(scores)]
         return [{"curve": curve, "final_score": scores[-1], "total": {"steps": curve[-1][0], "seconds": 10}}]
 
-    header, _, quick, slow = report.final_table(
-        "a task", {"quick": one_run(30, 40, 900), "slow": one_run(50, 60)}
-    ).splitlines()
+    heat = Heat("a task", "a", {"quick": one_run(30, 40, 900), "slow": one_run(50, 60)})
+    header, _, quick, slow = report.equal_time_table(heat).splitlines()
     assert header.endswith("Score at 2,000 steps |")
     assert quick == "| quick | **900** | 900 | 3,000 | 300 | **40** |" and slow.endswith("| 200 | **60** |")
 

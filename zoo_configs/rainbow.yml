@@ -13,8 +13,15 @@ CartPole-v1:
   n_timesteps: 100_000
 
 Acrobot-v1:
-  # Measured as the constructor's defaults: see docs/results.md
+  # Measured: see docs/results.md
+  # More bursts find the goal sooner, and shorter returns keep them out of the targets.
   <<: *default
+  n_timesteps: 100_000
+  gamma: 0.99
+  n_steps: 3
+  burst_rate: 0.2
+  double_q: false
+  normalize_observations: false
 
 MountainCar-v0:
   # Measured as the constructor's defaults: see docs/results.md
@@ -39,24 +46,27 @@ LunarLander-v3:
 # MinAtar, which has no time limit of its own
 
 MinAtar/Breakout-v1: &minatar
-  # Not measured
+  # Measured: see docs/results.md
+  # Double Q would cost a third pass through the convolution.
   policy: CnnPolicy
-  n_timesteps: 1_000_000
+  n_timesteps: 500_000
+  n_envs: 8
   env_kwargs:
     max_episode_steps: 10_000
-  learning_rate: 0.001
+  learning_rate: lin_0.0015
   gamma: 0.99
+  double_q: false
   burst_rate: 0.0
   buffer_size: 100_000
   learning_starts: 2000
   batch_size: 64
-  n_steps: 5
-  tau: 0.1
+  n_steps: 8
+  tau: 0.2
   target_update_interval: 32
-  train_freq: 16
+  train_freq: 4
   gradient_steps: 4
   exploration_initial_eps: 1.0
-  exploration_final_eps: 0.02
+  exploration_final_eps: 0.01
   exploration_fraction: 0.03
 
 MinAtar/Asterix-v1:
@@ -72,8 +82,14 @@ MinAtar/Seaquest-v1:
   <<: *minatar
 
 MinAtar/SpaceInvaders-v1:
-  # Not measured
+  # Measured: see docs/results.md
+  # Of the switches, only the Munchausen target helped here.
   <<: *minatar
+  n_steps: 3
+  tau: 0.1
+  munchausen: true
+  distribution: null
+  prioritized_replay: false
 
 # Atari
 
