@@ -1,6 +1,6 @@
 """Every run behind the results page. Those that have a result file are skipped, so the plan can be stopped and go on.
 
-python -m benchmarks.plan            # all of it, which takes about fifteen hours of one core
+python -m benchmarks.plan            # all of it, which takes about thirteen hours of one core
 python -m benchmarks.plan Pendulum   # the runs whose command holds this text
 """
 
@@ -85,10 +85,9 @@ def _peers() -> Iterator[str]:
     yield from _runs("MountainCarContinuous-v0", _sac_peers(",log_std_init=-3.67,use_expln=True"), 3, "--seconds 30")
     yield from _runs("LunarLander-v3", _dqn_peers("-300,300"), 3, "--seconds 150")
     yield from _runs("LunarLanderContinuous-v3", ["zoo.sac", "sbx.sac"], 3, "--seconds 155")
-    yield from _runs("BipedalWalker-v3", ["sbx.sac"], 3, "--seconds 300")
     # These take too few steps in that time to come near, which one seed shows.
     yield from _runs("LunarLanderContinuous-v3", ["zoo.tqc", "tianshou.sac"], 1, "--seconds 155")
-    yield from _runs("BipedalWalker-v3", ["zoo.tqc", "tianshou.sac"], 1, "--seconds 300")
+    yield from _runs("BipedalWalker-v3", ["zoo.tqc", "sbx.sac", "tianshou.sac"], 1, "--seconds 300")
     yield from _runs("BipedalWalker-v3", ["zoo.sac"], 1, "--seconds 640")
     stock = ["stable_baselines3.SAC", "stable_baselines3.TD3 --set 'action_noise=NormalActionNoise([0],[0.3])'"]
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
