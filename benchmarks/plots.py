@@ -25,16 +25,14 @@ def _panels(titles: list[str], columns: int, path: Path) -> Iterator[tuple[str, 
 
 
 def _points(run: dict) -> np.ndarray:
-    """Steps, seconds and scores. A run with no threshold is judged by its final score, so that ends its curve."""
+    """Steps, seconds and scores. A run that reached no threshold may stop between evaluations, so its final score ends it."""
     final = [run["total"]["steps"], run["total"]["seconds"], run["final_score"]]
-    return np.array(run["curve"] + [final] * (run["spec"]["threshold"] is None))
+    return np.array(run["curve"] + [final] * (run["reached"] is None))
 
 
 def _band(axes: Axes, runs: Runs, column: int, name: str) -> None:
     """The median over the seeds and their range, until half have stopped. A run that has stopped keeps its last score."""
-    curves = [_points(run) for run in runs if run["curve"]]
-    if not curves:
-        return
+    curves = [_points(run) for run in runs]
     first, last = (np.median([curve[end, column] for curve in curves]) for end in (0, -1))
     grid = np.unique(np.concatenate([curve[:, column] for curve in curves]).clip(first, last))
     scores = np.array([np.interp(grid, curve[:, column], curve[:, 2]) for curve in curves])
