@@ -112,6 +112,8 @@ def announce(watch):
     if watch.n_calls == 1:
         print("running")
 
+# A shell starts its background jobs with Ctrl-C ignored.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # A checkpointing callback catches the signal, and needs the workers for a little longer.
 caught = []
 signal.signal(signal.SIGTERM, lambda *_: caught.append(model.num_timesteps))
