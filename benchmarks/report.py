@@ -101,8 +101,8 @@ def race_table(task: str, agents: dict[str, Runs], score: float | None = None, t
 
 def headline_table(groups: Groups) -> str:
     def seconds(heat: Heat, pattern: str) -> str:
-        found = [runs for name, runs in heat.agents.items() if re.fullmatch(pattern, name)]
-        return format(median_seconds(found[0], heat.task)) if found else "-"
+        found = select({heat.task: heat.agents}, heat.task, pattern)
+        return " / ".join(format(median_seconds(runs, heat.task)) for runs in found.values()) or "-"
 
     columns = {
         "Our defaults": "SDAC|Rainbow",
