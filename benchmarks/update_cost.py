@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.run import RESULTS
 from sb3_extra import SDAC
-from sb3_extra.common.runtime import training_runtime
+from sb3_extra.common.fast.runtime import training_runtime
 
 UPDATES, ROUNDS = 8, 15
 

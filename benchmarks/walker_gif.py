@@ -13,7 +13,7 @@ from benchmarks.agents import build
 from benchmarks.measure import FRESH_SEED, Meter
 from benchmarks.report import DOCS
 from benchmarks.tasks import TASKS
-from sb3_extra.zoo.video import render_off_screen
+from sb3_extra.zoo.run.video import render_off_screen
 
 TASK, AGENT, SEED, N_STEPS, STEPS_PER_FRAME = "BipedalWalker-v3", "zoo.sdac", 2, 330, 3
 

@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sb3_extra import moved as moved
+
 __version__ = "0.1.0"
 
 # Names are imported on first use, so that the command line's --help doesn't wait for torch.
@@ -16,14 +18,14 @@ _HOMES = {
     "A3C": "sb3_extra.a3c",
     "REINFORCE": "sb3_extra.reinforce",
     "PrioritizedReplayBuffer": "sb3_extra.common.buffers",
-    "FittedCNN": "sb3_extra.common.extractors",
-    "ImpalaCNN": "sb3_extra.common.extractors",
-    "RenderedPixels": "sb3_extra.common.pixels",
-    "StateDependentStdPolicy": "sb3_extra.common.actor_critic",
-    "DecayingActionNoise": "sb3_extra.common.noise",
-    "CriticLearningRate": "sb3_extra.common.learning_rates",
+    "FittedCNN": "sb3_extra.common.nets.extractors",
+    "ImpalaCNN": "sb3_extra.common.nets.extractors",
+    "RenderedPixels": "sb3_extra.common.envs.pixels",
+    "StateDependentStdPolicy": "sb3_extra.common.nets.actor_critic",
+    "DecayingActionNoise": "sb3_extra.common.exploration.noise",
+    "CriticLearningRate": "sb3_extra.common.base.learning_rates",
     "load": "sb3_extra.common.saving.load",
-    "export": "sb3_extra.common.export",
+    "export": "sb3_extra.common.saving.export",
     "resume": "sb3_extra.common.checkpoint",
     "ResumeCallback": "sb3_extra.common.checkpoint",
     "tune": "sb3_extra.zoo",
@@ -32,16 +34,16 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from sb3_extra.a3c import A3C as A3C
-    from sb3_extra.common.actor_critic import StateDependentStdPolicy as StateDependentStdPolicy
+    from sb3_extra.common.base.learning_rates import CriticLearningRate as CriticLearningRate
     from sb3_extra.common.buffers import PrioritizedReplayBuffer as PrioritizedReplayBuffer
     from sb3_extra.common.checkpoint import ResumeCallback as ResumeCallback
     from sb3_extra.common.checkpoint import resume as resume
-    from sb3_extra.common.export import export as export
-    from sb3_extra.common.extractors import FittedCNN as FittedCNN
-    from sb3_extra.common.extractors import ImpalaCNN as ImpalaCNN
-    from sb3_extra.common.learning_rates import CriticLearningRate as CriticLearningRate
-    from sb3_extra.common.noise import DecayingActionNoise as DecayingActionNoise
-    from sb3_extra.common.pixels import RenderedPixels as RenderedPixels
+    from sb3_extra.common.envs.pixels import RenderedPixels as RenderedPixels
+    from sb3_extra.common.exploration.noise import DecayingActionNoise as DecayingActionNoise
+    from sb3_extra.common.nets.actor_critic import StateDependentStdPolicy as StateDependentStdPolicy
+    from sb3_extra.common.nets.extractors import FittedCNN as FittedCNN
+    from sb3_extra.common.nets.extractors import ImpalaCNN as ImpalaCNN
+    from sb3_extra.common.saving.export import export as export
     from sb3_extra.common.saving.load import load as load
     from sb3_extra.dqn import DQN as DQN
     from sb3_extra.dqn import DoubleDQN as DoubleDQN

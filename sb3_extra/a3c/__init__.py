@@ -2,8 +2,8 @@
 
 from sb3_extra.a3c.a3c import A3C
 from sb3_extra.a3c.protocol import WorkerError
-from sb3_extra.common.actor_critic import ActorCriticCnnPolicy as CnnPolicy
-from sb3_extra.common.actor_critic import ActorCriticPolicy as MlpPolicy
-from sb3_extra.common.actor_critic import MultiInputActorCriticPolicy as MultiInputPolicy
+from sb3_extra.common.nets.actor_critic import ActorCriticCnnPolicy as CnnPolicy
+from sb3_extra.common.nets.actor_critic import ActorCriticPolicy as MlpPolicy
+from sb3_extra.common.nets.actor_critic import MultiInputActorCriticPolicy as MultiInputPolicy
 
 __all__ = ["A3C", "CnnPolicy", "MlpPolicy", "MultiInputPolicy", "WorkerError"]

@@ -24,11 +24,11 @@ from sb3_extra.a3c.ray_transport import RayTransport, import_ray
 from sb3_extra.a3c.statistics import Statistics
 from sb3_extra.a3c.store import Applier, Mirror, Store
 from sb3_extra.a3c.supervisor import Supervisor
-from sb3_extra.common.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.on_policy import ACTION_SPACES, PolicyGradientAlgorithm
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
-from sb3_extra.common.dict_obs import take_rows
-from sb3_extra.common.env_layers import log_writers
-from sb3_extra.common.on_policy import ACTION_SPACES, PolicyGradientAlgorithm
+from sb3_extra.common.envs.dict_obs import take_rows
+from sb3_extra.common.envs.layers import log_writers
 
 FEWEST_WORKERS, MOST_WORKERS = 2, 4
 

@@ -10,7 +10,7 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
-from sb3_extra.common.env_layers import all_layers, gym_layers, log_writers, members, vec_layers
+from sb3_extra.common.envs.layers import all_layers, gym_layers, log_writers, members, vec_layers
 
 # Wrappers whose state for each environment is rebuilt by a reset, or by _resize_stack.
 _DIVISIBLE = (

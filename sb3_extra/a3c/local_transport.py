@@ -19,7 +19,7 @@ import torch.multiprocessing
 from sb3_extra.a3c.protocol import STOP_SIGNALS, Failure, Job, Lost, Orders, Report, dumps, stop_signals_blocked
 from sb3_extra.a3c.store import Applier, Store
 from sb3_extra.a3c.worker import Worker
-from sb3_extra.common.runtime import default_start_method
+from sb3_extra.common.fast.runtime import default_start_method
 
 # A worker reports after whole rollouts of this many steps, or sooner if they take this long. It goes on while the
 # parent reads one report, and waits before it sends another.

@@ -17,7 +17,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 
 from sb3_extra.a3c.envs import EnvShare
 from sb3_extra.a3c.statistics import Moments
-from sb3_extra.common.dict_obs import join_obs, take_rows
+from sb3_extra.common.envs.dict_obs import join_obs, take_rows
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_extra.common.env_layers import running_statistics, vec_layers
+from sb3_extra.common.envs.layers import running_statistics, vec_layers
 
 
 class Moments(NamedTuple):

@@ -11,10 +11,10 @@ from threadpoolctl import threadpool_limits
 from sb3_extra.a3c.protocol import Job, Orders, Report, Steps
 from sb3_extra.a3c.statistics import Statistics, added_since
 from sb3_extra.a3c.store import pack, saved_buffers
-from sb3_extra.common.dict_obs import join_obs, map_obs
-from sb3_extra.common.finite import FiniteGuard
-from sb3_extra.common.on_policy import Actor, check_gradient, cut_off_obs, standardize
-from sb3_extra.common.optim import FlatParameters, views
+from sb3_extra.common.base.on_policy import Actor, check_gradient, cut_off_obs, standardize
+from sb3_extra.common.envs.dict_obs import join_obs, map_obs
+from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.fast.optim import FlatParameters, views
 
 
 def generalized_advantages(

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from sb3_extra import __version__
 from sb3_extra.cli import enjoy, evaluate, plot, train, tune
 from sb3_extra.cli.options import Parser
-from sb3_extra.zoo.secrets import redact, redact_argument
+from sb3_extra.zoo.tuning.secrets import redact, redact_argument
 
 _COMMANDS = {"train": train, "enjoy": enjoy, "eval": evaluate, "tune": tune, "plot": plot}
 _EXAMPLES = """\

@@ -33,8 +33,8 @@ def run(args: argparse.Namespace) -> None:
     found, path = find_model(args)
     from tqdm import tqdm
 
-    from sb3_extra.zoo.playback import play
-    from sb3_extra.zoo.video import filming, has_display, render_off_screen
+    from sb3_extra.zoo.run.playback import play
+    from sb3_extra.zoo.run.video import filming, has_display, render_off_screen
 
     video = Path(args.video) if args.video else None
     if not args.no_render and not has_display():

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from sb3_extra.common.checks import nearest
-from sb3_extra.common.names import ALGORITHMS
-from sb3_extra.zoo.secrets import redact
+from sb3_extra.registry import ALGORITHMS
+from sb3_extra.zoo.tuning.secrets import redact
 
 
 class Parser(argparse.ArgumentParser):
@@ -112,7 +112,7 @@ def add_task_arguments(parser: argparse.ArgumentParser) -> None:
 def set_up_process(args: argparse.Namespace) -> None:
     import torch as th
 
-    from sb3_extra.zoo.environments import import_packages
+    from sb3_extra.zoo.config.environments import import_packages
 
     import_packages(args.gym_packages)
     if args.num_threads > 0:
@@ -123,9 +123,9 @@ def resolve_task(args: argparse.Namespace) -> None:
     """Check ``args.env`` and ``args.algo``, choose the algorithm if need be, and turn ``key:value`` texts into values."""
     if args.env is None:
         raise ValueError("Name an environment, as in --env Pendulum-v1.")
-    from sb3_extra.zoo.environments import choose_algorithm, find_env
+    from sb3_extra.zoo.config.environments import choose_algorithm, find_env
+    from sb3_extra.zoo.config.settings import EXPRESSIONS
     from sb3_extra.zoo.registry import find_algorithm
-    from sb3_extra.zoo.settings import EXPRESSIONS
 
     set_up_process(args)
     args.gym_packages += args.env.split(":")[:-1]

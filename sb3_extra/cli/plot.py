@@ -10,7 +10,7 @@ import argparse
 from pathlib import Path
 
 from sb3_extra.cli.options import at_least
-from sb3_extra.zoo.runs import find_runs
+from sb3_extra.zoo.run.runs import find_runs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> None:
     if not output.suffix:
         raise ValueError(f"--output needs an ending that names its format, as in {output}.png.")
     runs = find_runs([Path(folder) for folder in args.folders + args.exp_folders or ["logs"]], args.algo, args.env)
-    from sb3_extra.zoo.curves import plot_runs
+    from sb3_extra.zoo.run.curves import plot_runs
 
     x_axis = "steps" if args.x_axis == "steps" else "seconds"
     print(*plot_runs(runs, x_axis, args.y_axis, args.episode_window, output), f"Wrote {output}", sep="\n")

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from sb3_extra.cli.options import add_environment_arguments, at_least, read_pairs, set_up_process
-from sb3_extra.zoo.runs import Run, find_runs
+from sb3_extra.zoo.run.runs import Run, find_runs
 
 if TYPE_CHECKING:
-    from sb3_extra.zoo.playback import Agent
+    from sb3_extra.zoo.run.playback import Agent
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +60,7 @@ def find_model(args: argparse.Namespace) -> tuple[Run, Path]:
 
 
 def load_model(args: argparse.Namespace, run: Run, path: Path, reward_log: str | None = None, **env_kwargs: Any) -> "Agent":
-    from sb3_extra.zoo.playback import load_agent
+    from sb3_extra.zoo.run.playback import load_agent
 
     args.gym_packages = [*(run.args.get("gym_packages") or []), *args.gym_packages]
     set_up_process(args)

@@ -22,12 +22,12 @@ import yaml
 
 from sb3_extra.cli import tune
 from sb3_extra.cli.options import add_task_arguments, at_least, resolve_task, set_up_process
-from sb3_extra.common.names import ALGORITHMS
-from sb3_extra.zoo.runs import CHECKPOINTS, Run
-from sb3_extra.zoo.secrets import redact_argument
+from sb3_extra.registry import ALGORITHMS
+from sb3_extra.zoo.run.runs import CHECKPOINTS, Run
+from sb3_extra.zoo.tuning.secrets import redact_argument
 
 if TYPE_CHECKING:
-    from sb3_extra.zoo.training import Training
+    from sb3_extra.zoo.run.training import Training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,8 +72,8 @@ def run(args: argparse.Namespace) -> None:
     resolve_task(args)
     from stable_baselines3.common.utils import set_random_seed
 
-    from sb3_extra.zoo.configs import load_settings
-    from sb3_extra.zoo.storage import trial_settings
+    from sb3_extra.zoo.config.configs import load_settings
+    from sb3_extra.zoo.tuning.storage import trial_settings
 
     overrides = trial_settings(args.algo, args.storage, args.study_name, args.trial_id) if args.storage else {}
     args.storage = args.storage and redact_argument(args.storage)
@@ -104,7 +104,7 @@ def _resume(given: argparse.Namespace) -> None:
         raise ValueError(f"{found.folder} has no checkpoint. Only {', '.join(ALGORITHMS)} write them. Try -i with a zip.")
     args = argparse.Namespace(**defaults | found.args | changed)
     set_up_process(args)
-    from sb3_extra.zoo.environments import find_env
+    from sb3_extra.zoo.config.environments import find_env
     from sb3_extra.zoo.registry import find_algorithm
 
     args.algo, args.env = find_algorithm(args.algo), find_env(args.env)
@@ -118,7 +118,7 @@ def _resume(given: argparse.Namespace) -> None:
 @contextlib.contextmanager
 def _training(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator["Training"]:
     """However the block ends, say what to do next."""
-    from sb3_extra.zoo.training import Training
+    from sb3_extra.zoo.run.training import Training
 
     with _tracking(args, settings):
         training = Training(args.algo, args.env, settings, **_manager_options(args))

@@ -50,7 +50,7 @@ def add_search_arguments(group: Any) -> None:
 
 
 def _read_space(text: str | None, flag: str) -> Any:
-    from sb3_extra.zoo.yaml_io import parse_yaml, read_yaml
+    from sb3_extra.zoo.config.yaml_io import parse_yaml, read_yaml
 
     if text is None:
         return None
@@ -63,7 +63,7 @@ def _read_space(text: str | None, flag: str) -> Any:
 
 def run(args: argparse.Namespace) -> None:
     resolve_task(args)
-    from sb3_extra.zoo.search import tune
+    from sb3_extra.zoo.tuning.search import tune
 
     result = tune(
         args.algo,

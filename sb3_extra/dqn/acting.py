@@ -10,16 +10,16 @@ import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 
-from sb3_extra.common.action_grid import ActionGrid
+from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.buffers import TransitionBuffer
 from sb3_extra.common.buffers.replay import MASKS_KEY
-from sb3_extra.common.dict_obs import by_key
-from sb3_extra.common.grid_policy import to_batch
-from sb3_extra.common.masks import LAST_MASK_KEY, check_masks, has_masks, record_last_masks
-from sb3_extra.common.off_policy import ExtraOffPolicyAlgorithm
-from sb3_extra.common.optim import FlatOptimizer
-from sb3_extra.common.quick_mlp import QuickMLP
-from sb3_extra.common.support import Support
+from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.envs.dict_obs import by_key
+from sb3_extra.common.envs.masks import LAST_MASK_KEY, check_masks, has_masks, record_last_masks
+from sb3_extra.common.fast.optim import FlatOptimizer
+from sb3_extra.common.fast.quick_mlp import QuickMLP
+from sb3_extra.common.nets.grid_policy import to_batch
+from sb3_extra.common.rl.support import Support
 from sb3_extra.dqn.networks import QNetwork, action_values, among_legal, outputs_of
 
 
@@ -107,13 +107,8 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
             self._last_masks = new_masks
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
 
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
+    def _predict(
+        self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, action_masks: Any
     ) -> tuple[np.ndarray, Any]:
         """As in SB3, with sb3-contrib's ``action_masks``. Each row of a batch draws its own epsilon."""
         obs, several = to_batch(self.policy, observation)

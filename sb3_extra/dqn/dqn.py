@@ -14,13 +14,13 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name
 
-from sb3_extra.common.action_grid import ActionGrid
-from sb3_extra.common.algorithm import SpaceError, copy_settings
+from sb3_extra.common.base.algorithm import SpaceError, copy_settings
 from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer
-from sb3_extra.common.numpy_backprop import NumpyPath
-from sb3_extra.common.optim import FlatOptimizer, TargetTracker
-from sb3_extra.common.runtime import maybe_compile
-from sb3_extra.common.support import buffer_range
+from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.fast.numpy_backprop import NumpyPath
+from sb3_extra.common.fast.optim import FlatOptimizer, TargetTracker
+from sb3_extra.common.fast.runtime import maybe_compile
+from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.dqn import settings
 from sb3_extra.dqn.acting import EpsilonGreedy
 from sb3_extra.dqn.losses import LOWEST_LOG_POLICY, Recipe, Step, dqn_step

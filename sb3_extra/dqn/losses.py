@@ -6,10 +6,10 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_extra.common.action_grid import ActionGrid
 from sb3_extra.common.buffers import Batch
-from sb3_extra.common.returns import cross_entropy, divergence, project
-from sb3_extra.common.support import Support
+from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.rl.returns import cross_entropy, divergence, project
+from sb3_extra.common.rl.support import Support
 from sb3_extra.dqn.networks import action_values, among_legal, outputs_of
 
 # The Munchausen bonus is clipped here, as in its paper.

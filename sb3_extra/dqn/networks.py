@@ -11,8 +11,8 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_extra.common.action_grid import ActionGrid
-from sb3_extra.common.support import Head, Support
+from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.rl.support import Head, Support
 
 
 class NoisyLinear(nn.Linear):

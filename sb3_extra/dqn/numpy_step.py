@@ -4,7 +4,7 @@ import numpy as np
 import torch as th
 
 from sb3_extra.common.buffers import Batch
-from sb3_extra.common.numpy_backprop import Network, is_plain, project, row_dots, softmax
+from sb3_extra.common.fast.numpy_backprop import Network, is_plain, project, row_dots, softmax
 from sb3_extra.dqn.losses import Recipe, Step
 from sb3_extra.dqn.networks import QNetwork
 

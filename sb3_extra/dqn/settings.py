@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
-from sb3_extra.common.support import check_support
+from sb3_extra.common.rl.support import check_support
 
 if TYPE_CHECKING:
     from sb3_extra.dqn.dqn import DQN

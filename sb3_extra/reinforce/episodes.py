@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extra.common.returns import discounted_sums
+from sb3_extra.common.rl.returns import discounted_sums
 
 
 @dataclass

@@ -11,12 +11,19 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.on_policy import (
+    ACTION_SPACES,
+    Actor,
+    PolicyGradientAlgorithm,
+    check_gradient,
+    cut_off_obs,
+    standardize,
+)
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
-from sb3_extra.common.dict_obs import join_obs, map_obs, take_rows
-from sb3_extra.common.finite import FiniteGuard
-from sb3_extra.common.on_policy import ACTION_SPACES, Actor, PolicyGradientAlgorithm, check_gradient, cut_off_obs, standardize
-from sb3_extra.common.runtime import wants_threads
+from sb3_extra.common.envs.dict_obs import join_obs, map_obs, take_rows
+from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.fast.runtime import wants_threads
 from sb3_extra.reinforce.episodes import Episode, discounted_returns, mean_of_others
 
 # By default an episode may last this long, or until the observations of those in progress fill this much memory.

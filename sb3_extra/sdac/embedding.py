@@ -5,7 +5,7 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_extra.common.action_grid import ActionGrid
+from sb3_extra.common.envs.action_grid import ActionGrid
 
 
 def one_hot(m: int) -> np.ndarray:

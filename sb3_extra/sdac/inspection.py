@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch as th
 
-from sb3_extra.common.grid_policy import to_batch
+from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.sdac.policies import SDACPolicy
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_extra.common.buffers import Batch
-from sb3_extra.common.numpy_backprop import NumpyPath
-from sb3_extra.common.optim import FlatOptimizer, TargetTracker
-from sb3_extra.common.runtime import maybe_compile
+from sb3_extra.common.fast.numpy_backprop import NumpyPath
+from sb3_extra.common.fast.optim import FlatOptimizer, TargetTracker
+from sb3_extra.common.fast.runtime import maybe_compile
 from sb3_extra.sdac.losses import ActorStep, CriticStep, actor_step, critic_step
 from sb3_extra.sdac.numpy_steps import NumpySteps
 from sb3_extra.sdac.policies import SDACPolicy

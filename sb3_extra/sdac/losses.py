@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_extra.common.returns import cross_entropy, pessimistic_pmf, project
+from sb3_extra.common.rl.returns import cross_entropy, pessimistic_pmf, project
 from sb3_extra.sdac.policies import SDACPolicy
 
 # Keeps -log(1 - F) finite where the critic is sure.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_extra.common.numpy_backprop import Network, is_plain, project, row_dots, softmax
+from sb3_extra.common.fast.numpy_backprop import Network, is_plain, project, row_dots, softmax
 from sb3_extra.sdac.losses import CDF_CEILING, ActorStep, CriticStep
 from sb3_extra.sdac.networks import Critics
 from sb3_extra.sdac.policies import MultiInputPolicy, SDACPolicy

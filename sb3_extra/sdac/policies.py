@@ -9,12 +9,12 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_extra.common.action_grid import ActionGrid
-from sb3_extra.common.activations import get_activation
-from sb3_extra.common.extractors import FittedCNN, FittedCombinedExtractor
-from sb3_extra.common.grid_policy import GridPolicy
-from sb3_extra.common.obs_scaler import make_scaler
-from sb3_extra.common.support import Head, Support
+from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.nets.activations import get_activation
+from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
+from sb3_extra.common.nets.grid_policy import GridPolicy
+from sb3_extra.common.nets.obs_scaler import make_scaler
+from sb3_extra.common.rl.support import Head, Support
 from sb3_extra.sdac.embedding import ActionEmbedding
 from sb3_extra.sdac.networks import Actor, Critics
 

@@ -13,12 +13,12 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
 
-from sb3_extra.common.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer
-from sb3_extra.common.off_policy import ExtraOffPolicyAlgorithm
-from sb3_extra.common.quick_mlp import QuickMLP
-from sb3_extra.common.returns import divergence
-from sb3_extra.common.support import buffer_range
+from sb3_extra.common.fast.quick_mlp import QuickMLP
+from sb3_extra.common.rl.returns import divergence
+from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.sdac import inspection
 from sb3_extra.sdac.exploration import Explorer
 from sb3_extra.sdac.learner import Learner

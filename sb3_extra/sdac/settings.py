@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number, check_schedule
-from sb3_extra.common.support import check_support
+from sb3_extra.common.rl.support import check_support
 from sb3_extra.sdac.embedding import EMBEDDINGS
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS
 
 import sb3_extra
-from sb3_extra.common.algorithm import copy_settings
+from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.checks import nearest
-from sb3_extra.common.names import ALGORITHMS
-from sb3_extra.zoo.configs import load_settings, zoo_config
-from sb3_extra.zoo.environments import register_minatar
-from sb3_extra.zoo.spaces import convert_for_zoo, sample_for_zoo
+from sb3_extra.registry import ALGORITHMS
+from sb3_extra.zoo.config.configs import load_settings, zoo_config
+from sb3_extra.zoo.config.environments import register_minatar
+from sb3_extra.zoo.tuning.spaces import convert_for_zoo, sample_for_zoo
 
 _stock_read_hyperparameters = ExperimentManager.read_hyperparameters
 

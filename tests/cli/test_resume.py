@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import load_results
 
 import sb3_extra
 from sb3_extra.cli import main
-from sb3_extra.zoo.monitors import read_episodes
+from sb3_extra.zoo.run.monitors import read_episodes
 
 TRAIN = (
     "train --env CartPole-v1 --seed 0 -n 160 --eval-freq 20 --eval-episodes 2 --checkpoint-freq 48 "

@@ -15,8 +15,8 @@ from stable_baselines3 import PPO
 import sb3_extra
 from sb3_extra import cli as cli_package
 from sb3_extra.cli.options import read_pairs
-from sb3_extra.common.names import ALGORITHMS
-from sb3_extra.zoo.runs import Run
+from sb3_extra.registry import ALGORITHMS
+from sb3_extra.zoo.run.runs import Run
 
 ZOOS_OWN = ["a2c", "ars", "crossq", "ddpg", "dqn", "ppo", "ppo_lstm", "qrdqn", "sac", "td3", "tqc", "trpo"]
 SHORT = "--env-kwargs max_episode_steps:5 --eval-episodes 1 --eval-freq 10"

@@ -14,9 +14,9 @@ from scipy import stats
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 import sb3_extra
-from sb3_extra.zoo.curves import across_seeds, read_curve
-from sb3_extra.zoo.playback import load_agent
-from sb3_extra.zoo.runs import Run
+from sb3_extra.zoo.run.curves import across_seeds, read_curve
+from sb3_extra.zoo.run.playback import load_agent
+from sb3_extra.zoo.run.runs import Run
 
 PENDULUM = "train --algo reinforce --env Pendulum-v1 --env-kwargs max_episode_steps:5 --eval-episodes 1 --seed 0"
 

@@ -20,7 +20,7 @@ from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.buffers.sum_tree import SumTree
 from sb3_extra.common.buffers.tools import transfer
-from sb3_extra.common.dict_obs import by_key
+from sb3_extra.common.envs.dict_obs import by_key
 from tests.envs import IMAGE, VECTOR, RandomEnv, tiny
 
 seeds = st.integers(0, 2**31)

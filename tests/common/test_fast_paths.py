@@ -11,10 +11,10 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.utils import polyak_update
 
 from sb3_extra import SDAC, Rainbow
-from sb3_extra.common.finite import FiniteGuard
-from sb3_extra.common.obs_scaler import Scaler
-from sb3_extra.common.observations import make_preprocessor
-from sb3_extra.common.optim import FlatOptimizer, FlatParameters, TargetTracker
+from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.fast.optim import FlatOptimizer, FlatParameters, TargetTracker
+from sb3_extra.common.nets.obs_scaler import Scaler
+from sb3_extra.common.nets.observations import make_preprocessor
 from tests.envs import IMAGE, VECTOR, RandomEnv, tiny, weights
 
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_extra import SDAC
-from sb3_extra.common import auto_learn, evaluation
+from sb3_extra.common.evaluation import auto_learn, evaluation
 from tests.envs import Counter, RandomEnv, same_weights, tiny, weights
 
 
@@ -80,6 +80,6 @@ def test_a_threshold_does_not_apply_to_rescaled_rewards():
 
 
 def test_an_endless_episode_ends_its_evaluation(monkeypatch, capsys):
-    monkeypatch.setattr(evaluation, "MAX_EPISODE_STEPS", 12)
+    monkeypatch.setattr(playing, "MAX_EPISODE_STEPS", 12)
     tiny(SDAC, Counter(length=np.inf)).learn()
     assert "scored 12" in capsys.readouterr().out

@@ -24,7 +24,7 @@ from sb3_extra import (
     load,
 )
 from sb3_extra.common.buffers import tools
-from sb3_extra.common.quick_mlp import QuickMLP
+from sb3_extra.common.fast.quick_mlp import QuickMLP
 from sb3_extra.dqn.losses import dqn_step, quantile_loss
 from sb3_extra.dqn.networks import NoisyLinear, action_values
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, same_weights, tiny, weights

@@ -7,8 +7,8 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy as StockPolicy
 
 from sb3_extra import REINFORCE
-from sb3_extra.common.actor_critic import ActorCriticPolicy, StateDependentStdPolicy
-from sb3_extra.common.on_policy import Actor
+from sb3_extra.common.base.on_policy import Actor
+from sb3_extra.common.nets.actor_critic import ActorCriticPolicy, StateDependentStdPolicy
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, policy_for
 
 BOX = spaces.Box(np.array([[-1, 0.1], [2, -5]]), np.array([[1, 0.3], [3, 5]]), dtype=np.float64)

@@ -6,7 +6,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra import A3C, REINFORCE, SDAC, Rainbow, export
-from sb3_extra.common.dict_obs import by_key
+from sb3_extra.common.envs.dict_obs import by_key
 from tests.envs import DICT, RandomEnv, tiny
 
 WIDE, BOX = spaces.Box(-50, 900, (3,)), spaces.Box(np.float32([-1, 2]), np.float32([0, 9]))

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rl_zoo3 import ALGOS
 
-from sb3_extra.common.activations import ACTIVATIONS
-from sb3_extra.zoo.configs import load_settings, zoo_config
-from sb3_extra.zoo.environments import find_env
-from sb3_extra.zoo.experiment import Experiment
+from sb3_extra.common.nets.activations import ACTIVATIONS
+from sb3_extra.zoo.config.configs import load_settings, zoo_config
+from sb3_extra.zoo.config.environments import find_env
+from sb3_extra.zoo.config.settings import clean_settings
+from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml, read_yaml
 from sb3_extra.zoo.registry import add_algorithms, find_algorithm
-from sb3_extra.zoo.settings import clean_settings
-from sb3_extra.zoo.yaml_io import dump_yaml, parse_yaml, read_yaml
+from sb3_extra.zoo.run.experiment import Experiment
 
 CLEAN = """\
 Pendulum-v1:

@@ -13,12 +13,12 @@ import yaml
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.envs import BitFlippingEnv
 
-from sb3_extra.common.names import ALGORITHMS
-from sb3_extra.zoo.configs import load_settings, packaged_config
-from sb3_extra.zoo.environments import find_env
-from sb3_extra.zoo.experiment import Experiment
+from sb3_extra.registry import ALGORITHMS
+from sb3_extra.zoo.config.configs import load_settings, packaged_config
+from sb3_extra.zoo.config.environments import find_env
+from sb3_extra.zoo.config.yaml_io import read_yaml
 from sb3_extra.zoo.registry import find_algorithm
-from sb3_extra.zoo.yaml_io import read_yaml
+from sb3_extra.zoo.run.experiment import Experiment
 
 ROOT = Path(__file__).parents[2]
 ENTRIES = [(algo, name) for algo in ALGORITHMS for name in read_yaml(packaged_config(algo))]
@@ -70,7 +70,7 @@ def test_the_wheel_holds_the_configs_where_they_are_looked_for(tmp_path):
     subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         wheel.extractall(site)
-    show = "from sb3_extra.zoo.configs import *; print(*map(packaged_config, ALGORITHMS), sep='\\n')"
+    show = "from sb3_extra.zoo.config.configs import *; print(*map(packaged_config, ALGORITHMS), sep='\\n')"
     paths = subprocess.check_output([sys.executable, "-c", show], cwd=site, text=True).splitlines()
     assert len(paths) == len(ALGORITHMS)
     assert all(Path(path).is_file() and Path(path).is_relative_to(site.resolve()) for path in paths)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from optuna.trial import TrialState
 
-from sb3_extra.zoo.storage import open_storage
+from sb3_extra.zoo.tuning.storage import open_storage
 from tests.zoo.toys import wait_for
 
 URL = os.environ.get("SB3_EXTRA_TEST_POSTGRES", "")
@@ -22,7 +22,7 @@ pytestmark = [pytest.mark.postgres, pytest.mark.skipif(not URL, reason="run `mak
 LAUNCHER = """
 import os, sys
 from sb3_extra.cli import main
-from sb3_extra.zoo import runner
+from sb3_extra.zoo.tuning import runner
 runner.machine = lambda: f"machine {os.getpid()}"
 runner.HEARTBEAT_SECONDS, runner.GRACE_SECONDS = 0.5, 8
 sys.exit(main())

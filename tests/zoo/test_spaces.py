@@ -3,11 +3,11 @@ import optuna
 import pytest
 from rl_zoo3 import ALGOS
 
-from sb3_extra.zoo.configs import load_settings
-from sb3_extra.zoo.experiment import Experiment
+from sb3_extra.zoo.config.configs import load_settings
+from sb3_extra.zoo.config.settings import evaluate
 from sb3_extra.zoo.registry import add_algorithms
-from sb3_extra.zoo.settings import evaluate
-from sb3_extra.zoo.spaces import apply_point, build_space, point_of
+from sb3_extra.zoo.run.experiment import Experiment
+from sb3_extra.zoo.tuning.spaces import apply_point, build_space, point_of
 
 add_algorithms()
 

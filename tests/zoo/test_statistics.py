@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sb3_extra.zoo.intervals import margin
-from sb3_extra.zoo.objectives import Objective
-from sb3_extra.zoo.results import Comparison
-from sb3_extra.zoo.secrets import redact, redact_argument
-from sb3_extra.zoo.trial import Evaluation
+from sb3_extra.zoo.run.intervals import margin
+from sb3_extra.zoo.tuning.objectives import Objective
+from sb3_extra.zoo.tuning.results import Comparison
+from sb3_extra.zoo.tuning.secrets import redact, redact_argument
+from sb3_extra.zoo.tuning.trial import Evaluation
 
 CURVE = [Evaluation(10, 1.5, 0.0), Evaluation(20, 2.5, 9.0), Evaluation(30, 4.0, 3.0)]
 

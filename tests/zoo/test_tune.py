@@ -12,10 +12,10 @@ import pytest
 from optuna.trial import TrialState
 
 import sb3_extra
-from sb3_extra.zoo import runner, worker
-from sb3_extra.zoo.configs import load_settings
-from sb3_extra.zoo.storage import open_storage
-from sb3_extra.zoo.study_plots import importances
+from sb3_extra.zoo.config.configs import load_settings
+from sb3_extra.zoo.tuning import runner, worker
+from sb3_extra.zoo.tuning.storage import open_storage
+from sb3_extra.zoo.tuning.study_plots import importances
 from tests.zoo.toys import Dial, wait_for
 
 PAY = {"env_kwargs.pay": {"low": 0.0, "high": 10.0}}

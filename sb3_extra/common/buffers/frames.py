@@ -8,8 +8,8 @@ from gymnasium.wrappers import FrameStackObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from sb3_extra.common.buffers.packing import Filled, unpack
-from sb3_extra.common.dict_obs import space_parts
-from sb3_extra.common.env_layers import gym_layers, members, vec_layers
+from sb3_extra.common.envs.dict_obs import space_parts
+from sb3_extra.common.envs.layers import gym_layers, members, vec_layers
 
 #: How many frames an observation stacks, and along which axis (0 or -1).
 Stacking = tuple[int, int]

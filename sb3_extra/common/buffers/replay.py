@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
 from sb3_extra.common.checks import check_int, check_number
-from sb3_extra.common.dict_obs import by_key, unkeyed
+from sb3_extra.common.envs.dict_obs import by_key, unkeyed
 
 #: The key in an ``info`` of the masks before and after the step, as one array of shape (2, choices).
 MASKS_KEY = "action_mask_pair"

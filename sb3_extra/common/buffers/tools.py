@@ -13,7 +13,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
 from sb3_extra.common.buffers.replay import MASKS_KEY, TransitionBuffer
-from sb3_extra.common.dict_obs import by_key, take_rows
+from sb3_extra.common.envs.dict_obs import by_key, take_rows
 
 
 def oldest_first(buffer: ReplayBuffer) -> np.ndarray:

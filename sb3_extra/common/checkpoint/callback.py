@@ -13,13 +13,13 @@ from typing import Any
 import cloudpickle
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_extra.common.algorithm import ExtraAlgorithm
+from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.checkpoint import folder as files
 from sb3_extra.common.checkpoint.env_state import EnvState
 from sb3_extra.common.checkpoint.run_state import RunState
 from sb3_extra.common.checks import check_int, check_number
-from sb3_extra.common.files import atomic_write
+from sb3_extra.common.saving.files import atomic_write
 
 
 class ResumeCallback(BaseCallback):

@@ -16,7 +16,7 @@ import cloudpickle
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.env_layers import all_layers, members
+from sb3_extra.common.envs.layers import all_layers, members
 
 # Attributes that belong to the process, not to the run.
 _LOCAL = ("results_writer", "class_attributes")

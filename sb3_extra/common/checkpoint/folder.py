@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.common.files import PARTIAL, sync_folder
+from sb3_extra.common.saving.files import PARTIAL, sync_folder
 
 FORMAT_VERSION = 1
 INFO, MODEL, BUFFER, RUN, ENVIRONMENT = "checkpoint.json", "model.zip", "replay_buffer.pkl", "run.pkl", "environment.pkl"

@@ -9,7 +9,7 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 
-from sb3_extra.common.algorithm import callback_list
+from sb3_extra.common.base.algorithm import callback_list
 from sb3_extra.common.checkpoint import folder as files
 from sb3_extra.common.checkpoint.callback import ResumeCallback
 from sb3_extra.common.checkpoint.env_state import EnvState

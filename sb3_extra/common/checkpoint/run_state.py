@@ -12,9 +12,9 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_extra.common.algorithm import ExtraAlgorithm
-from sb3_extra.common.auto_learn import AutoRun
-from sb3_extra.common.env_layers import normalizer_statistics
+from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.common.envs.layers import normalizer_statistics
+from sb3_extra.common.evaluation.auto_learn import AutoRun
 from sb3_extra.common.saving.codec import NeedsTrust, encode
 
 

@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra.common.saving.known import class_name, is_record, known_classes
+from sb3_extra.moved import current_name
 
 _NUMBER_KINDS = "biuf"
 
@@ -103,6 +104,7 @@ def encode(value: Any) -> Any:
 
 
 def _known(name: str) -> Any:
+    name = current_name(name)
     if name not in known_classes():
         raise ValueError(f"{name!r} is not one of the standard classes")
     return known_classes()[name]

@@ -15,7 +15,7 @@ from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, Line
 from torch import nn
 
 import sb3_extra
-from sb3_extra.common.names import ALGORITHMS
+from sb3_extra.registry import ALGORITHMS
 
 CLASS_NAMES = tuple(ALGORITHMS.values())
 
@@ -30,12 +30,12 @@ _KINDS_BY_MODULE: dict[str, tuple[type, ...]] = {
     "stable_baselines3.common.type_aliases": (TrainFreq, enum.Enum),
     "stable_baselines3.common.utils": (ConstantSchedule, FloatSchedule, LinearSchedule),
     "stable_baselines3.her": (BaseBuffer, enum.Enum),
-    "sb3_extra.common.activations": (nn.Module,),
-    "sb3_extra.common.actor_critic": _NETWORKS,
+    "sb3_extra.common.nets.activations": (nn.Module,),
+    "sb3_extra.common.nets.actor_critic": _NETWORKS,
     "sb3_extra.common.buffers": (BaseBuffer,),
-    "sb3_extra.common.bursts": (object,),
-    "sb3_extra.common.extractors": _NETWORKS,
-    "sb3_extra.common.noise": (ActionNoise,),
+    "sb3_extra.common.exploration.bursts": (object,),
+    "sb3_extra.common.nets.extractors": _NETWORKS,
+    "sb3_extra.common.exploration.noise": (ActionNoise,),
     "sb3_extra.dqn": _NETWORKS,
     "sb3_extra.sdac": _NETWORKS,
     "sb3_extra.sdac.exploration": (object,),

@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces, get_device, get_system_info
 
 from sb3_extra.common.checks import nearest
-from sb3_extra.common.files import Target
+from sb3_extra.common.saving.files import Target
 from sb3_extra.common.saving.known import algorithm_class, algorithm_name
 from sb3_extra.common.saving.read import MAX_SIZE, ModelFile, open_model
 

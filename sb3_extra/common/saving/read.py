@@ -13,8 +13,8 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.save_util import json_to_data
 
-from sb3_extra.common.files import Target, open_to_read
 from sb3_extra.common.saving.codec import decode
+from sb3_extra.common.saving.files import Target, open_to_read
 from sb3_extra.common.saving.known import CLASS_NAMES
 from sb3_extra.common.saving.write import FORMAT_VERSION, MANIFEST, STATE
 

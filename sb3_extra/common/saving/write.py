@@ -13,8 +13,8 @@ import cloudpickle
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_extra
-from sb3_extra.common.files import Target, atomic_write
 from sb3_extra.common.saving.codec import NeedsTrust, encode
+from sb3_extra.common.saving.files import Target, atomic_write
 from sb3_extra.common.saving.known import algorithm_class, algorithm_name, class_name
 
 FORMAT_VERSION = 1

@@ -1,0 +1,248 @@
+"""The behaviour that every algorithm here adds to SB3's."""
+
+import contextlib
+import copy
+import sys
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import check_for_correct_spaces, configure_logger
+
+from sb3_extra.common.checks import check_choice, check_number, check_schedule
+from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.evaluation.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback, AutoRun
+from sb3_extra.common.fast.runtime import training_runtime
+from sb3_extra.common.saving.files import Target
+from sb3_extra.common.saving.load import load_as
+from sb3_extra.common.saving.read import MAX_SIZE
+from sb3_extra.common.saving.write import save_model
+
+SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
+
+
+def copy_settings(settings: dict[str, Any] | None) -> dict[str, Any]:
+    """Copy nested keyword arguments, which SB3's constructors would change in place."""
+    return {key: copy_settings(value) if type(value) is dict else value for key, value in (settings or {}).items()}
+
+
+def callback_list(callback: MaybeCallback) -> list[BaseCallback]:
+    if isinstance(callback, list):
+        return list(callback)
+    return [callback if isinstance(callback, BaseCallback) else ConvertCallback(callback)]
+
+
+def _without_numpy_scalars(value: Any) -> Any:
+    if isinstance(value, dict):
+        value = copy.copy(value)  # Keeps the versions that torch attaches to a state_dict.
+        value.update({key: _without_numpy_scalars(item) for key, item in value.items()})
+    elif type(value) in (list, tuple):
+        value = type(value)(map(_without_numpy_scalars, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+class SpaceError(ValueError, AssertionError):
+    """An action space that the algorithm can't use. SB3 raises ``AssertionError`` for one, and callers catch that."""
+
+
+def make_env_with_bounds(env: Any, verbose: int) -> Any:
+    """Make the environment if it is an id, and refuse unbounded actions with the fix."""
+    env = maybe_make_env(env, verbose)
+    space = getattr(env, "action_space", None)
+    if isinstance(space, spaces.Box) and not space.is_bounded():
+        raise SpaceError(
+            f"The `action_space` of `env` must have finite bounds, not {space}. Declare the range that is useful, or wrap "
+            "the environment in gymnasium.wrappers.TransformAction with a bounded Box."
+        )
+    return env
+
+
+class ExtraAlgorithm(BaseAlgorithm):
+    """List this before ``OffPolicyAlgorithm`` or ``OnPolicyAlgorithm`` among an algorithm's bases.
+
+    A subclass stores each constructor argument under its own name, and calls ``_check_settings`` first in
+    ``_setup_model``, because ``load`` skips the constructor's arguments.
+    """
+
+    #: The step budget of ``learn()``.
+    default_timesteps: ClassVar[int] = 100_000
+    _default_log_interval: ClassVar[int] = 4
+    #: How many evaluation steps ``learn()`` may spend for each training step. Cheap training steps call for few.
+    _evaluation_steps_per_step: ClassVar[float] = 0.25
+
+    gamma: float
+    #: Whether ``predict`` must be given the environment's action masks.
+    _uses_masks = False
+    #: Set while ``learn()`` runs without a step count.
+    _auto_run: AutoRun | None = None
+    #: What must be undone when ``learn`` ends, however it ends.
+    _cleanup: contextlib.ExitStack
+    _learn_arguments: dict[str, Any]
+    #: Ties a model to its checkpoints.
+    _run_id: str | None = None
+    #: Whether ``self.env`` is where the episodes run, so that its state is worth restoring.
+    _resumes_mid_episode: ClassVar[bool] = True
+
+    def learn(  # type: ignore[override]
+        self: SelfAlgorithm,
+        total_timesteps: int | None = None,
+        callback: MaybeCallback = None,
+        log_interval: int | Literal["auto"] | None = "auto",
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool | None = None,
+        progress_bar: bool | None = None,
+    ) -> SelfAlgorithm:
+        """Train, and return the model. With ``total_timesteps``, everything is as in SB3.
+
+        Without it, train for ``default_timesteps`` more steps or until the environment's ``reward_threshold`` is
+        clearly reached, and end on the best policy seen. The step count then goes on by default, and a terminal
+        shows a progress bar.
+        """
+        if self.env is None:
+            raise ValueError("This model has no environment. Call `set_env(env)`, or pass `env=` to `load`.")
+        automatic, run = total_timesteps is None, None
+        if reset_num_timesteps is None:
+            reset_num_timesteps = not automatic
+        if total_timesteps is None:
+            total_timesteps = self.default_timesteps
+            interval = max(total_timesteps // EVALUATIONS_PER_BUDGET, 1)
+            run = AutoRun(interval, (0 if reset_num_timesteps else self.num_timesteps) + interval)
+        check_number("total_timesteps", total_timesteps, 0)
+        arguments = {
+            "log_interval": self._default_log_interval if log_interval == "auto" else log_interval,
+            "tb_log_name": tb_log_name or type(self).__name__,
+            "progress_bar": automatic and sys.stdout.isatty() if progress_bar is None else progress_bar,
+        }
+        return self._run(run, callback, total_timesteps, reset_num_timesteps, arguments)
+
+    def _run(
+        self: SelfAlgorithm, run: AutoRun | None, callback: MaybeCallback, steps: int, reset: bool, arguments: dict[str, Any]
+    ) -> SelfAlgorithm:
+        """``learn`` with its defaults settled, which is also where a resumed run comes in."""
+        if run is not None:
+            callback = [AutoLearnCallback(run), *callback_list(callback)]
+        self._auto_run, self._learn_arguments = run, arguments
+        try:
+            with training_runtime(self._wants_threads()), contextlib.ExitStack() as self._cleanup:
+                self._learn(total_timesteps=steps, callback=callback, reset_num_timesteps=reset, **arguments)
+        except BaseException:
+            # The environment may be a step ahead of what was stored, so the next call starts new episodes.
+            self._last_obs = None
+            raise
+        finally:
+            self._auto_run = None
+        return self
+
+    def _learn(self, **arguments: Any) -> None:
+        """The training loop, with all the arguments of SB3's ``learn``."""
+        super().learn(**arguments)  # type: ignore[safe-super]
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if reset_num_timesteps:
+            self.num_timesteps, self._episode_num, self.ep_info_buffer = 0, 0, None
+            self._current_progress_remaining = 1.0
+        if reset_num_timesteps or self._last_obs is None:
+            self._start_episodes()
+        # SB3 names TensorBoard's folder by the same flag that resets the environment, which has been done above.
+        custom_logger = self._custom_logger
+        if not custom_logger:
+            self.set_logger(configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps))
+        try:
+            return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
+        finally:
+            self._custom_logger = custom_logger
+
+    def _start_episodes(self) -> None:
+        """Reset the environments, leaving any unfinished episodes behind."""
+        assert self.env is not None
+        self._last_obs = FiniteGuard(self.env, self._vec_normalize_env).reset(self.num_timesteps)  # type: ignore[assignment]
+        self._last_episode_starts = np.ones(self.n_envs, dtype=bool)
+        if self._vec_normalize_env is not None:
+            self._last_original_obs = self._vec_normalize_env.get_original_obs()
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        """As in SB3, but the number of environments may change. Nothing changes if the spaces don't fit."""
+        env = self._wrap_env(maybe_make_env(env, self.verbose), self.verbose)
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        force_reset |= env.num_envs != self.n_envs
+        self.n_envs = env.num_envs
+        super().set_env(env, force_reset)
+        self._on_new_env()
+
+    def _on_new_env(self) -> None:
+        """Fit whatever depends on the environments to the ones that ``set_env`` was given."""
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[Any, Any]:
+        """As in SB3, with sb3-contrib's ``action_masks``."""
+        return self._predict(observation, state, episode_start, deterministic, action_masks)
+
+    def _predict(
+        self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, Any]:
+        if masks is not None:
+            raise ValueError(f"{type(self).__name__} takes no `action_masks`.")
+        return self.policy.predict(observation, state, episode_start, deterministic)
+
+    def _check_settings(self) -> None:
+        """Raise an error that names the argument and the fix for any setting that can't work."""
+        check_schedule("learning_rate", self.learning_rate)
+        check_number("gamma", self.gamma, 0, 1)
+
+    def _wants_threads(self) -> bool:
+        return False
+
+    def _get_policy_from_name(self, policy_name: str) -> type[BasePolicy]:
+        check_choice("policy", policy_name, self.policy_aliases)
+        return self.policy_aliases[policy_name]
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        # A rollout can overshoot, and a linear learning rate must not follow it below zero.
+        self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_auto_run", "_learn_arguments", "_cleanup"]
+
+    def get_parameters(self) -> dict[str, dict]:
+        # A NumPy scalar, say in optimizer_kwargs, would stop torch's weights-only loader.
+        return {name: _without_numpy_scalars(state) for name, state in super().get_parameters().items()}
+
+    def save(self, path: Target, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        """Write an SB3 zip with a manifest. An earlier file stays whole unless this succeeds."""
+        save_model(self, path, exclude, include)
+
+    @classmethod
+    def load(  # type: ignore[override]
+        cls: type[SelfAlgorithm],
+        path: Target,
+        env: GymEnv | str | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        *,
+        allow_pickle: bool = True,
+        max_size: float = MAX_SIZE,
+        **kwargs: Any,
+    ) -> SelfAlgorithm:
+        """:func:`sb3_extra.load`, for a zip of this algorithm."""
+        return load_as(cls, path, env, device, custom_objects, print_system_info, force_reset, allow_pickle, max_size, kwargs)

@@ -1,0 +1,1 @@
+"""Environments and their spaces: looking inside them, guarding them and converting them."""

@@ -1,0 +1,54 @@
+"""Look inside a ``VecEnv`` and its wrappers."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.monitor import ResultsWriter
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
+
+from sb3_extra.common.envs.dict_obs import by_key
+
+
+def vec_layers(env: VecEnv) -> Iterator[VecEnv]:
+    """Each ``VecEnv`` wrapper from the outside in, and then what they wrap."""
+    while isinstance(env, VecEnvWrapper):
+        yield env
+        env = env.venv
+    yield env
+
+
+def gym_layers(env: gym.Env) -> Iterator[gym.Env]:
+    """Each Gymnasium wrapper from the outside in, and then the environment."""
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def members(env: VecEnv) -> list[gym.Env]:
+    """The environments inside, if they live in this process."""
+    base = env.unwrapped
+    return base.envs if isinstance(base, DummyVecEnv) else []
+
+
+def all_layers(env: VecEnv) -> list[Any]:
+    """Every wrapper and environment that lives in this process."""
+    return [*vec_layers(env), *(layer for member in members(env) for layer in gym_layers(member))]
+
+
+def running_statistics(normalizer: VecNormalize) -> list[RunningMeanStd]:
+    """Those of the returns, and of each part of the observation that is normalised."""
+    return [normalizer.ret_rms, *by_key(vars(normalizer).get("obs_rms", {})).values()]
+
+
+def normalizer_statistics(normalizer: VecNormalize) -> dict[str, Any]:
+    """A copy of the running statistics, by attribute name."""
+    return copy.deepcopy({name: part for name, part in vars(normalizer).items() if name in ("obs_rms", "ret_rms")})
+
+
+def log_writers(env: VecEnv) -> list[ResultsWriter]:
+    """The open files of the monitors."""
+    return [writer for layer in all_layers(env) if (writer := vars(layer).get("results_writer")) is not None]

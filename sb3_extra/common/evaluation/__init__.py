@@ -1,0 +1,1 @@
+"""Score a policy, and let ``learn()`` run by those scores."""

@@ -1,0 +1,1 @@
+"""Ways to try other actions than the best one."""

@@ -1,0 +1,36 @@
+"""Explore by holding one random action for a while (arXiv 2006.01782). Zips name the class by this module's path."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from sb3_extra.common.envs import action_grid
+
+# A burst lasts n steps with a chance of 0.61 / n ** 2, up to this many. That makes 3.8 steps on average.
+LONGEST = 100
+
+
+@dataclass
+class Bursts:
+    """The action that each environment holds, as bins, and for how many more steps."""
+
+    bins: np.ndarray
+    left: list[int]
+
+    def interrupt(
+        self, choose: Callable[[], np.ndarray], grid: action_grid.ActionGrid, rate: float, masks: np.ndarray | None
+    ) -> np.ndarray:
+        """The bins of ``choose``, except where a burst is under way. One ends early when its action becomes illegal.
+
+        :param rate: The chance that one starts, in each environment that has none.
+        """
+        legal = None if masks is None else grid.allows(self.bins, masks)
+        for index, left in enumerate(self.left):
+            self.left[index] = max(left - 1, 0) if legal is None or legal[index] else 0
+            if not self.left[index] and np.random.random() < rate:
+                self.left[index] = min(int(np.random.zipf(2)), LONGEST)
+                self.bins[index] = grid.random(1, None if masks is None else masks[index : index + 1])[0]
+        if all(self.left):
+            return self.bins.copy()
+        return np.where(np.array(self.left)[:, None] > 0, self.bins, choose()) if any(self.left) else choose()

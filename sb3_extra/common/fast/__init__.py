@@ -1,0 +1,1 @@
+"""Shortcuts that save time. They know no loss, and never change what is trained."""

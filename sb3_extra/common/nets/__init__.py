@@ -1,0 +1,1 @@
+"""Layers, extractors, scalers and the policies' bases."""

@@ -1,0 +1,75 @@
+"""Observation scaling that lives in the policy, so that a saved model needs no second file."""
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from torch import nn
+
+from sb3_extra.common.nets.observations import ByKey, make_preprocessor
+
+_LONGEST_MEMORY = 2_000_000
+# A value far outside all that was seen must not swamp the network.
+LIMIT = 10.0
+
+
+class Scaler(nn.Module):
+    """Subtracts the running mean, and divides by the spread on that side of it.
+
+    :param kind: "range" maps the smallest value seen to -1 and the largest to 1. "standard" divides by the deviation.
+    """
+
+    statistics: th.Tensor
+    count: th.Tensor
+    transform: th.Tensor
+
+    def __init__(self, shape: tuple[int, ...], kind: str) -> None:
+        super().__init__()
+        self.kind = kind
+        self.register_buffer("count", th.zeros((), dtype=th.int64))
+        # The mean, the variance, the minimum and the maximum.
+        self.register_buffer("statistics", th.zeros((4, *shape), dtype=th.float64))
+        # The mean, and the factors below and above it.
+        self.register_buffer("transform", th.stack([th.zeros(shape), th.ones(shape), th.ones(shape)]))
+
+    def observe(self, batch: np.ndarray) -> None:
+        count = int(self.count) + len(batch)
+        batch = batch.astype(np.float64)
+        mean, variance, low, high = self.statistics.cpu().numpy() if count > len(batch) else (batch[0], 0, batch[0], batch[0])
+        rate, offsets = 1 / min(count, max(_LONGEST_MEMORY, len(batch))), batch - mean
+        shift = offsets.sum(axis=0) * rate
+        mean, variance = mean + shift, variance * (1 - rate * len(batch)) + (offsets**2).sum(axis=0) * rate - shift**2
+        low, high = np.minimum(low, batch.min(axis=0)), np.maximum(high, batch.max(axis=0))
+        if self.kind == "range":
+            spans = np.array([mean - low, high - mean])
+        else:
+            # A rare event, such as a leg's first contact, would otherwise come out many deviations large.
+            spans = np.array([np.maximum(np.sqrt(np.abs(variance)), (high - low) / LIMIT)] * 2)
+        # A feature that has been constant, as far as float32 can tell, is only centred.
+        spans[spans <= 1e-6 * np.abs(mean) + 1e-30] = 1.0
+        self.count.fill_(count)
+        self.statistics.copy_(th.from_numpy(np.array([mean, variance, low, high])))
+        self.transform.copy_(th.from_numpy(np.array([mean, *(1 / spans)])))
+
+    def forward(self, obs: th.Tensor) -> th.Tensor:
+        mean, below, above = self.transform.unbind()
+        centred = obs - mean if obs.dtype == mean.dtype else obs.to(mean.dtype) - mean
+        return (centred * (th.where(centred > 0, above, below) if self.kind == "range" else above)).clamp_(-LIMIT, LIMIT)
+
+
+def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:
+    """``make_preprocessor``, with a :class:`Scaler` for each Box that isn't an image. True stands for "range"."""
+    if kind and isinstance(space, spaces.Dict):
+        return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
+    if kind and isinstance(space, spaces.Box) and not is_image_space(space, normalized_image=True) and space.dtype != bool:
+        return Scaler(space.shape, "standard" if kind == "standard" else "range")
+    return make_preprocessor(space, normalize_images)
+
+
+def observe(scaler: nn.Module, batches: list) -> None:
+    """Update the statistics with a list of batches of observations."""
+    if isinstance(scaler, ByKey):
+        for key, part in zip(scaler.keys, scaler.parts, strict=True):
+            observe(part, [batch[key] for batch in batches])
+    elif isinstance(scaler, Scaler) and batches:
+        scaler.observe(np.concatenate(batches))

@@ -1,0 +1,156 @@
+"""Where the atoms of a categorical return distribution lie, and how they follow a task's returns."""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import torch as th
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
+
+from sb3_extra.common.buffers.tools import oldest_first
+from sb3_extra.common.checks import check_int, check_number
+from sb3_extra.common.rl.returns import discounted_sums
+
+_RECENT_TRANSITIONS = 100_000
+# The worst returns may be clamped, so that one early disaster doesn't make the atoms coarse for good.
+_CLAMPED_SHARE = 0.005
+_ROOM_BELOW, _ROOM_ABOVE = 0.1, 0.2
+# The ends move when they miss by this share of their width, or when this share of it is idle.
+_GROW_AT, _SHRINK_AT = 0.04, 0.2
+_WARN_AT, _WARN_AFTER = 0.05, 500
+
+
+def check_support(n_atoms: int, v_min: float | None, v_max: float | None) -> None:
+    check_int("n_atoms", n_atoms, 2)
+    for name, end in (("v_min", v_min), ("v_max", v_max)):
+        if end is not None:
+            check_number(name, end)
+    if v_min is not None and v_max is not None and v_min >= v_max:
+        raise ValueError(f"`v_min` ({v_min}) must be below `v_max` ({v_max}). Leave both out to have them found for you.")
+
+
+def return_range(rewards: np.ndarray, dones: np.ndarray, timeouts: np.ndarray, gamma: float) -> tuple[float, float]:
+    """The range that discounted returns seem to take, with room to improve. All arrays are (T, n_envs), oldest first."""
+    ends = dones > 0
+    terminated = (ends & (timeouts == 0)).T.ravel()
+    ends[-1] = True
+    ends, rewards = ends.T.ravel(), rewards.T.ravel().astype(np.float64)
+    least, most = min(rewards.min(), 0.0), max(rewards.max(), 0.0)
+    if gamma < 1:
+        # An episode that was cut short would have gone on at about its mean reward. A short one leans on the others'.
+        last = np.flatnonzero(ends)
+        first = np.concatenate([[0], last[:-1] + 1])
+        usual = 0.0 if terminated.all() else rewards[~terminated].mean()
+        rate = (np.add.reduceat(rewards, first) + 10 * usual) / (last - first + 11)
+        rewards[last] += np.where(terminated[last], 0.0, gamma * rate / (1 - gamma))
+    returns = discounted_sums(rewards, gamma * ~ends)
+    low, high = min(np.quantile(returns, _CLAMPED_SHARE), least), max(returns.max(), most)
+    horizon = 1.0 if terminated.all() else 1 / max(1 - gamma, 1e-12)
+    width = high - low
+    return float(max(low - _ROOM_BELOW * width, least * horizon)), float(min(high + _ROOM_ABOVE * width, most * horizon))
+
+
+def buffer_range(buffer: ReplayBuffer, env: VecNormalize | None, gamma: float, bonus: float = 0.0) -> tuple[float, float]:
+    """:func:`return_range` of a buffer's recent rewards, as the critic sees them.
+
+    :param bonus: What is added to the reward at a termination.
+    """
+    rewards = buffer._normalize_reward(buffer.rewards[: buffer.size()], env)
+    rewards = rewards + bonus * (buffer.dones[: buffer.size()] > buffer.timeouts[: buffer.size()])
+    least, most = float(rewards.min()), float(rewards.max())
+    rows = oldest_first(buffer)[-max(_RECENT_TRANSITIONS // buffer.n_envs, 1) :]
+    low, high = return_range(rewards[rows], buffer.dones[rows], buffer.timeouts[rows], gamma)
+    if isinstance(buffer, HerReplayBuffer):
+        # Hindsight pays rewards that the buffer doesn't hold, and may pay them at every step.
+        relabelled = buffer.sample(1024, env).rewards
+        horizon = 1 / (1 - gamma) if gamma < 1 else float(buffer.ep_length.max())
+        least, most = min(least, relabelled.min().item() * horizon), max(most, relabelled.max().item() * horizon)
+    return min(low, least), max(high, most)
+
+
+def updates_until_refit(n_stored: int) -> int:
+    """A fit reads much of the buffer, so fits get rarer as it fills."""
+    return max(50, n_stored // 100)
+
+
+class Support(nn.Module):
+    """``n_atoms`` evenly spaced returns. The two ends are saved with the weights, which mean nothing without them."""
+
+    ends: th.Tensor
+    atoms: th.Tensor
+
+    def __init__(self, n_atoms: int) -> None:
+        super().__init__()
+        self.register_buffer("ends", th.zeros(2))
+        self.register_buffer("atoms", th.linspace(-1, 1, n_atoms), persistent=False)
+        self.register_load_state_dict_post_hook(Support._lay_atoms)
+
+    def _lay_atoms(self, _: object = None) -> None:
+        low, high = self.ends.tolist()
+        low, high = (low, high) if low < high else (-1, 1)
+        self.atoms.copy_(th.linspace(low, high, len(self.atoms), dtype=self.atoms.dtype))
+
+    def fit(self, low: float, high: float, v_min: float | None, v_max: float | None, heads: Iterable["Head"]) -> None:
+        """Follow the range of returns [low, high] with the ends that aren't set by hand, if they are far enough off."""
+        width = high - low
+        low, high = low if v_min is None else v_min, high if v_max is None else v_max
+        if low >= high:
+            if v_min is None and v_max is None:
+                return
+            low, high = (high - (width or 1), high) if v_min is None else (low, low + (width or 1))
+        old_low, old_high = self.ends.tolist()
+        width = old_high - old_low
+        outgrown = max(old_low - low, high - old_high) > _GROW_AT * width
+        stale = any(
+            end is not None and not np.isclose(end, old, 1e-6, 0) for end, old in ((v_min, old_low), (v_max, old_high))
+        )
+        if outgrown or stale or high - low < (1 - _SHRINK_AT) * width:
+            self.move(low, high, heads)
+
+    @th.no_grad()
+    def move(self, low: float, high: float, heads: Iterable["Head"]) -> None:
+        """Move the ends, and rewrite the output layers so that they predict about the same returns as before.
+
+        Each new atom takes the logit that the old ones had at its place. Beyond the old ends the logits fall away.
+        """
+        old_low, old_high = self.ends.tolist()
+        self.ends.copy_(th.tensor([low, high], dtype=self.ends.dtype))
+        self._lay_atoms()
+        if old_low == old_high:
+            return
+        last = len(self.atoms) - 1
+        wanted = (self.atoms - old_low) * (last / (old_high - old_low))
+        position = wanted.clamp(0, last)
+        mix = (1 - (position[:, None] - th.arange(last + 1, device=position.device)).abs()).clamp(min=0)
+        falloff = ((wanted - position).abs() * 2).clamp(max=8)
+        for tensor, axis, is_offset in heads:
+            rows = tensor.unflatten(axis, (-1, last + 1)).movedim(axis % tensor.dim() + 1, -1)
+            rows.copy_(rows @ mix.T - falloff * is_offset)
+
+
+#: A parameter of an output layer, the axis along which it holds whole groups of atoms, and whether it is the logits' bias.
+Head = tuple[th.Tensor, int, bool]
+
+
+class ClampWatch:
+    """Warns once when hand-set ends keep cutting off much of the targets' mass."""
+
+    def __init__(self) -> None:
+        self.total, self.count, self.warned = 0.0, 0, False
+
+    def observe(self, clamped_mass: float, n_updates: int, support: Support) -> None:
+        self.total, self.count = self.total + clamped_mass * n_updates, self.count + n_updates
+        if self.count < _WARN_AFTER:
+            return
+        share, self.total, self.count = self.total / self.count, 0.0, 0
+        if share > _WARN_AT and not self.warned:
+            self.warned = True
+            low, high = support.ends.tolist()
+            warnings.warn(
+                f"{share:.0%} of the targets' mass lies outside the returns from {low:g} to {high:g} and is clamped, so the "
+                "critic can't tell those returns apart. Widen `v_min` and `v_max`, or leave the scale to be found for you.",
+                stacklevel=2,
+            )

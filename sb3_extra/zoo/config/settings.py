@@ -1,0 +1,134 @@
+"""Check one config entry against an algorithm's constructor, and give each value its proper type."""
+
+import contextlib
+import inspect
+import re
+import typing
+from collections.abc import Mapping
+from types import NoneType, UnionType
+from typing import Any
+
+import numpy as np
+import rl_zoo3.exp_manager
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_extra.common.checks import check_int, nearest
+from sb3_extra.common.nets.activations import get_activation
+
+# The keys that rl-zoo takes out before it calls the constructor, with their types.
+_ZOO_KEYS: dict[str, Any] = {
+    "n_timesteps": int,
+    "n_envs": int,
+    "frame_stack": int | None,
+    "noise_type": str | None,
+    "noise_std": float,
+    "normalize": bool | str | dict,
+    **dict.fromkeys(["env_wrapper", "vec_env_wrapper", "callback", "env_kwargs", "monitor_kwargs"], Any),
+}
+_FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
+_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+#: The keys whose text rl-zoo evaluates as Python.
+EXPRESSIONS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs", "monitor_kwargs", "normalize")
+
+
+def parameters(cls: type) -> dict[str, inspect.Parameter]:
+    """A constructor's named parameters, with those that it hands on through ``**kwargs``."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in cls.__mro__[:-1]:
+        own = inspect.signature(base).parameters.values()
+        found = {p.name: p for p in own if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)} | found
+        if not any(p.kind == p.VAR_KEYWORD for p in own):
+            break
+    return found
+
+
+def evaluate(key: str, value: Any) -> Any:
+    """The value of a key that rl-zoo may evaluate, with the names that it has in scope there."""
+    if key not in EXPRESSIONS or not isinstance(value, str):
+        return value
+    try:
+        return eval(value, dict(vars(rl_zoo3.exp_manager)))
+    except Exception as error:
+        raise ValueError(f"`{key}` is evaluated as Python, and {value!r} fails: {type(error).__name__}: {error}") from None
+
+
+def clean_settings(cls: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of ``entry`` that rl-zoo can run, or an error that names the key and the fix. Expressions stay text."""
+    types = {name: p.annotation for name, p in parameters(cls).items() if not name.startswith("_")} | _ZOO_KEYS
+    settings = {}
+    for key, value in entry.items():
+        if key in _FLAGS:
+            raise ValueError(f"`{key}` can't be set in a config. Pass {_FLAGS[key]} instead.")
+        if key not in types:
+            in_policy = key in ("activation_fn", "net_arch", "features_extractor_class", "optimizer_class")
+            hint = " Put it under `policy_kwargs`." if in_policy else nearest(key, types)
+            raise ValueError(f"{cls.__name__} has no setting `{key}`.{hint}")
+        settings[key] = _coerce(key, value, types[key])
+    for key in ("n_timesteps", "n_envs"):
+        check_int(key, settings.get(key, 1), 1)
+    if settings.get("noise_type") and "noise_std" not in settings:
+        raise ValueError("`noise_type` needs a `noise_std`.")
+    _check_nested(cls, settings)
+    return settings
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    if typing.get_origin(annotation) in (typing.Union, UnionType):
+        return set().union(*map(_kinds, typing.get_args(annotation)))
+    if typing.get_origin(annotation) is typing.Literal:
+        return set(map(type, typing.get_args(annotation)))
+    return {typing.get_origin(annotation) or annotation}
+
+
+def _coerce(key: str, value: Any, annotation: Any) -> Any:
+    kinds = _kinds(annotation)
+    numeric = bool(kinds & {int, float})
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, str):
+        value = value.replace("\N{NO-BREAK SPACE}", " ") if key in EXPRESSIONS else value
+        word = value.strip().lower()
+        if word == "none" and NoneType in kinds:
+            return None
+        if word in ("true", "false") and bool in kinds:
+            return word == "true"
+        if key in _SCHEDULES and (schedule := re.fullmatch(r"lin(?:ear)?_(.+)", word)):
+            return f"lin_{_coerce(key, schedule[1], float)}"
+        if numeric:
+            with contextlib.suppress(ValueError):
+                value = float(word.replace("\N{MINUS SIGN}", "-"))
+    if isinstance(value, str) and (key in _SCHEDULES or (numeric and str not in kinds)):
+        example = "0.001, 1e-3 or lin_0.001" if key in _SCHEDULES else "0.5, 1e5 or 100_000"
+        raise ValueError(f"`{key}` must be a number such as {example}, not {value!r}.")
+    if kinds == {bool} and value not in (True, False):
+        raise ValueError(f"`{key}` must be true or false, not {value!r}.")
+    if value is None and numeric and NoneType not in kinds:
+        raise ValueError(f"`{key}` has no value. Give it a number, or remove it.")
+    if isinstance(value, float) and int in kinds and float not in kinds:
+        if not value.is_integer():
+            raise ValueError(f"`{key}` must be a whole number, not {value!r}.")
+        return int(value)
+    if type(value) is int and float in kinds and int not in kinds:
+        return float(value)
+    return tuple(value) if isinstance(value, list) and tuple in kinds and list not in kinds else value
+
+
+def _check_nested(cls: Any, settings: dict[str, Any]) -> None:
+    policies = cls.policy_aliases
+    policy = settings.get("policy", next(iter(policies)))
+    if isinstance(policy, str) and not re.fullmatch(r"\w+(\.\w+)+", policy) and policy not in policies:
+        choices = ", ".join(policies)
+        raise ValueError(f"`policy` must be one of {choices} or an import path, not {policy!r}.{nearest(policy, policies)}")
+    takers = {"policy_kwargs": policies.get(policy) if isinstance(policy, str) else None, "normalize": VecNormalize}
+    for key in ("policy_kwargs", "normalize", "replay_buffer_kwargs", "monitor_kwargs", "env_kwargs"):
+        nested = evaluate(key, settings.get(key))
+        if nested is None or (key == "normalize" and isinstance(nested, bool)):
+            continue
+        if not isinstance(nested, Mapping):
+            raise ValueError(f"`{key}` must be a mapping of names to values, not {nested!r}.")
+        if key == "policy_kwargs" and "activation_fn" in nested:
+            get_activation(nested["activation_fn"])
+        if (taker := takers.get(key)) is not None:
+            accepted = parameters(taker)
+            for name in nested.keys() - accepted.keys():
+                raise ValueError(f"`{key}` has no setting `{name}`.{nearest(name, accepted)}")

@@ -1,0 +1,1 @@
+"""Train, play and plot runs in rl-zoo's folder layout."""

@@ -1,0 +1,99 @@
+"""Learning curves from runs' logs, with bands across seeds."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from sb3_extra.zoo.run.intervals import margin
+from sb3_extra.zoo.run.monitors import read_episodes
+from sb3_extra.zoo.run.runs import Run
+
+Curve = tuple[np.ndarray, np.ndarray]
+_GRID_POINTS, _COLUMNS = 200, 3
+
+
+def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve | None:
+    """Returns of evaluations (``eval``) or of training episodes (``train``) over steps or seconds, if there are any."""
+    if y_axis == "train":
+        episodes = read_episodes(run.folder)
+        return (
+            (episodes[x_axis].to_numpy(), episodes["r"].rolling(window, min_periods=1).mean().to_numpy())
+            if len(episodes)
+            else None
+        )
+    if not (run.folder / "evaluations.npz").is_file():
+        return None
+    with np.load(run.folder / "evaluations.npz") as log:
+        steps, returns = log["timesteps"], log["results"].mean(axis=1)
+    if x_axis == "steps":
+        return steps, returns
+    episodes = read_episodes(run.folder)
+    if not len(episodes):
+        return None
+    # Evaluations record no time, so take it from the training episodes, going on at their pace after the last.
+    last = episodes.iloc[-1]
+    beyond = np.maximum(steps - last["steps"], 0) * last["seconds"] / last["steps"]
+    return np.interp(steps, [0, *episodes["steps"]], [0, *episodes["seconds"]]) + beyond, returns
+
+
+@dataclass
+class Band:
+    """:param margin: Half the width of the mean's 95% interval. Infinite for one run."""
+
+    x: np.ndarray
+    mean: np.ndarray
+    margin: np.ndarray
+
+
+def across_seeds(curves: list[Curve]) -> Band:
+    """The mean over the stretch that every curve covers, so that no part of it rests on fewer seeds."""
+    first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
+    grid = np.linspace(min(first, last), last, _GRID_POINTS)
+    values = np.array([np.interp(grid, x, y) for x, y in curves])
+    return Band(grid, values.mean(axis=0), margin(values))
+
+
+def plot_runs(runs: list[Run], x_axis: str, y_axis: str, window: int, path: Path) -> list[str]:
+    """Draw a panel for each environment, with a curve for each algorithm, and describe each curve in a line."""
+    panels: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
+    several_folders = len({run.folder.resolve().parents[1] for run in runs}) > 1
+    lines = []
+    for run in runs:
+        if (curve := read_curve(run, x_axis, y_axis, window)) is None:
+            lines.append(f"{run.folder} is left out: it has no {'evaluations' if y_axis == 'eval' else 'episodes'} yet.")
+        else:
+            panels[run.env_id][
+                f"{run.algo} in {run.folder.resolve().parents[1].name}" if several_folders else run.algo
+            ].append(curve)
+    if not panels:
+        raise ValueError("These runs have nothing to draw yet. For runs without evaluations, pass --y-axis train.")
+    columns = min(len(panels), _COLUMNS)
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(6.5 * columns, 4.5 * rows), layout="constrained")
+    labels = sorted({label for panel in panels.values() for label in panel})
+    for index, (env_id, panel) in enumerate(sorted(panels.items())):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        for label, curves in sorted(panel.items()):
+            band, color = across_seeds(curves), f"C{labels.index(label)}"
+            count = f"{len(curves)} run{'s' * (len(curves) > 1)}"
+            axes.plot(band.x, band.mean, "-" if np.ptp(band.x) else "o", color=color, label=f"{label} ({count})")
+            spread = ""
+            if len(curves) > 1:
+                axes.fill_between(
+                    band.x, band.mean - band.margin, band.mean + band.margin, color=color, alpha=0.2, linewidth=0
+                )
+                spread = f" +/- {band.margin[-1]:.4g}"
+            lines.append(f"{env_id}, {label}, {count}: {band.mean[-1]:.4g}{spread} after {band.x[-1]:,.0f} {x_axis}")
+        # With few seeds the band can dwarf everything that any run scored.
+        seen = np.concatenate([y for curves in panel.values() for _, y in curves])
+        room = 0.1 * np.ptp(seen) or 1
+        name = "evaluation return" if y_axis == "eval" else f"training return, mean of {window} episodes"
+        axes.set(title=env_id, xlabel=x_axis, ylabel=name, ylim=(seen.min() - room, seen.max() + room))
+        axes.grid(alpha=0.3)
+        axes.legend(title="mean and 95% interval")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path)
+    return lines

@@ -1,0 +1,44 @@
+"""What a learning curve is worth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sb3_extra.zoo.tuning.trial import Evaluation
+
+OBJECTIVES = {"final": "final return", "auc": "mean return over training", "time": "seconds", "steps": "steps"}
+
+
+@dataclass(frozen=True)
+class Objective:
+    """:param threshold: The return to reach, for ``time`` and ``steps``."""
+
+    name: str
+    threshold: float | None = None
+
+    @property
+    def sign(self) -> int:
+        """Times a score gives what is maximised. Studies always maximise, so that pruning can go by returns."""
+        return 1 if self.threshold is None else -1
+
+    @property
+    def label(self) -> str:
+        return OBJECTIVES[self.name] + ("" if self.threshold is None else f" to a return of {self.threshold:g}")
+
+    def progress(self, curve: Sequence[Evaluation]) -> float:
+        """How well a trial is doing so far, for pruning."""
+        return float(np.mean([point.mean_return for point in curve])) if self.name == "auc" else curve[-1].mean_return
+
+    def cost(self, point: Evaluation) -> float:
+        return point.seconds if self.name == "time" else point.steps
+
+    def score(self, curve: Sequence[Evaluation]) -> float | None:
+        """None if the threshold is never reached."""
+        if self.threshold is None:
+            return self.progress(curve)
+        return next((self.cost(point) for point in curve if point.mean_return >= self.threshold), None)
+
+
+def show(score: float) -> str:
+    return f"{score:,.0f}" if abs(score) >= 1000 else f"{score:.4g}"

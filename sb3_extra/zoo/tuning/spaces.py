@@ -1,0 +1,182 @@
+"""Search spaces: how a user writes one, and how a point in it becomes a config."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import optuna
+from gymnasium import spaces
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from rl_zoo3.utils import ALGOS
+from stable_baselines3 import HerReplayBuffer
+
+from sb3_extra.common.checks import check_choice, check_flag, check_number
+from sb3_extra.zoo.config.settings import clean_settings, evaluate, parameters
+from sb3_extra.zoo.tuning.default_spaces import default_space
+
+
+@dataclass
+class Dimension:
+    """:param options: The value behind each label of a choice, since Optuna stores only numbers and text."""
+
+    distribution: BaseDistribution
+    options: dict[Any, Any] = field(default_factory=dict)
+
+    def suggest(self, trial: optuna.Trial, name: str) -> Any:
+        d = self.distribution
+        if isinstance(d, IntDistribution):
+            return trial.suggest_int(name, d.low, d.high, step=d.step, log=d.log)
+        if isinstance(d, FloatDistribution):
+            return trial.suggest_float(name, d.low, d.high, step=d.step, log=d.log)
+        return trial.suggest_categorical(name, list(self.options))
+
+    def holds(self, value: Any) -> bool:
+        d = self.distribution
+        if isinstance(d, IntDistribution | FloatDistribution):
+            return (
+                isinstance(value, int | float)
+                and d.low <= value <= d.high
+                and not (value - d.low) % (d.step or 1) * bool(d.step)
+            )
+        return _label(value) in self.options
+
+    def samples(self) -> list[Any]:
+        """Every choice, or both ends of the range."""
+        d = self.distribution
+        return [d.low, d.high] if isinstance(d, IntDistribution | FloatDistribution) else list(self.options)
+
+
+Space = dict[str, Dimension]
+
+
+def _label(value: Any) -> Any:
+    return value if isinstance(value, int | float | str | None) else repr(list(value) if isinstance(value, tuple) else value)
+
+
+def _dimension(name: str, spec: Any, whole: bool) -> Dimension:
+    """From a list of choices, a mapping with ``low`` and ``high``, one of Optuna's distributions or a fixed value."""
+    if isinstance(spec, IntDistribution | FloatDistribution):
+        return Dimension(spec)
+    if isinstance(spec, tuple):
+        raise ValueError(
+            f"The space of `{name}` is a tuple. Write a list for choices, or dict(low=..., high=...) for a range."
+        )
+    if not isinstance(spec, Mapping):
+        choices = (
+            list(spec.choices) if isinstance(spec, CategoricalDistribution) else spec if isinstance(spec, list) else [spec]
+        )
+        if not choices:
+            raise ValueError(f"The space of `{name}` has no choices.")
+        options = {_label(choice): choice for choice in choices}
+        return Dimension(CategoricalDistribution(list(options)), options)
+    for key in spec:
+        check_choice(f"a key in the range of {name}", key, ("low", "high", "log", "step"))
+    check_flag(f"{name}.log", spec.get("log", False))
+    check_number(f"{name}.low", spec.get("low"), **({"low": 0, "above": True} if spec.get("log") else {}))  # type: ignore[arg-type]
+    check_number(f"{name}.high", spec.get("high"), spec["low"])
+    try:
+        return Dimension(IntDistribution(**spec) if whole else FloatDistribution(**spec))
+    except ValueError as error:
+        raise ValueError(f"The range of `{name}` can't be used: {error}") from None
+
+
+def current_values(algo: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What each setting is in this config, by the name that it would have in a space."""
+    values = {name: p.default for name, p in parameters(ALGOS[algo]).items() if p.default is not p.empty}
+    for key, text in settings.items():
+        values[key] = value = evaluate(key, text)
+        if isinstance(value, Mapping):
+            values |= {f"{key}.{inner}": item for inner, item in value.items()}
+        elif isinstance(value, str) and value.startswith("lin_"):
+            values[key] = float(value.removeprefix("lin_"))
+    return values
+
+
+def _stretched(spec: Any, value: Any) -> Any:
+    """A built-in dimension, widened to hold the starting value."""
+    if isinstance(spec, list):
+        return spec if _label(value) in map(_label, spec) else [*spec, value]
+    if type(value) not in (int, float) or (spec.get("log") and value <= 0):
+        return spec
+    return spec | {"low": min(spec["low"], value), "high": max(spec["high"], value)}
+
+
+def build_space(
+    algo: str,
+    settings: Mapping[str, Any],
+    action_space: spaces.Space | None = None,
+    replace: Mapping[str, Any] | None = None,
+    narrow: Mapping[str, Any] | None = None,
+) -> Space:
+    """The algorithm's own space or ``replace``, changed by ``narrow``, in which None takes a setting out."""
+    for given in (replace, narrow):
+        if not isinstance(given, Mapping | None):
+            raise ValueError(f"A search space maps each setting's name to its choices or range, not {given!r}.")
+    values = current_values(algo, settings)
+    if replace is None:
+        built_in = default_space(algo, values, action_space)
+        replace = {name: _stretched(spec, values[name]) if name in values else spec for name, spec in built_in.items()}
+    space = {}
+    for name, spec in {**replace, **(narrow or {})}.items():
+        if spec is None:
+            if name not in replace:
+                check_choice("a setting to take out of the space", name, replace)
+            continue
+        if name == "n_timesteps":
+            raise ValueError("`n_timesteps` can't be searched, because trials are compared on one budget.")
+        space[name] = _dimension(name, spec, isinstance(spec, Mapping) and _is_whole(algo, name, spec))
+        for sample in space[name].samples():
+            apply_point(algo, settings, space, {name: sample})
+    if not space:
+        raise ValueError(f"There is nothing to search for {algo}. Give a `space` with at least one setting.")
+    return space
+
+
+def _is_whole(algo: str, name: str, spec: Mapping[str, Any]) -> bool:
+    """Whether a range is one of integers: its ends are, and the setting isn't known to be a float."""
+    ends_are_whole = all(type(spec.get(end)) is int for end in ("low", "high"))
+    if "." in name or not ends_are_whole:
+        return ends_are_whole
+    return type(clean_settings(ALGOS[algo], {name: spec["high"]})[name]) is int
+
+
+def point_of(algo: str, settings: Mapping[str, Any], space: Space) -> dict[str, Any]:
+    """A config as Optuna's parameters, without those that lie outside the space."""
+    values = current_values(algo, settings)
+    return {
+        name: _label(values[name]) for name, dimension in space.items() if name in values and dimension.holds(values[name])
+    }
+
+
+def apply_point(algo: str, settings: Mapping[str, Any], space: Space, point: Mapping[str, Any]) -> dict[str, Any]:
+    """``settings`` with the values of Optuna's parameters, still in rl-zoo's format."""
+    changed = dict(settings)
+    for name, label in point.items():
+        value = space[name].options.get(label, label)
+        key, _, inner = name.partition(".")
+        old = changed.get(key)
+        if inner and isinstance(old, str):
+            value = f"dict({old.strip()}, {inner}={value!r})"
+        elif inner:
+            value = {**(old if isinstance(old, Mapping) else {}), inner: value}
+        elif isinstance(old, str) and old.startswith("lin_") and not isinstance(value, str):
+            value = f"lin_{value}"
+        changed[key] = value
+    return clean_settings(ALGOS[algo], changed)
+
+
+def _top_level_space(algo: str, settings: Mapping[str, Any], action_space: spaces.Space | None) -> Space:
+    # rl-zoo would replace a config's policy_kwargs whole, and lose its feature extractor.
+    return {name: dimension for name, dimension in build_space(algo, settings, action_space).items() if "." not in name}
+
+
+def sample_for_zoo(algo: str, trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict) -> dict[str, Any]:
+    """An entry of rl-zoo's ``HYPERPARAMS_SAMPLER``."""
+    settings = {"replay_buffer_class": HerReplayBuffer} if additional_args["using_her_replay_buffer"] else {}
+    space = _top_level_space(algo, settings, spaces.Box(-1, 1, (n_actions,)) if n_actions else spaces.Discrete(2))
+    return apply_point(algo, {}, space, {name: dimension.suggest(trial, name) for name, dimension in space.items()})
+
+
+def convert_for_zoo(algo: str, params: dict[str, Any]) -> dict[str, Any]:
+    """An entry of rl-zoo's ``HYPERPARAMS_CONVERTER``."""
+    return apply_point(algo, {}, build_space(algo, {}), params)

@@ -1,0 +1,91 @@
+"""Open and read a study's storage: a journal file, or a database that several machines share."""
+
+import contextlib
+import importlib.util
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages import BaseStorage, JournalStorage, RDBStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.trial import TrialState
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
+from sqlalchemy.exc import IntegrityError, ProgrammingError, SQLAlchemyError
+
+from sb3_extra.common.checks import check_choice
+from sb3_extra.zoo.config.yaml_io import parse_yaml
+from sb3_extra.zoo.tuning.secrets import redact, redact_argument
+
+_ATTEMPTS = 5
+
+
+@contextlib.contextmanager
+def open_storage(location: str) -> Iterator[BaseStorage]:
+    """While it is open, Optuna is quiet, and the database's errors are short and hold no password."""
+    verbosity, storage = optuna.logging.get_verbosity(), None
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        storage = _database(location) if "://" in location else _journal(Path(location).expanduser())
+        yield storage
+    except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
+        cause = getattr(error, "orig", None) or error.__cause__ or error
+        reason = redact(" ".join(str(cause).split()), location)
+        raise ConnectionError(f"Can't use the database {redact_argument(location)}: {reason}") from None
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+        if isinstance(storage, RDBStorage):
+            storage.engine.dispose()
+
+
+def _journal(path: Path) -> BaseStorage:
+    if path.suffix != ".log":
+        raise ValueError("`storage` must be a file that ends in .log, or a URL such as postgresql://user@host/database.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
+
+
+def _database(url: str) -> BaseStorage:
+    if url.partition("?")[0].count("@") > 1:
+        raise ValueError("The storage URL has more than one @. Write the one in the password as %40.")
+    if re.match(r"postgres(ql)?://", url):
+        driver = "psycopg" if importlib.util.find_spec("psycopg") or not importlib.util.find_spec("psycopg2") else "psycopg2"
+        url = f"postgresql+{driver}://{url.partition('://')[2]}"
+    attempts_left = _ATTEMPTS
+    while True:
+        try:
+            return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
+        except ImportError as error:
+            raise ValueError(
+                f"The database's driver is missing ({error.__cause__}). PostgreSQL's is the `postgres` extra."
+            ) from None
+        except ValueError:
+            raise ValueError(
+                "The storage URL can't be read. It looks like postgresql://user:password@host:5432/name."
+            ) from None
+        except (IntegrityError, ProgrammingError):
+            # Workers that start together on an empty database all try to create its tables.
+            attempts_left -= 1
+            if not attempts_left:
+                raise
+            time.sleep(1)
+
+
+def trial_settings(algo: str, storage: str, study_name: str | None, number: int | None) -> dict[str, Any]:
+    """The settings of a trial of ``tune`` or of rl-zoo's own search. By default, of the one that scored best."""
+    if "://" not in storage and not Path(storage).is_file():
+        raise ValueError(f"There is no study file {storage}.")
+    with open_storage(storage) as opened:
+        names = optuna.get_all_study_names(opened)
+        name = study_name or next(iter(names), "")
+        check_choice("--study-name", name, names)
+        study = optuna.load_study(study_name=name, storage=opened)
+        trials = study.get_trials(states=[TrialState.COMPLETE] if number is None else None)
+        if not trials or (number is not None and not 0 <= number < len(trials)):
+            raise ValueError(f"The study {name!r} has {len(trials)} trials to choose from, numbered from 0.")
+        trial = study.best_trial if number is None else trials[number]
+    if "config" in trial.user_attrs:
+        return parse_yaml(trial.user_attrs["config"], f"Trial {trial.number}")
+    return HYPERPARAMS_CONVERTER[algo](trial.params)
