@@ -4,19 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sb3_extra import moved as moved
+from sb3_extra.registry import ALGORITHMS
 
 __version__ = "0.1.0"
 
 # Names are imported on first use, so that the command line's --help doesn't wait for torch.
 _HOMES = {
-    "SDAC": "sb3_extra.sdac",
-    "DQN": "sb3_extra.dqn",
-    "DoubleDQN": "sb3_extra.dqn",
-    "DuelingDQN": "sb3_extra.dqn",
-    "DuelingDoubleDQN": "sb3_extra.dqn",
-    "Rainbow": "sb3_extra.dqn",
-    "A3C": "sb3_extra.a3c",
-    "REINFORCE": "sb3_extra.reinforce",
+    **{entry.class_name: entry.module for entry in ALGORITHMS.values()},
     "PrioritizedReplayBuffer": "sb3_extra.common.buffers",
     "FittedCNN": "sb3_extra.common.nets.extractors",
     "ImpalaCNN": "sb3_extra.common.nets.extractors",

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sb3_extra.common.saving.records import record
+
 NOVELTY, SAMPLE, ARGMAX = range(3)
 
 
+@record
 @dataclass
 class Explorer:
     """The mode of each environment, and the step at which each bin was last used."""

@@ -32,8 +32,8 @@ def register() -> None:
 
 
 def add_algorithms() -> None:
-    for name, class_name in ALGORITHMS.items():
-        ALGOS[name] = getattr(sb3_extra, class_name)
+    for name, entry in ALGORITHMS.items():
+        ALGOS[name] = getattr(sb3_extra, entry.class_name)
         HYPERPARAMS_SAMPLER[name] = partial(sample_for_zoo, name)
         HYPERPARAMS_CONVERTER[name] = partial(convert_for_zoo, name)
 

@@ -231,6 +231,16 @@ class ExtraAlgorithm(BaseAlgorithm):
         save_model(self, path, exclude, include)
 
     @classmethod
+    def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
+        """Turn what a zip of format 1 holds into what today's code would have saved, in place.
+
+        A setting that the zip lacks gets today's default, so give it here the value that keeps the old behaviour.
+
+        :param data: The saved attributes.
+        :param tensors: Each ``state_dict`` by its attribute's name, and lone tensors under ``pytorch_variables``.
+        """
+
+    @classmethod
     def load(  # type: ignore[override]
         cls: type[SelfAlgorithm],
         path: Target,

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sb3_extra.common.envs import action_grid
+from sb3_extra.common.saving.records import record
 
 # A burst lasts n steps with a chance of 0.61 / n ** 2, up to this many. That makes 3.8 steps on average.
 LONGEST = 100
 
 
+@record
 @dataclass
 class Bursts:
     """The action that each environment holds, as bins, and for how many more steps."""

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_extra.common.saving.known import class_name, is_record, known_classes
+from sb3_extra.common.saving.known import class_name, is_record, known_class
 from sb3_extra.moved import current_name
 
 _NUMBER_KINDS = "biuf"
@@ -93,7 +93,7 @@ def encode(value: Any) -> Any:
     cls = value if isinstance(value, type) else kind
     if cls in (np.float32, np.float64) and cls is value:  # The dtype of SB3's action noise.
         return {"dtype": np.dtype(value).name}
-    if known_classes().get(class_name(cls)) is cls:
+    if known_class(class_name(cls)) is cls:
         if cls is value:
             return {"class": class_name(cls)}
         if cls is TrainFreq or issubclass(cls, enum.Enum):
@@ -104,10 +104,9 @@ def encode(value: Any) -> Any:
 
 
 def _known(name: str) -> Any:
-    name = current_name(name)
-    if name not in known_classes():
+    if (cls := known_class(current_name(name))) is None:
         raise ValueError(f"{name!r} is not one of the standard classes")
-    return known_classes()[name]
+    return cls
 
 
 def _call(name: str, arguments: Any) -> Any:

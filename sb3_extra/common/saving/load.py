@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import check_for_correct_spaces, get_device,
 
 from sb3_extra.common.checks import nearest
 from sb3_extra.common.saving.files import Target
-from sb3_extra.common.saving.known import algorithm_class, algorithm_name
+from sb3_extra.common.saving.known import algorithm_class, algorithm_name, setting_names
 from sb3_extra.common.saving.read import MAX_SIZE, ModelFile, open_model
 
 
@@ -39,24 +39,26 @@ def load(
 
 
 def _class_for(cls: Any, file: ModelFile) -> Any:
-    saved = algorithm_class(file.algorithm)
-    if cls is None and file.manifest and file.manifest["subclass"]:
-        raise ValueError(
-            f"{file.name} was saved by {file.manifest['subclass']}, a custom subclass, which is never imported on a file's "
-            f"word. Call that class's `load`, or `{file.algorithm}.load` to do without it."
-        )
-    if cls is not None and not issubclass(saved, algorithm_class(algorithm_name(cls))):
-        raise ValueError(
-            f"{file.name} holds a {file.algorithm}, not a {cls.__name__}. Use `sb3_extra.load`, which finds the class."
-        )
-    return cls or saved
+    subclass = file.manifest["subclass"] if file.manifest else None
+    if cls is None:
+        if subclass or file.algorithm is None:
+            raise ValueError(
+                f"{file.name} was saved by {subclass}, a custom subclass, which is never imported on a file's word. Call "
+                f"that class's `load`{f', or `{file.algorithm}.load` to do without it' if file.algorithm else ''}."
+            )
+        return algorithm_class(file.algorithm)
+    saved, asked = file.algorithm, algorithm_name(cls)
+    if not (issubclass(algorithm_class(saved), algorithm_class(asked)) if saved and asked else saved == asked):
+        fix = "Call that class's `load`" if subclass else "Use `sb3_extra.load`, which finds the class"
+        raise ValueError(f"{file.name} holds a {subclass or saved}, not a {cls.__name__}. {fix}.")
+    return cls
 
 
 def _check_names(cls: Any, data: dict[str, Any], kwargs: dict[str, Any]) -> None:
     for name in data:
         if name in ("policy", "device") or inspect.isroutine(getattr(cls, name, None)) or name.startswith("__"):
             raise ValueError(f"The zip tries to replace `{name}`, which no saved model does.")
-    settings = {*data, *inspect.signature(algorithm_class(algorithm_name(cls))).parameters} - {"policy", "_init_setup_model"}
+    settings = {*data, *setting_names(cls)} - {"policy", "_init_setup_model"}
     for name in kwargs.keys() - settings:
         options = [*settings, *inspect.signature(load).parameters]
         raise TypeError(f"{cls.__name__} has no setting `{name}` for `load` to change.{nearest(name, options)}")
@@ -98,10 +100,12 @@ def load_as(
             get_system_info()
             print("== SAVED MODEL SYSTEM INFO ==", file.archive.read("system_info.txt").decode(), sep="\n")
         data = file.attributes(allow_pickle, custom_objects or {})
-        _check_names(cls, data, kwargs)
         tensors = file.tensors(get_device(device))
         if file.manifest is None:
             _upgrade_sb3_dqn(data, tensors)
+        if file.manifest is None or file.manifest["format_version"] < 2:
+            cls._upgrade(data, tensors)
+        _check_names(cls, data, kwargs)
 
     saved_env = data.pop("env", None)
     if env is None:

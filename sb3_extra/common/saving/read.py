@@ -37,12 +37,13 @@ class ModelFile:
         if "data" not in members or "policy.pth" not in members:
             raise ValueError(f"{name} is a zip, but not of a model. A file from `policy.save` opens with its policy's `load`.")
         self.manifest: dict[str, Any] | None = None
+        self.algorithm: str | None
         if MANIFEST not in members:
             self.algorithm = self._sb3_algorithm()
             return
         self.manifest = manifest = json.loads(archive.read(MANIFEST))
         self.algorithm = manifest["algorithm"]
-        if manifest["format_version"] > FORMAT_VERSION or self.algorithm not in CLASS_NAMES:
+        if manifest["format_version"] > FORMAT_VERSION or self.algorithm not in (*CLASS_NAMES, None):
             raise ValueError(
                 f"{name} holds a {self.algorithm} in format {manifest['format_version']}, written by sb3-extra "
                 f"{manifest.get('versions', {}).get('sb3-extra')}. This release reads up to format {FORMAT_VERSION}, of "

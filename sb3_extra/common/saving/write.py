@@ -1,7 +1,6 @@
 """Write a model's zip."""
 
 import importlib.metadata
-import inspect
 import io
 import json
 import platform
@@ -15,9 +14,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 import sb3_extra
 from sb3_extra.common.saving.codec import NeedsTrust, encode
 from sb3_extra.common.saving.files import Target, atomic_write
-from sb3_extra.common.saving.known import algorithm_class, algorithm_name, class_name
+from sb3_extra.common.saving.known import algorithm_name, class_name, setting_names
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, STATE = "manifest.json", "state.json"
 
 
@@ -40,12 +39,12 @@ def _describe(model: BaseAlgorithm, names: Iterable[str]) -> tuple[dict[str, Any
         except (NeedsTrust, RecursionError) as part:
             needs_trust[name] = str(part)
     algorithm = algorithm_name(type(model))
-    arguments = inspect.signature(algorithm_class(algorithm)).parameters
+    arguments = setting_names(type(model))
     libraries = {name: importlib.metadata.version(name) for name in ("stable-baselines3", "torch", "gymnasium", "numpy")}
     manifest = {
         "format_version": FORMAT_VERSION,
         "algorithm": algorithm,
-        "subclass": None if type(model) is algorithm_class(algorithm) else class_name(type(model)),
+        "subclass": None if algorithm and type(model) is getattr(sb3_extra, algorithm) else class_name(type(model)),
         "policy": class_name(model.policy_class),
         "versions": {"sb3-extra": sb3_extra.__version__, **libraries, "python": platform.python_version()},
         "observation_space": str(model.observation_space),
