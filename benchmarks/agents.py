@@ -56,7 +56,8 @@ def _from_class(cls: type, env_id: str, task: Task, seed: int, settings: dict[st
         return gym.wrappers.TransformReward(env, lambda reward: reward * reward_factor)
 
     env = make(settings.pop("n_envs", 1), env_kwargs=task.env_kwargs, wrapper_class=scale_rewards if reward_factor else None)
-    policy = settings.pop("policy", "CnnPolicy" if len(env.observation_space.shape or ()) == 3 else "MlpPolicy")
+    shape = env.observation_space.shape
+    policy = settings.pop("policy", "MultiInputPolicy" if shape is None else "CnnPolicy" if len(shape) == 3 else "MlpPolicy")
     model = cls(policy, env, seed=seed, **{"device": "cpu", **settings})
     return Agent(model, lambda: make(1, env_kwargs=task.env_kwargs | task.eval_kwargs))
 

@@ -45,5 +45,40 @@ class TrapRoad(TrapCheese):
         return self.position, -1.0 if failed else reward, failed, False, {}
 
 
+class Inventory(gym.Env):
+    """A noisy task in real units: a year of weekly orders for three items, which take two weeks to arrive.
+
+    Each unit left on the shelf costs money, and so does each that a customer didn't get. Topping up to 3.6 weeks of mean
+    demand scores about -101,000.
+    """
+
+    WEEKS = 52
+    #: For each item, the mean weekly demand, the cost of a unit on the shelf, and the cost of a lost sale.
+    DEMAND, SHELF_COST, MISS_COST = np.array([[200.0, 4, 30], [80, 8, 60], [30, 20, 180]]).T
+
+    def __init__(self) -> None:
+        limits = {"on_hand": (np.inf, (3,)), "pipeline": (np.inf, (2, 3)), "week": (self.WEEKS, (1,))}
+        self.observation_space = gym.spaces.Dict({name: gym.spaces.Box(0, *limit) for name, limit in limits.items()})
+        self.action_space = gym.spaces.Box(0, (3 * self.DEMAND).astype(np.float32))
+
+    def _observation(self) -> dict[str, np.ndarray]:
+        parts = {"on_hand": self.shelf, "pipeline": self.orders, "week": [self.week]}
+        return {name: np.array(part, np.float32) for name, part in parts.items()}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+        super().reset(seed=seed)
+        self.shelf, self.orders, self.week = 1.5 * self.DEMAND, [self.DEMAND] * 2, 0
+        return self._observation(), {}
+
+    def step(self, action: np.ndarray) -> tuple[dict, float, bool, bool, dict]:
+        self.orders.append(np.array(action))
+        surplus = self.shelf + self.orders.pop(0) - self.np_random.gamma(9, self.DEMAND / 9)
+        self.shelf, missed = surplus.clip(0), (-surplus).clip(0)
+        self.week += 1
+        reward = -float(self.SHELF_COST @ self.shelf + self.MISS_COST @ missed)
+        return self._observation(), reward, self.week == self.WEEKS, False, {}
+
+
+gym.register("Inventory-v0", Inventory)  # type: ignore[arg-type]
 gym.register("TrapCheese-v0", TrapCheese)  # type: ignore[arg-type]
 gym.register("TrapRoad-v0", TrapRoad, max_episode_steps=20)  # type: ignore[arg-type]

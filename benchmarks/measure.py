@@ -25,8 +25,8 @@ EVAL_SEED = 1_000_000
 FRESH_SEED = 2_000_000
 
 
-def score(agent: Agent, envs: list[VecEnv], first_seed: int) -> float:
-    """The mean return, or success on a goal task, of one deterministic episode in each environment."""
+def play(agent: Agent, envs: list[VecEnv], first_seed: int) -> list[float]:
+    """The return, or success on a goal task, of one deterministic episode in each environment."""
     model, observations, returns = agent.model, {}, []
     for index, env in enumerate(envs):
         if model.get_vec_normalize_env() is not None:
@@ -40,7 +40,11 @@ def score(agent: Agent, envs: list[VecEnv], first_seed: int) -> float:
             if "episode" in infos[0]:
                 returns.append(infos[0].get("is_success", infos[0]["episode"]["r"]))
                 del observations[index]
-    return float(np.mean(returns))
+    return returns
+
+
+def score(agent: Agent, envs: list[VecEnv], first_seed: int) -> float:
+    return float(np.mean(play(agent, envs, first_seed)))
 
 
 def _cpu_seconds() -> float:
@@ -60,6 +64,8 @@ class Meter(BaseCallback):
         self.agent, self.spec = agent, spec
         self.envs = [agent.make_eval_env() for _ in range(spec["eval_episodes"])]
         self.curve: list[list[float]] = []
+        #: For each point of the curve, the CPU seconds and the standard deviation of the episodes' returns.
+        self.details: list[list[float]] = []
         self.reached: dict[str, float] | None = None
         self.finished = False
         self.next_eval = spec["eval_every"]
@@ -85,7 +91,9 @@ class Meter(BaseCallback):
             self.next_eval += spec["eval_every"]
             now = self.reading()
             with self._clocks_stopped():
-                mean = score(self.agent, self.envs, EVAL_SEED)
+                returns = play(self.agent, self.envs, EVAL_SEED)
+            mean = float(np.mean(returns))
+            self.details.append([now["cpu_seconds"], round(float(np.std(returns)), 2)])
             self.curve.append([now["steps"], now["seconds"], round(mean, 2)])
             print(*self.curve[-1], file=sys.stderr, flush=True)
             if self.reached is None and spec["threshold"] is not None and mean >= spec["threshold"]:
@@ -114,7 +122,9 @@ def measure(spec: dict[str, Any], checkpoints: str | None = None) -> dict[str, A
         if not meter.finished:
             agent.model.learn(spec["steps"] - agent.model.num_timesteps, callback=callbacks, reset_num_timesteps=False)
         total = meter.reading()
-        final = round(score(agent, meter.envs, FRESH_SEED), 2) if meter.envs else None
+        episodes = TASKS[spec["task"]].final_episodes if meter.envs else 0
+        envs = [*meter.envs, *(agent.make_eval_env() for _ in range(episodes - len(meter.envs)))]
+        final = round(score(agent, envs, FRESH_SEED), 3) if envs else None
     probes = TASKS[spec["task"]].probes
     actions = agent.model.predict(np.float32(probes)[:, None], deterministic=True)[0] if probes else None
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
@@ -126,4 +136,5 @@ def measure(spec: dict[str, Any], checkpoints: str | None = None) -> dict[str, A
         "final_score": final,
         "peak_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
         "curve": meter.curve,
+        "curve_details": meter.details,
     } | ({} if actions is None else {"actions": [round(float(action), 2) for action in actions.ravel()]})

@@ -18,7 +18,7 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import sb3_extra
-from benchmarks.run import RESULTS
+from benchmarks.records import RESULTS
 
 
 def megabytes() -> float:

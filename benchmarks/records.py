@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.run import RESULTS
+RESULTS = Path(__file__).parent / "results"
 
 Runs = list[dict]
 #: The runs of each task, by the agent's name and then by seed.

@@ -10,11 +10,12 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any
 
+from benchmarks.records import RESULTS
 from benchmarks.tasks import TASKS
 
-RESULTS = Path(__file__).parent / "results"
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
 
 
@@ -32,6 +33,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--eval-every", type=int, help="steps between evaluations (default: the task's)")
     add("--eval-episodes", type=int, help="episodes per evaluation, 0 to measure speed alone (default: the task's)")
     add("--keep-going", action="store_true", help="train on after the threshold")
+    add("--aim", action="store_true", help="train for exactly the steps of the task's aim")
+    add("--one-process", action="store_true", help="run them all in this process, which saves the imports")
     add("--checkpoints", type=Path, metavar="FOLDER", help="write checkpoints of our agents there, a folder for each run")
     add("--out", type=Path, default=RESULTS)
     return parser.parse_args(argv)
@@ -45,12 +48,12 @@ def make_spec(args: argparse.Namespace, task_id: str, seed: int, agent: str) -> 
         "task": task_id,
         "seed": seed,
         "settings": dict(item.split("=", 1) for item in args.set),
-        "steps": args.steps or task.budget,
+        "steps": args.steps or (task.aim.steps if args.aim and task.aim else task.budget),
         "seconds": args.seconds,
         "threshold": task.threshold if args.threshold is None else args.threshold,
         "eval_every": args.eval_every or task.eval_every,
         "eval_episodes": task.eval_episodes if args.eval_episodes is None else args.eval_episodes,
-        "keep_going": args.keep_going,
+        "keep_going": args.keep_going or args.aim,
     }
 
 
@@ -79,11 +82,12 @@ def main(argv: list[str] | None = None) -> int:
             print(f"{path.stem} on {task_id}: already measured")
             continue
         path.parent.mkdir(parents=True, exist_ok=True)
+        checkpoints = [str(result_path(args.checkpoints, spec).with_suffix(""))] if args.checkpoints else []
+        arguments = [json.dumps(spec), str(path), *checkpoints]
         code = "import sys, benchmarks.run as run; run.run_here(*sys.argv[1:])"
-        command = [sys.executable, "-c", code, json.dumps(spec), str(path)]
-        if args.checkpoints:
-            command.append(str(result_path(args.checkpoints, spec).with_suffix("")))
-        if subprocess.run(command, env=os.environ | ONE_THREAD, stdout=subprocess.DEVNULL).returncode:
+        if args.one_process:
+            run_here(*arguments)
+        elif subprocess.run([sys.executable, "-c", code, *arguments], env=os.environ | ONE_THREAD, stdout=DEVNULL).returncode:
             failures += 1
             print(f"{path.stem} on {task_id}: failed", flush=True)
             continue

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch as th
 
-from benchmarks.run import RESULTS
+from benchmarks.records import RESULTS
 from sb3_extra import tune
 from sb3_extra.cli import main as command_line
 from sb3_extra.zoo.config.yaml_io import dump_yaml

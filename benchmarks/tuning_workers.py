@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.run import RESULTS
+from benchmarks.records import RESULTS
 from sb3_extra import tune
 
 # Random sampling without pruning makes the trials the same, whatever the order in which they end.

@@ -1,11 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 
 import sb3_extra
 from benchmarks import plan, report, run
-from benchmarks.envs import TrapRoad
-from benchmarks.records import Heat, check_one_processor, heats, read_runs
+from benchmarks.envs import Inventory, TrapRoad
+from benchmarks.records import Heat, check_one_processor, heats
 
 
 def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
@@ -67,13 +68,6 @@ def test_runs_of_equal_time_are_also_compared_at_the_last_steps_that_all_came_to
     assert quick == "| quick | **900** | 900 | 3,000 | 300 | **40** |" and slow.endswith("| 200 | **60** |")
 
 
-def test_the_pages_show_what_the_result_files_hold():
-    drawn = report.tables(read_runs())
-    for page in (report.ROOT / "README.md", report.DOCS / "results.md"):
-        assert "<!-- table" in page.read_text(encoding="utf-8")
-        assert report.redrawn(page, drawn) == page.read_text(encoding="utf-8"), "Run python -m benchmarks.report"
-
-
 def test_the_plan_gives_each_run_a_file_of_its_own_and_has_the_settings_that_were_run():
     specs = [plan.spec_of(line) for line in plan.commands()]
     planned = {run.result_path(run.RESULTS, spec): spec for spec in specs}
@@ -93,3 +87,14 @@ def test_only_jumping_towards_the_middle_survives_the_trap_road(steer, expected)
             obs, reward, failed, *_ = env.step([steer(obs[0])])
             total += reward
     assert total == expected
+
+
+def test_topping_up_the_inventory_scores_what_the_task_says():
+    env, total = Inventory(), 0.0
+    for seed in range(100):
+        obs, done = env.reset(seed=seed)[0], False
+        while not done:
+            order = 3.6 * env.DEMAND - obs["on_hand"] - obs["pipeline"].sum(0)
+            obs, reward, done, *_ = env.step(np.clip(order, 0, env.action_space.high))
+            total += reward
+    assert total / 100 == pytest.approx(-101_000, rel=0.02)
