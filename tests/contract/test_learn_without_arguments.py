@@ -9,7 +9,7 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_extra import SDAC
-from sb3_extra.common.evaluation import auto_learn, evaluation
+from sb3_extra.common.evaluation import auto_learn, playing
 from tests.envs import Counter, RandomEnv, same_weights, tiny, weights
 
 
