@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.a3c.envs import EnvShare, TemplateVecEnv, check_divisible, lend
 from sb3_extra.a3c.local_transport import LocalTransport
-from sb3_extra.a3c.protocol import Job, Orders, PolicyRecipe, Report, Steps, Transport
+from sb3_extra.a3c.protocol import Job, PolicySpec, Report, Steps, Transport, WorkerSettings
 from sb3_extra.a3c.ray_transport import RayTransport, import_ray
 from sb3_extra.a3c.statistics import Statistics
 from sb3_extra.a3c.store import Applier, Mirror, Store
@@ -190,7 +190,7 @@ class A3C(PolicyGradientAlgorithm):
         env, n_workers = self.env, self._count_workers()
         assert env is not None
         store = Store(self.policy, n_workers)
-        recipe = PolicyRecipe(
+        spec = PolicySpec(
             self.policy_class,  # type: ignore[arg-type]
             self.observation_space,
             self.action_space,
@@ -200,11 +200,11 @@ class A3C(PolicyGradientAlgorithm):
 
         def make_job(index: int) -> Job:
             seed, share = int(np.random.randint(2**30)), EnvShare(env, index, n_workers)
-            return Job(index, seed, share, recipe, self.n_steps, self.sde_sample_freq, self._orders(self.num_timesteps))
+            return Job(index, seed, share, spec, self.n_steps, self.sde_sample_freq, self._worker_settings(self.num_timesteps))
 
         transport: Transport
         if self.backend == "ray":
-            transport = RayTransport(Applier(store, recipe.build()), n_workers, self.ray_address)
+            transport = RayTransport(Applier(store, spec.build()), n_workers, self.ray_address)
         else:
             transport = LocalTransport(store, self.start_method)
         try:
@@ -218,13 +218,13 @@ class A3C(PolicyGradientAlgorithm):
             vars(self).pop("_store", None)
             vars(self).pop("_mirror", None)
 
-    def _orders(self, received: int) -> Orders:
+    def _worker_settings(self, received: int) -> WorkerSettings:
         """:param received: ``num_timesteps``, plus the reported steps that the callbacks have yet to see."""
         assert self.env is not None
         self._update_current_progress_remaining(received, self._total_timesteps)
         # Steps are counted n_envs at a time.
         last_step = self._total_timesteps + (self.num_timesteps - self._total_timesteps) % self.n_envs
-        return Orders(
+        return WorkerSettings(
             learning_rate=self.lr_schedule(self._current_progress_remaining),
             gamma=self.gamma,
             gae_lambda=self.gae_lambda,
@@ -251,12 +251,12 @@ class A3C(PolicyGradientAlgorithm):
             index, report = message
             steps = report.steps if left_over is None else Steps.join([left_over, report.steps])
             statistics.add(report.statistics)
-            orders = self._orders(self.num_timesteps + len(steps.infos))
-            supervisor.reply(index, orders)
+            settings = self._worker_settings(self.num_timesteps + len(steps.infos))
+            supervisor.reply(index, settings)
             assert self._mirror is not None
             self._mirror.pull()
             self._n_updates = first_update + self._store.version()
-            update_learning_rate(self.policy.optimizer, orders.learning_rate)
+            update_learning_rate(self.policy.optimizer, settings.learning_rate)
             for writer, row in report.monitor_rows:
                 writers[writer].write_row(row)
             before = self.num_timesteps
@@ -268,7 +268,7 @@ class A3C(PolicyGradientAlgorithm):
             staleness += report.staleness
             is_due = len(staleness) >= (log_interval or self._default_log_interval)
             if is_due or self.num_timesteps >= self._total_timesteps:
-                self._record(report, staleness, orders, supervisor)
+                self._record(report, staleness, settings, supervisor)
                 staleness.clear()
             if is_due and log_interval is not None:
                 self.dump_logs(self._n_updates - first_update)
@@ -297,9 +297,9 @@ class A3C(PolicyGradientAlgorithm):
                 return False
         return True
 
-    def _record(self, report: Report, staleness: list[int], orders: Orders, supervisor: Supervisor) -> None:
+    def _record(self, report: Report, staleness: list[int], settings: WorkerSettings, supervisor: Supervisor) -> None:
         self._record_losses(*report.losses)
-        self.logger.record("train/learning_rate", orders.learning_rate)
+        self.logger.record("train/learning_rate", settings.learning_rate)
         self.logger.record("train/staleness_mean", float(np.mean(staleness)))
         self.logger.record("train/staleness_max", max(staleness))
         self.logger.record("train/worker_restarts", supervisor.restarts.total())

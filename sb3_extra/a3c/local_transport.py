@@ -16,9 +16,9 @@ from typing import Any
 
 import torch.multiprocessing
 
-from sb3_extra.a3c.protocol import STOP_SIGNALS, Failure, Job, Lost, Orders, Report, dumps, stop_signals_blocked
+from sb3_extra.a3c.protocol import STOP_SIGNALS, Failure, Job, Lost, Report, WorkerSettings, dumps, stop_signals_blocked
 from sb3_extra.a3c.store import Applier, Store
-from sb3_extra.a3c.worker import Worker
+from sb3_extra.a3c.worker import GradientWorker
 from sb3_extra.common.fast.runtime import default_start_method
 
 # A worker reports after whole rollouts of this many steps, or sooner if they take this long. It goes on while the
@@ -90,8 +90,8 @@ class LocalTransport:
         self.processes[index].join(0.5)
         return Lost(f"ended with exit code {self.processes[index].exitcode}")
 
-    def reply(self, index: int, orders: Orders) -> None:
-        self._send(index, dumps(orders))
+    def reply(self, index: int, settings: WorkerSettings) -> None:
+        self._send(index, dumps(settings))
 
     def kill(self, index: int) -> None:
         self.pipes.pop(index).close()
@@ -112,8 +112,10 @@ class LocalTransport:
                 self.kill(index)
 
 
-def _listen(pipe: Connection, parent: int, inbox: "queue.SimpleQueue[Orders | None]", stopped: threading.Event) -> None:
-    """Take orders until the parent closes the pipe or dies, and then end this process even if its environment is stuck."""
+def _listen(
+    pipe: Connection, parent: int, inbox: "queue.SimpleQueue[WorkerSettings | None]", stopped: threading.Event
+) -> None:
+    """Take settings until the parent closes the pipe or dies, and then end this process even if its environment is stuck."""
     with contextlib.suppress(Exception):
         while os.name != "posix" or os.getppid() == parent:
             if pipe.poll(0.5):
@@ -141,13 +143,13 @@ def _serve(
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     for end in parent_ends:
         end.close()
-    inbox: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[WorkerSettings | None] = queue.SimpleQueue()
     stopped = threading.Event()
     try:
         job = job or pickle.loads(pipe.recv_bytes())
         job.envs.pipes = env_pipes
         threading.Thread(target=_listen, args=(pipe, parent, inbox, stopped), daemon=True).start()
-        with contextlib.closing(Worker(job)) as worker:
+        with contextlib.closing(GradientWorker(job)) as worker:
             _work(worker, Applier(store, worker.policy), pipe, inbox, stopped)
     except BaseException as error:
         with contextlib.suppress(OSError):
@@ -155,7 +157,11 @@ def _serve(
 
 
 def _work(
-    worker: Worker, applier: Applier, pipe: Connection, inbox: "queue.SimpleQueue[Orders | None]", stopped: threading.Event
+    worker: GradientWorker,
+    applier: Applier,
+    pipe: Connection,
+    inbox: "queue.SimpleQueue[WorkerSettings | None]",
+    stopped: threading.Event,
 ) -> None:
     store, is_first = applier.store, True
     while worker.steps_left > 0:
@@ -167,11 +173,11 @@ def _work(
             if stopped.is_set():
                 return
             staleness.append(store.version() - version)
-            applier.apply(worker.job.index, gradient, buffers, worker.orders.learning_rate)
-        orders = worker.orders if is_first else inbox.get()
-        if orders is None:
+            applier.apply(worker.job.index, gradient, buffers, worker.settings.learning_rate)
+        settings = worker.settings if is_first else inbox.get()
+        if settings is None:
             return
         report, is_first = worker.report(staleness), False
         pipe.send_bytes(dumps(report))
-        worker.obey(orders, report)
+        worker.adopt(settings, report)
     stopped.wait()

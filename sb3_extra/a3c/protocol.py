@@ -27,7 +27,7 @@ class WorkerError(RuntimeError):
 
 
 @dataclass
-class Orders:
+class WorkerSettings:
     """The parent's answer to a report. Schedules and a callback's changes reach the workers this way."""
 
     learning_rate: float
@@ -43,7 +43,7 @@ class Orders:
 
 
 @dataclass
-class PolicyRecipe:
+class PolicySpec:
     policy_class: type[ActorCriticPolicy]
     observation_space: spaces.Space
     action_space: spaces.Space
@@ -65,10 +65,10 @@ class Job:
     index: int
     seed: int
     envs: EnvShare
-    policy: PolicyRecipe
+    policy: PolicySpec
     n_steps: int
     sde_sample_freq: int
-    orders: Orders
+    settings: WorkerSettings
 
     def dumps(self) -> bytes:
         class Pickler(cloudpickle.Pickler):
@@ -168,7 +168,7 @@ class Transport(Protocol):
     def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
         """The next message and its worker's index. Workers take turns when several are ready."""
 
-    def reply(self, index: int, orders: Orders) -> None: ...
+    def reply(self, index: int, settings: WorkerSettings) -> None: ...
 
     def kill(self, index: int) -> None: ...
 

@@ -13,9 +13,9 @@ from unittest import mock
 import numpy as np
 import torch as th
 
-from sb3_extra.a3c.protocol import Failure, Job, Lost, Orders, Report, dumps, stop_signals_blocked
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, WorkerSettings, dumps, stop_signals_blocked
 from sb3_extra.a3c.store import Applier
-from sb3_extra.a3c.worker import Worker
+from sb3_extra.a3c.worker import GradientWorker
 
 
 def import_ray() -> Any:
@@ -46,13 +46,13 @@ class RayWorker:
     """The actor. It returns its exceptions, so that whatever Ray raises means that the actor is gone."""
 
     def work(self, index: int, message: bytes, weights: np.ndarray, buffers: np.ndarray) -> bytes:
-        """:param message: The job at the first call, and orders from then on."""
+        """:param message: The job at the first call, and settings from then on."""
         try:
             instructions = pickle.loads(message)
             if isinstance(instructions, Job):
-                self.worker = Worker(instructions)
+                self.worker = GradientWorker(instructions)
             else:
-                self.worker.obey(instructions)
+                self.worker.adopt(instructions)
             results = self.worker.compute(th.tensor(weights), th.tensor(buffers))
             return dumps((self.worker.report([]), *(None if part is None else part.numpy() for part in results)))
         except Exception as error:
@@ -105,14 +105,14 @@ class RayTransport:
             raise ValueError("A SubprocVecEnv can't be sent to Ray's workers. Use a DummyVecEnv, an id or a factory.")
         message = job.dumps()
         self.actors[job.index] = self.actor_class.remote()
-        self._call(job.index, message, job.orders)
+        self._call(job.index, message, job.settings)
 
-    def reply(self, index: int, orders: Orders) -> None:
-        self._call(index, dumps(orders), orders)
+    def reply(self, index: int, settings: WorkerSettings) -> None:
+        self._call(index, dumps(settings), settings)
 
-    def _call(self, index: int, message: bytes, orders: Orders) -> None:
+    def _call(self, index: int, message: bytes, settings: WorkerSettings) -> None:
         call = self.actors[index].work.remote(index, message, self.store.weights.numpy(), self.store.buffers.numpy())
-        self.calls[call] = index, self.store.version(), orders.learning_rate
+        self.calls[call] = index, self.store.version(), settings.learning_rate
 
     def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
         ready, _ = self.ray.wait(list(self.calls), timeout=timeout)

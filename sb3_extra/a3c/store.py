@@ -6,10 +6,14 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from sb3_extra.common.fast.optim import flatten, views
-
 # These treat each number by itself, so one step on a flat tensor equals a step on each parameter.
 _ELEMENTWISE = (th.optim.RMSprop, RMSpropTFLike, th.optim.Adam, th.optim.AdamW, th.optim.SGD)
+
+
+def views(flat: th.Tensor, like: list[th.Tensor]) -> list[th.Tensor]:
+    """The parts of a flat tensor, in the shapes of ``like``."""
+    parts = flat.split([tensor.numel() for tensor in like]) if like else []
+    return [part.view(tensor.shape) for part, tensor in zip(parts, like, strict=True)]
 
 
 def saved_buffers(policy: BasePolicy) -> list[th.Tensor]:
@@ -127,8 +131,8 @@ class Applier:
             zip(parameters, views(store.weights, [p.data for p in parameters]), strict=True)
         )
         trained = [twin for parameter, twin in twins.items() if parameter.requires_grad]
-        self._grad, grads = flatten(trained)
-        for twin, grad in zip(trained, grads, strict=True):
+        self._grad = pack(trained)
+        for twin, grad in zip(trained, views(self._grad, trained), strict=True):
             twin.grad = grad
         self.optimizer.state.update({twins[parameter]: state for parameter, state in states.items()})
         for group in self.optimizer.param_groups:

@@ -5,7 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 
-from sb3_extra.a3c.protocol import Failure, Job, Lost, Orders, Report, Transport, WorkerError
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, Transport, WorkerError, WorkerSettings
 
 # The longest that the parent goes without calling its callbacks, which may have a signal to act on.
 POLL_SECONDS = 0.5
@@ -41,8 +41,8 @@ class Supervisor:
             self._replace_silent(self.clock - self.timeout)
         return (index, message) if isinstance(message, Report) else None
 
-    def reply(self, index: int, orders: Orders) -> None:
-        self.transport.reply(index, orders)
+    def reply(self, index: int, settings: WorkerSettings) -> None:
+        self.transport.reply(index, settings)
 
     def _replace_silent(self, since: float) -> None:
         silent = [index for index, heard in self.last_heard.items() if heard < since]

@@ -8,13 +8,12 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 from threadpoolctl import threadpool_limits
 
-from sb3_extra.a3c.protocol import Job, Orders, Report, Steps
+from sb3_extra.a3c.protocol import Job, Report, Steps, WorkerSettings
 from sb3_extra.a3c.statistics import Statistics, added_since
-from sb3_extra.a3c.store import pack, saved_buffers
-from sb3_extra.common.base.on_policy import Actor, check_gradient, cut_off_obs, standardize
+from sb3_extra.a3c.store import pack, saved_buffers, views
+from sb3_extra.common.base.on_policy import PolicyRunner, check_gradient, cut_off_obs, standardize
 from sb3_extra.common.envs.dict_obs import join_obs, map_obs
 from sb3_extra.common.envs.finite import FiniteGuard
-from sb3_extra.common.fast.optim import FlatParameters, views
 
 
 def generalized_advantages(
@@ -29,7 +28,7 @@ def generalized_advantages(
     return advantages
 
 
-class Worker:
+class GradientWorker:
     def __init__(self, job: Job) -> None:
         # One thread also keeps a forked process out of the parent's OpenMP pool, whose threads it doesn't have.
         th.set_num_threads(1)
@@ -38,32 +37,35 @@ class Worker:
         set_random_seed(job.seed)
         self.job = job
         self.policy = job.policy.build()
-        self.weights = FlatParameters(self.policy.parameters())
+        parameters: list[th.Tensor] = list(self.policy.parameters())
+        self.weights = pack(parameters)
+        for parameter, view in zip(parameters, views(self.weights, parameters), strict=True):
+            parameter.data = view
         self.trained = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         self.buffers = saved_buffers(self.policy)
         self.steps: list[Steps] = []
         self.monitor_rows: list[tuple[int, dict]] = []
         self.env = job.envs.build(self.monitor_rows)
-        self.actor = Actor(self.policy, self.env.num_envs, job.sde_sample_freq)
+        self.runner = PolicyRunner(self.policy, self.env.num_envs, job.sde_sample_freq)
         self.env_indices = job.envs.first_index + np.arange(self.env.num_envs)
         self.guard = FiniteGuard(self.env, unwrap_vec_normalize(self.env), job.envs.first_index)
         self.statistics = Statistics(self.env)
-        self.obey(job.orders)
+        self.adopt(job.settings)
         self.env.seed(job.seed)
-        self.obs = map_obs(np.array, self.guard.reset(job.orders.num_timesteps))
+        self.obs = map_obs(np.array, self.guard.reset(job.settings.num_timesteps))
 
     @property
     def unreported(self) -> int:
         return len(self.steps) * self.env.num_envs
 
-    def obey(self, orders: Orders, unanswered: Report | None = None) -> None:
-        """:param unanswered: A report that the parent had not read when it gave these orders."""
-        self.orders, self.num_timesteps = orders, orders.num_timesteps
-        self.statistics.set(orders.statistics)
+    def adopt(self, settings: WorkerSettings, unanswered: Report | None = None) -> None:
+        """:param unanswered: A report that the parent had not read when it gave these settings."""
+        self.settings, self.num_timesteps = settings, settings.num_timesteps
+        self.statistics.set(settings.statistics)
         if unanswered is not None:
             self.statistics.add(unanswered.statistics)
             self.num_timesteps += len(unanswered.steps.infos)
-        self.steps_left = orders.steps_left - (self.num_timesteps - orders.num_timesteps)
+        self.steps_left = settings.steps_left - (self.num_timesteps - settings.num_timesteps)
         self.reported_statistics = self.statistics.get()
 
     def report(self, staleness: list[int]) -> Report:
@@ -75,13 +77,13 @@ class Worker:
 
     def compute(self, weights: th.Tensor, buffers: th.Tensor) -> tuple[th.Tensor, th.Tensor | None]:
         """Take these weights, run a rollout, and return the clipped flat gradient and the policy's buffers after it."""
-        self.weights.data.copy_(weights)
+        self.weights.copy_(weights)
         if self.buffers:
             th._foreach_copy_(self.buffers, views(buffers, self.buffers))
         loss = self._loss(self._collect(), Steps.join(self.steps[-self.job.n_steps :]))
         grads = th.autograd.grad(loss, self.trained, allow_unused=True, materialize_grads=True)
         gradient = th.cat([grad.reshape(-1) for grad in grads])
-        norm, limit = math.sqrt(th.dot(gradient, gradient).item()), self.orders.max_grad_norm
+        norm, limit = math.sqrt(th.dot(gradient, gradient).item()), self.settings.max_grad_norm
         check_gradient(norm)
         if limit is not None and norm > limit:
             gradient.mul_(limit / (norm + 1e-6))
@@ -92,7 +94,7 @@ class Worker:
         self.policy.set_training_mode(False)
         first_obs, n_envs = self.obs, self.env.num_envs
         for step in range(self.job.n_steps):
-            actions, clipped_actions = self.actor.act(self.obs, step)
+            actions, clipped_actions = self.runner.act(self.obs, step)
             self.num_timesteps += n_envs
             obs, rewards, dones, infos = self.guard.step(clipped_actions, self.num_timesteps)
             self.obs = map_obs(np.array, obs)
@@ -101,25 +103,27 @@ class Worker:
 
     def _loss(self, first_obs: np.ndarray, rollout: Steps) -> th.Tensor:
         """SB3's A2C loss. One forward pass also values the observations that the returns are bootstrapped from."""
-        orders, n_envs, size = self.orders, self.env.num_envs, len(rollout.infos)
+        settings, n_envs, size = self.settings, self.env.num_envs, len(rollout.infos)
         cut = {row: obs for row in rollout.dones.nonzero()[0] if (obs := cut_off_obs(rollout.infos[row])) is not None}
         padding = np.zeros((n_envs + len(cut), *rollout.actions.shape[1:]), rollout.actions.dtype)
         self.policy.set_training_mode(True)
-        values, log_probs, entropies = self.actor.evaluate(
+        values, log_probs, entropies = self.runner.evaluate(
             join_obs([first_obs, rollout.new_obs, *cut.values()]), np.concatenate([rollout.actions, padding])
         )
         estimates, rewards = values.detach().numpy(), rollout.rewards.astype(np.float64)
-        rewards[list(cut)] += orders.gamma * estimates[size + n_envs :]
+        rewards[list(cut)] += settings.gamma * estimates[size + n_envs :]
         rewards, known, dones = (part.reshape(-1, n_envs) for part in (rewards, estimates[: size + n_envs], rollout.dones))
-        advantages = generalized_advantages(rewards, known, dones, orders.gamma, orders.gae_lambda).ravel().astype(np.float32)
+        advantages = (
+            generalized_advantages(rewards, known, dones, settings.gamma, settings.gae_lambda).ravel().astype(np.float32)
+        )
         returns = th.from_numpy(advantages + estimates[:size])
-        if orders.normalize_advantage:
+        if settings.normalize_advantage:
             advantages = standardize(advantages)
         policy_loss = th.dot(th.from_numpy(advantages / -size), log_probs[:size])
         value_loss, entropy = th.nn.functional.mse_loss(values[:size], returns), entropies[:size].mean()
         self.losses = policy_loss, value_loss, entropy
-        loss = policy_loss.add(value_loss, alpha=orders.vf_coef)
-        return loss.sub(entropy, alpha=orders.ent_coef) if orders.ent_coef else loss
+        loss = policy_loss.add(value_loss, alpha=settings.vf_coef)
+        return loss.sub(entropy, alpha=settings.ent_coef) if settings.ent_coef else loss
 
     def close(self) -> None:
         """Close the environment if this worker made it. An inherited one may share a simulator with the parent's."""

@@ -14,8 +14,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.common.base.algorithm import copy_settings, make_env_with_bounds
 from sb3_extra.common.base.on_policy import (
     ACTION_SPACES,
-    Actor,
     PolicyGradientAlgorithm,
+    PolicyRunner,
     check_gradient,
     cut_off_obs,
     standardize,
@@ -142,12 +142,15 @@ class REINFORCE(PolicyGradientAlgorithm):
         callback.on_rollout_start()
         if self._last_episode_starts is None or not self._last_episode_starts.all():
             self._start_episodes()
-        actor, guard = Actor(self.policy, env.num_envs, self.sde_sample_freq), FiniteGuard(env, self._vec_normalize_env)
+        runner, guard = (
+            PolicyRunner(self.policy, env.num_envs, self.sde_sample_freq),
+            FiniteGuard(env, self._vec_normalize_env),
+        )
         running: dict[int, list[tuple[Any, np.ndarray, float]]] = {index: [] for index in range(env.num_envs)}
         to_start, longest, n_steps = self.n_episodes - env.num_envs, self._longest_episode(), 0
         while running:
             obs = map_obs(np.array, self._last_obs)
-            actions, clipped_actions = actor.act(obs, n_steps)
+            actions, clipped_actions = runner.act(obs, n_steps)
             new_obs, rewards, dones, infos = guard.step(clipped_actions, self.num_timesteps + env.num_envs)
             self.num_timesteps += env.num_envs
             n_steps += 1
@@ -189,19 +192,19 @@ class REINFORCE(PolicyGradientAlgorithm):
 
     def _backward(self, episodes: list[Episode]) -> list[float]:
         """Leave the loss's gradient in the parameters. Returns its three terms as means over the steps."""
-        actor = Actor(self.policy, self.n_envs)
+        runner = PolicyRunner(self.policy, self.n_envs)
         self.policy.set_training_mode(False)
-        returns, advantages = self._returns_and_advantages(actor, episodes)
+        returns, advantages = self._returns_and_advantages(runner, episodes)
         lengths = np.array([len(episode) for episode in episodes])
         weights = np.repeat(1 / lengths if self.episode_weighting == "equal" else np.ones(len(episodes)), lengths)
-        targets = actor.tensor(np.stack([returns, advantages, weights / len(episodes)]).astype(np.float32))
+        targets = runner.tensor(np.stack([returns, advantages, weights / len(episodes)]).astype(np.float32))
         groups = [[episode] for episode in episodes] if self.backward_separately else [episodes]
         sizes = [sum(map(len, group)) for group in groups]
         self.policy.optimizer.zero_grad()
         totals = th.zeros(3, device=self.device)
         for group, (step_returns, step_advantages, step_weights) in zip(groups, targets.split(sizes, 1), strict=True):
             self.policy.set_training_mode(len(step_returns) > 1)  # BatchNorm has no statistics for a single step.
-            values, log_probs, entropies = actor.evaluate(
+            values, log_probs, entropies = runner.evaluate(
                 join_obs([episode.observations for episode in group]), join_obs([episode.actions for episode in group])
             )
             policy_losses, value_losses = -step_advantages * log_probs, (values - step_returns).square()
@@ -213,18 +216,18 @@ class REINFORCE(PolicyGradientAlgorithm):
         self.policy.set_training_mode(False)
         return (totals / len(returns)).tolist()
 
-    def _returns_and_advantages(self, actor: Actor, episodes: list[Episode]) -> tuple[np.ndarray, np.ndarray]:
+    def _returns_and_advantages(self, runner: PolicyRunner, episodes: list[Episode]) -> tuple[np.ndarray, np.ndarray]:
         """Both for all steps, episode after episode."""
         by_episode = []
         for episode in episodes:
             bootstraps = self.baseline == "value" and episode.cut_off_obs is not None
-            last_value = actor.values(episode.cut_off_obs).item() if bootstraps else 0.0
+            last_value = runner.values(episode.cut_off_obs).item() if bootstraps else 0.0
             by_episode.append(discounted_returns(episode.rewards, self.gamma, last_value))
         advantages = returns = np.concatenate(by_episode)
         if self.baseline == "mean":
             advantages = returns - np.concatenate(mean_of_others(by_episode))
         elif self.baseline == "value":
-            values = np.concatenate([actor.values(episode.observations) for episode in episodes])
+            values = np.concatenate([runner.values(episode.observations) for episode in episodes])
             advantages = returns - values
             self.logger.record("train/explained_variance", explained_variance(values, returns))
         return returns, standardize(advantages) if self.normalize_advantage else advantages

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy as StockPolicy
 
 from sb3_extra import REINFORCE
-from sb3_extra.common.base.on_policy import Actor
+from sb3_extra.common.base.on_policy import PolicyRunner
 from sb3_extra.common.nets.actor_critic import ActorCriticPolicy, StateDependentStdPolicy
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, policy_for
 
@@ -45,16 +45,14 @@ def test_scores_modes_and_samples_match_sb3s_distributions(cls, space):
 
 
 @pytest.mark.parametrize("space", ACTIONS)
-@pytest.mark.parametrize(("activation", "in_numpy"), [("tanh", True), ("relu", True), ("silu", False)])
-def test_acting_in_numpy_follows_the_torch_policy(space, activation, in_numpy):
+def test_acting_follows_the_policy(space):
     th.manual_seed(0)
     np.random.seed(0)
-    policy = ActorCriticPolicy(VECTOR, space, lambda _: 0.1, [5, 4], activation)
-    actor, obs = Actor(policy, 1), np.tile([0.3, -1.0, 0.7], (20_000, 1))
+    policy = ActorCriticPolicy(VECTOR, space, lambda _: 0.1, [5, 4])
+    runner, obs = PolicyRunner(policy, 1), np.tile([0.3, -1.0, 0.7], (20_000, 1))
     for parameter in policy.parameters():
         parameter.data.normal_(std=0.5)  # After the actor was made, as in training.
-    assert (actor.quick is not None) == in_numpy
-    raw, actions = actor.act(obs, 0)
+    raw, actions = runner.act(obs, 0)
     expected = policy._predict(th.tensor(obs)).detach().numpy()
     assert (np.abs(raw.mean(0) - expected.mean(0)) < 0.04 * expected.std(0)).all()
     np.testing.assert_allclose(raw.std(0), expected.std(0), rtol=0.06)

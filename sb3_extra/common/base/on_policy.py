@@ -12,12 +12,10 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from sb3_extra.common.base.algorithm import ExtraAlgorithm, copy_settings
 from sb3_extra.common.checks import check_flag, check_int, check_number
 from sb3_extra.common.envs.dict_obs import map_obs
-from sb3_extra.common.fast.quick_mlp import QuickMLP
 from sb3_extra.common.nets import actor_critic
 from sb3_extra.common.nets.action_heads import ActionMap
 
 ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-_STOCK_POLICIES = (actor_critic.ActorCriticPolicy, actor_critic.StateDependentStdPolicy)
 
 
 def cut_off_obs(info: dict[str, Any]) -> Any:
@@ -40,36 +38,22 @@ def check_gradient(norm: float) -> None:
         )
 
 
-class Actor:
+class PolicyRunner:
     """Runs any ``ActorCriticPolicy``, ours or SB3's, on NumPy batches. Make a new one if its tensors are replaced."""
 
     def __init__(self, policy: policies.ActorCriticPolicy, n_envs: int, sde_sample_freq: int = -1) -> None:
         self.policy, self.n_envs, self.sde_sample_freq, self.device = policy, n_envs, sde_sample_freq, policy.device
         self.action_map = ActionMap(policy.action_space, policy.squash_output).to(self.device)
-        self.space: Any = policy.action_space
-        self.is_discrete = isinstance(self.space, spaces.Discrete)
-        #: Gives the logits of Discrete actions, and otherwise the last hidden layer.
-        self.quick: QuickMLP | None = None
-        if type(policy) in _STOCK_POLICIES and not policy.use_sde and self.device.type == "cpu":
-            layers = [*policy.mlp_extractor.policy_net, *[policy.action_net] * self.is_discrete]
-            self.quick = QuickMLP.of(policy.preprocess, policy.pi_features_extractor, layers, n_envs)  # type: ignore[arg-type]
 
     def tensor(self, values: Any) -> Any:
         return map_obs(lambda part: th.from_numpy(part).to(self.device), values)
 
     def act(self, obs: Any, step: int) -> tuple[np.ndarray, np.ndarray]:
         """Sample raw actions, and give them with what the environment takes. ``step`` counts from the rollout's start."""
-        if self.quick and self.is_discrete:
-            logits = self.quick(obs)
-            choices = (logits + np.random.gumbel(size=logits.shape)).argmax(1)
-            return choices[:, None], (choices + self.space.start).astype(self.space.dtype, copy=False)
         with th.no_grad():
             if self.policy.use_sde and (step == 0 or (self.sde_sample_freq > 0 and step % self.sde_sample_freq == 0)):
                 self.policy.reset_noise(self.n_envs)
-            if self.quick:
-                raw = self.policy._head(th.from_numpy(self.quick(obs))).sample()  # type: ignore[operator]
-            else:
-                raw = self.policy._predict(self.tensor(obs))
+            raw = self.policy._predict(self.tensor(obs))
             # A copy, because an environment may change its action in place.
             return raw.cpu().numpy().copy(), self.action_map.forward(raw).cpu().numpy()
 

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
-class Head(Protocol):
+class ActionDistribution(Protocol):
     def mode(self) -> th.Tensor: ...
 
     def sample(self) -> th.Tensor: ...

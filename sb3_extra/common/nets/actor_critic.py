@@ -14,7 +14,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_extra.common.nets.action_heads import ActionMap, Bernoulli, Categorical, Gaussian, Head, flat_space
+from sb3_extra.common.nets.action_heads import ActionDistribution, ActionMap, Bernoulli, Categorical, Gaussian, flat_space
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
 from sb3_extra.common.nets.observations import make_preprocessor
@@ -65,7 +65,7 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
         data = super()._get_constructor_parameters() | {"share_features_extractor": self.share_features_extractor}
         return {name: value for name, value in data.items() if value is not None}
 
-    def _head(self, latent_pi: th.Tensor) -> Head:
+    def _head(self, latent_pi: th.Tensor) -> ActionDistribution:
         output = self.action_net(latent_pi)
         if self._is_binary:
             return Bernoulli(output)
