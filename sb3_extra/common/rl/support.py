@@ -15,9 +15,14 @@ from sb3_extra.common.checks import check_int, check_number
 from sb3_extra.common.rl.returns import discounted_sums
 
 _RECENT_TRANSITIONS = 100_000
-# The worst returns may be clamped, so that one early disaster doesn't make the atoms coarse for good.
-_CLAMPED_SHARE = 0.005
+# The lower end is this quantile of the newest returns: a quarter of them, and no fewer than the count.
+_CLAMPED_SHARE, _NEWEST_AT_LEAST = 0.005, 2000
 _ROOM_BELOW, _ROOM_ABOVE = 0.1, 0.2
+# In widths of the ordinary returns' range: how far a lone reward counts, and how far a bad one that no longer occurs.
+_LONE_BELOW, _LONE_ABOVE, _OLD_BELOW = 1, 4, 3
+_MOST_OUTLIERS = 32
+# Where all rewards have been zero, so is every atom, as near as makes no difference.
+_NEXT_TO_NOTHING = 1e-12
 # The ends move when they miss by this share of their width, or when this share of it is idle.
 _GROW_AT, _SHRINK_AT = 0.04, 0.2
 _WARN_AT, _WARN_AFTER = 0.05, 500
@@ -32,43 +37,83 @@ def check_support(n_atoms: int, v_min: float | None, v_max: float | None) -> Non
         raise ValueError(f"`v_min` ({v_min}) must be below `v_max` ({v_max}). Leave both out to have them found for you.")
 
 
-def return_range(rewards: np.ndarray, dones: np.ndarray, timeouts: np.ndarray, gamma: float) -> tuple[float, float]:
-    """The range that discounted returns seem to take, with room to improve. All arrays are (T, n_envs), oldest first."""
-    ends = dones > 0
-    terminated = (ends & (timeouts == 0)).T.ravel()
-    ends[-1] = True
-    ends, rewards = ends.T.ravel(), rewards.T.ravel().astype(np.float64)
-    least, most = min(rewards.min(), 0.0), max(rewards.max(), 0.0)
+def episode_returns(rewards: np.ndarray, dones: np.ndarray, timeouts: np.ndarray, gamma: float) -> np.ndarray:
+    """The discounted returns from the steps whose outcome is known, oldest first. The arguments are (T, n_envs).
+
+    An episode that is still running says nothing new until it has outlasted all that have ended.
+    """
+    n_rows, finished = len(rewards), (dones > 0).T.ravel()
+    terminated = finished & (timeouts == 0).T.ravel()
+    ends, rewards = finished.copy(), rewards.T.ravel().astype(np.float64)
+    ends[n_rows - 1 :: n_rows] = True
+    last = np.flatnonzero(ends)
+    lengths = np.diff(last, prepend=-1)
     if gamma < 1:
         # An episode that was cut short would have gone on at about its mean reward. A short one leans on the others'.
-        last = np.flatnonzero(ends)
-        first = np.concatenate([[0], last[:-1] + 1])
         usual = 0.0 if terminated.all() else rewards[~terminated].mean()
-        rate = (np.add.reduceat(rewards, first) + 10 * usual) / (last - first + 11)
-        rewards[last] += np.where(terminated[last], 0.0, gamma * rate / (1 - gamma))
-    returns = discounted_sums(rewards, gamma * ~ends)
-    low, high = min(np.quantile(returns, _CLAMPED_SHARE), least), max(returns.max(), most)
-    horizon = 1.0 if terminated.all() else 1 / max(1 - gamma, 1e-12)
+        rate = (np.add.reduceat(rewards, last - lengths + 1) + 10 * usual) / (lengths + 10)
+        going_on = gamma * np.where(finished[last], 1.0, 1 - terminated.mean())
+        rewards[last] += np.where(terminated[last], 0.0, rate * going_on / (1 - going_on))
+    known = np.repeat(finished[last] | (lengths > lengths[finished[last]].max(initial=0)), lengths)
+    return discounted_sums(rewards, gamma * ~ends).reshape(-1, n_rows).T[known.reshape(-1, n_rows).T]
+
+
+def without_glitches(rewards: np.ndarray, dones: np.ndarray, timeouts: np.ndarray, gamma: float) -> np.ndarray:
+    """Clip the few rewards that dwarf all other returns. They stay the best or the worst that can happen.
+
+    A reward that has come n times may reach n ** 2 times as far as a lone one, so a real prize soon counts in full.
+    """
+    paid = np.sort(rewards[rewards != 0]).astype(np.float64)
+    count = min(len(paid) // 3, _MOST_OUTLIERS)
+    if count == 0:
+        return rewards
+    least, most = min(paid[count], 0), max(paid[-1 - count], 0)
+    ordinary = episode_returns(rewards.clip(least, most), dones, timeouts, gamma)
+    reach = (max(ordinary.max(), most) - min(ordinary.min(), least)) * np.arange(1, count + 1) ** 2
+    least = np.maximum(paid[:count], -_LONE_BELOW * reach).min(initial=least)
+    most = np.minimum(paid[::-1][:count], _LONE_ABOVE * reach).max(initial=most)
+    return rewards.clip(least, most)
+
+
+def return_range(
+    rewards: np.ndarray, dones: np.ndarray, timeouts: np.ndarray, gamma: float, forget: bool = True
+) -> tuple[float, float]:
+    """The range that discounted returns seem to take, with room to improve. All arrays are (T, n_envs), oldest first.
+
+    :param forget: Let the lower end rise above bad returns that have stopped occurring.
+    """
+    rewards = without_glitches(rewards, dones, timeouts, gamma)
+    returns = episode_returns(rewards, dones, timeouts, gamma)
+    newest = max(len(returns) // 4, _NEWEST_AT_LEAST) if forget else len(returns)
+    least, most = min(float(rewards.min()), 0.0), max(float(rewards.max()), 0.0)
+    newest_rewards = rewards.ravel()[-(newest + rewards.size - len(returns)) :]
+    low, high = min(np.quantile(returns[-newest:], _CLAMPED_SHARE), newest_rewards.min(), 0.0), max(returns.max(), most)
+    # A penalty that the agent has learned to avoid must go on looking bad.
+    low = min(low, max(least, -_OLD_BELOW * (high - low) or least))
+    horizon = 1.0 if (dones > timeouts).all() else 1 / max(1 - gamma, 1e-12)
     width = high - low
     return float(max(low - _ROOM_BELOW * width, least * horizon)), float(min(high + _ROOM_ABOVE * width, most * horizon))
 
 
-def buffer_range(buffer: ReplayBuffer, env: VecNormalize | None, gamma: float, bonus: float = 0.0) -> tuple[float, float]:
+def buffer_range(
+    buffer: ReplayBuffer, env: VecNormalize | None, gamma: float, bonus: float = 0.0, forget: bool = True
+) -> tuple[float, float]:
     """:func:`return_range` of a buffer's recent rewards, as the critic sees them.
 
     :param bonus: What is added to the reward at a termination.
     """
-    rewards = buffer._normalize_reward(buffer.rewards[: buffer.size()], env)
-    rewards = rewards + bonus * (buffer.dones[: buffer.size()] > buffer.timeouts[: buffer.size()])
-    least, most = float(rewards.min()), float(rewards.max())
-    rows = oldest_first(buffer)[-max(_RECENT_TRANSITIONS // buffer.n_envs, 1) :]
-    low, high = return_range(rewards[rows], buffer.dones[rows], buffer.timeouts[rows], gamma)
+    rows = oldest_first(buffer)[-max(_RECENT_TRANSITIONS // buffer.n_envs, 1) if forget else 0 :]
+    dones, timeouts = buffer.dones[rows], buffer.timeouts[rows]
+    rewards = buffer._normalize_reward(buffer.rewards[rows], env) + bonus * (dones > timeouts)
+    if not rewards.any() and len(rows) < buffer.size():
+        return buffer_range(buffer, env, gamma, bonus, forget=False)
+    low, high = return_range(rewards, dones, timeouts, gamma, forget)
     if isinstance(buffer, HerReplayBuffer):
         # Hindsight pays rewards that the buffer doesn't hold, and may pay them at every step.
         relabelled = buffer.sample(1024, env).rewards
         horizon = 1 / (1 - gamma) if gamma < 1 else float(buffer.ep_length.max())
-        least, most = min(least, relabelled.min().item() * horizon), max(most, relabelled.max().item() * horizon)
-    return min(low, least), max(high, most)
+        low, high = min(low, relabelled.min().item() * horizon), max(high, relabelled.max().item() * horizon)
+    return low, high
 
 
 def updates_until_refit(n_stored: int) -> int:
@@ -97,9 +142,11 @@ class Support(nn.Module):
         """Follow the range of returns [low, high] with the ends that aren't set by hand, if they are far enough off."""
         width = high - low
         low, high = low if v_min is None else v_min, high if v_max is None else v_max
-        if low >= high:
-            if v_min is None and v_max is None:
+        if low >= high and v_min is None and v_max is None:
+            if self.ends[0] < self.ends[1]:
                 return
+            low, high = -_NEXT_TO_NOTHING, _NEXT_TO_NOTHING
+        elif low >= high:
             low, high = (high - (width or 1), high) if v_min is None else (low, low + (width or 1))
         old_low, old_high = self.ends.tolist()
         width = old_high - old_low
@@ -114,7 +161,7 @@ class Support(nn.Module):
     def move(self, low: float, high: float, heads: Iterable["Head"]) -> None:
         """Move the ends, and rewrite the output layers so that they predict about the same returns as before.
 
-        Each new atom takes the logit that the old ones had at its place. Beyond the old ends the logits fall away.
+        Each new atom takes the mean logit of the old ones around its place. Beyond the old ends the logits fall away.
         """
         old_low, old_high = self.ends.tolist()
         self.ends.copy_(th.tensor([low, high], dtype=self.ends.dtype))
@@ -123,9 +170,10 @@ class Support(nn.Module):
             return
         last = len(self.atoms) - 1
         wanted = (self.atoms - old_low) * (last / (old_high - old_low))
-        position = wanted.clamp(0, last)
-        mix = (1 - (position[:, None] - th.arange(last + 1, device=position.device)).abs()).clamp(min=0)
-        falloff = ((wanted - position).abs() * 2).clamp(max=8)
+        position, spacing = wanted.clamp(0, last), max((high - low) / (old_high - old_low), 1)
+        mix = (1 - (position[:, None] - th.arange(last + 1, device=position.device)).abs() / spacing).clamp(min=0)
+        mix /= mix.sum(1, keepdim=True)
+        falloff = -(1 - (wanted - position).abs() / spacing).clamp(min=1e-4).log()
         for tensor, axis, is_offset in heads:
             rows = tensor.unflatten(axis, (-1, last + 1)).movedim(axis % tensor.dim() + 1, -1)
             rows.copy_(rows @ mix.T - falloff * is_offset)
