@@ -1,11 +1,14 @@
 """How training uses the machine: threads, denormals, compilation and new processes."""
 
 import contextlib
+import ctypes
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+import numpy as np
 import torch as th
 from threadpoolctl import threadpool_limits
 from torch import nn
@@ -24,22 +27,57 @@ def wants_threads(policy: nn.Module, batch_size: int) -> bool:
     return any(weight.shape[-2:].numel() * batch_size >= _WORK_FOR_THREADS for weight in policy.parameters())
 
 
+def to_device(array: np.ndarray, device: th.device) -> th.Tensor:
+    """The array as a tensor, without a wait for the device, and without float64 there, which Apple's MPS lacks."""
+    tensor = th.from_numpy(array)
+    if device.type == "cpu":
+        return tensor
+    tensor = tensor.float() if tensor.dtype == th.float64 else tensor
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+class _BlasLimit:
+    """NumPy's limit holds for the process, so of several threads that train, the first sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.n_users, self.limits = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.n_users:
+                self.limits.enter_context(threadpool_limits(th.get_num_threads(), "blas"))
+            self.n_users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.n_users -= 1
+            if not self.n_users:
+                self.limits.close()
+
+
+_BLAS_LIMIT = _BlasLimit()
+
+
+def _flush_denormals(flush: bool) -> None:
+    """torch's switch holds for the calling thread, so have OpenMP call it from each of torch's threads."""
+    th.set_flush_denormal(flush)
+    if th.get_num_threads() > 1:
+        call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: th.set_flush_denormal(flush))
+        if in_parallel := getattr(ctypes.CDLL(th._C.__file__), "GOMP_parallel", None):  # Windows has none.
+            in_parallel(call, None, th.get_num_threads(), 0)
+
+
 @contextlib.contextmanager
 def training_runtime(threads: bool) -> Iterator[None]:
     """Flush denormals, and drop to one thread unless ``threads`` is set or the user chose a number. NumPy follows torch."""
-    were_flushed = (th.tensor(1e-30) * 1e-10).item() == 0
-    n_threads = th.get_num_threads()
-    narrow = not threads and n_threads > 1 and "OMP_NUM_THREADS" not in os.environ
-    th.set_flush_denormal(True)
-    if narrow:
-        th.set_num_threads(1)
-    try:
-        with threadpool_limits(th.get_num_threads(), "blas"):
+    with contextlib.ExitStack() as undo:
+        if not threads and th.get_num_threads() > 1 and "OMP_NUM_THREADS" not in os.environ:
+            undo.callback(th.set_num_threads, th.get_num_threads())
+            th.set_num_threads(1)
+        undo.callback(_flush_denormals, (th.tensor(1e-30) * 1e-10).item() == 0)
+        _flush_denormals(True)
+        with _BLAS_LIMIT:
             yield
-    finally:
-        th.set_flush_denormal(were_flushed)
-        if narrow:
-            th.set_num_threads(n_threads)
 
 
 def maybe_compile(function: FunctionT, enabled: bool, device: th.device) -> FunctionT:

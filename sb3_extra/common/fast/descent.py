@@ -1,0 +1,118 @@
+"""An optimizer's step and a target network's move, in a form that can be recorded."""
+
+import torch as th
+from torch import nn
+from torch.optim import optimizer as optimizers
+
+
+class Descent:
+    """Steps a stock optimizer. Plain Adam and AdamW take one fused call on their own state, and any other its ``step``.
+
+    Make a new one when the optimizer's state or the set of trained parameters is replaced.
+
+    :param fuse: False always takes ``step``.
+    """
+
+    def __init__(self, optimizer: th.optim.Optimizer, fuse: bool) -> None:
+        self.optimizer = optimizer
+        self.groups = [[part for part in group["params"] if part.requires_grad] for group in optimizer.param_groups]
+        self.trained = [part for group in self.groups for part in group]
+        self.is_fused = fuse and self._is_plain()
+        if not self.is_fused:
+            return
+        # A tensor, so that a recording follows the schedule.
+        self._rates = [optimizer.param_groups[0]["params"][0].new_zeros(()) for _ in self.groups]
+        self._rates_set: list[float] = []
+        self._gradients = {part: th.zeros_like(part) for part in self.trained}
+        for part in self.trained:
+            state = optimizer.state[part]
+            state["step"] = state.get("step", th.zeros(())).to(part.device, th.float32)
+            for moment in ("exp_avg", "exp_avg_sq"):
+                state.setdefault(moment, th.zeros_like(part))
+
+    def hooks(self) -> list[dict]:
+        own = self.optimizer._optimizer_step_pre_hooks, self.optimizer._optimizer_step_post_hooks
+        return [*own, optimizers._global_optimizer_pre_hooks, optimizers._global_optimizer_post_hooks]
+
+    def _is_plain(self) -> bool:
+        options = ("amsgrad", "maximize", "differentiable")
+        return (
+            type(self.optimizer) in (th.optim.Adam, th.optim.AdamW)
+            and "step" not in vars(self.optimizer)
+            and not any(self.hooks())
+            and not any(group[option] for group in self.optimizer.param_groups for option in options)
+            and all((part.is_cpu or part.is_cuda) and not part._post_accumulate_grad_hooks for part in self.trained)
+        )
+
+    def follow_rates(self) -> None:
+        """Call before a run of steps, outside any recording."""
+        if self.is_fused and (rates := [float(group["lr"]) for group in self.optimizer.param_groups]) != self._rates_set:
+            self._rates_set = rates
+            for tensor, rate in zip(self._rates, rates, strict=True):
+                tensor.fill_(rate)
+
+    def minimize(self, loss: th.Tensor, max_norm: float | None = None, max_value: float | None = None) -> None:
+        """One step down the gradient of ``loss``, clipped by element and then by norm. A loss that isn't finite makes none."""
+        if not self.trained:
+            return
+        if self.is_fused:
+            self._fused_step(loss, max_norm, max_value)
+            return
+        self.optimizer.zero_grad()
+        loss.backward(inputs=self.trained)
+        if max_value is not None:
+            nn.utils.clip_grad_value_(self.trained, max_value)
+        if max_norm is not None:
+            nn.utils.clip_grad_norm_(self.trained, max_norm)
+        if not loss.is_cpu or loss.isfinite():  # On a GPU, looking would wait for the device.
+            self.optimizer.step()
+
+    def _fused_step(self, loss: th.Tensor, max_norm: float | None, max_value: float | None) -> None:
+        found = zip(self.trained, th.autograd.grad(loss, self.trained, allow_unused=True), strict=True)
+        gradients = {part: gradient for part, gradient in found if gradient is not None}
+        with th.no_grad():
+            if max_value is not None:
+                gradients = {part: gradient.clamp(-max_value, max_value) for part, gradient in gradients.items()}
+            if max_norm is not None:
+                flat = th.cat([gradient.reshape(-1) for gradient in gradients.values()])
+                factor = (max_norm / (th.mv(flat[None], flat)[0].sqrt() + 1e-6)).clamp(max=1.0)
+                gradients = {part: gradient * factor for part, gradient in gradients.items()}
+            for part, gradient in gradients.items():
+                part.grad = self._gradients[part].copy_(gradient)
+            diverged = (loss - loss).isnan().float()
+            for group, parts, rate in zip(self.optimizer.param_groups, self.groups, self._rates, strict=True):
+                parts = [part for part in parts if part in gradients]
+                if not parts:
+                    continue
+                states = [self.optimizer.state[part] for part in parts]
+                (th._fused_adamw_ if group["decoupled_weight_decay"] else th._fused_adam_)(
+                    parts,
+                    [part.grad for part in parts],
+                    [state["exp_avg"] for state in states],
+                    [state["exp_avg_sq"] for state in states],
+                    [],
+                    [state["step"].add_(1) for state in states],
+                    lr=rate,
+                    beta1=group["betas"][0],
+                    beta2=group["betas"][1],
+                    weight_decay=group["weight_decay"],
+                    eps=group["eps"],
+                    amsgrad=False,
+                    maximize=False,
+                    found_inf=diverged,
+                )
+
+
+@th.no_grad()
+def move_target(online: nn.Module, target: nn.Module, tau: float, apart_from: nn.Module | None = None) -> None:
+    """Move a target network towards its online twin, and copy BatchNorm's statistics, as SB3 does.
+
+    :param apart_from: A part of ``online`` whose twin is moved with another network.
+    """
+    skipped = set() if apart_from is None else set(apart_from.parameters())
+    pairs = [pair for pair in zip(target.parameters(), online.parameters(), strict=True) if pair[1] not in skipped]
+    if pairs:
+        th._foreach_lerp_(*map(list, zip(*pairs, strict=True)), tau)
+    for (name, value), copy in zip(online.named_buffers(), target.buffers(), strict=True):
+        if "running_" in name:
+            copy.copy_(value)
