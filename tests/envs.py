@@ -13,7 +13,7 @@ DICT = spaces.Dict(vector=VECTOR, image=IMAGE, choice=spaces.Discrete(3, start=2
 
 
 def policy_for(observation_space):
-    if isinstance(observation_space, spaces.Dict):
+    if isinstance(observation_space, spaces.Dict | spaces.Tuple):
         return "MultiInputPolicy"
     return "CnnPolicy" if len(observation_space.shape) == 3 else "MlpPolicy"
 

@@ -4,31 +4,28 @@ import contextlib
 import multiprocessing
 import os
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, ClassVar, Literal
 
 import gymnasium as gym
 import numpy as np
 import torch as th
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import update_learning_rate
-from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.a3c.envs import EnvShare, TemplateVecEnv, check_divisible, lend
+from sb3_extra.a3c.envs import EnvShare, check_divisible, lend
 from sb3_extra.a3c.local_transport import LocalTransport
 from sb3_extra.a3c.protocol import Job, PolicySpec, Report, Steps, Transport, WorkerSettings
 from sb3_extra.a3c.ray_transport import RayTransport, import_ray
 from sb3_extra.a3c.statistics import Statistics
 from sb3_extra.a3c.store import Applier, Mirror, Store
 from sb3_extra.a3c.supervisor import Supervisor
-from sb3_extra.common.base.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.base.on_policy import ACTION_SPACES, PolicyGradientAlgorithm
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.envs.dict_obs import take_rows
-from sb3_extra.common.envs.layers import log_writers
+from sb3_extra.common.envs.layers import is_single, log_writers
 
 FEWEST_WORKERS, MOST_WORKERS = 2, 4
 
@@ -88,7 +85,7 @@ class A3C(PolicyGradientAlgorithm):
     ) -> None:
         super().__init__(
             policy,
-            make_env_with_bounds(None if env is None else self._wrap_env(env, verbose), verbose),
+            env,
             learning_rate=learning_rate,
             n_steps=n_steps,
             gamma=gamma,
@@ -119,12 +116,6 @@ class A3C(PolicyGradientAlgorithm):
         if _init_setup_model:
             self._setup_model()
             self._check_can_train()
-
-    @staticmethod
-    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if not isinstance(env, VecEnv):
-            env = TemplateVecEnv(partial(maybe_make_env, env, 0) if isinstance(env, str) else env)
-        return PolicyGradientAlgorithm._wrap_env(env, verbose)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -160,7 +151,7 @@ class A3C(PolicyGradientAlgorithm):
 
     def _count_workers(self) -> int:
         assert self.env is not None
-        if self.n_workers is not None or not isinstance(self.env.unwrapped, TemplateVecEnv):
+        if self.n_workers is not None or not is_single(self.env):
             return self.n_workers or self.env.num_envs
         n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return min(max(n_cores, FEWEST_WORKERS), MOST_WORKERS)

@@ -1,19 +1,23 @@
 """Divide the model's ``VecEnv`` among the workers, and rebuild its wrappers around each share."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import gymnasium as gym
 from stable_baselines3.common import vec_env
-from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
-from sb3_extra.common.envs.layers import all_layers, gym_layers, log_writers, members, vec_layers
+from sb3_extra.common.envs.door import make_member
+from sb3_extra.common.envs.layers import all_layers, is_single, log_writers, members, source_of, vec_layers
+from sb3_extra.common.envs.masks import RecordLastMask, record_last_masks
+from sb3_extra.common.envs.translated import VecTranslated
 
 # Wrappers whose state for each environment is rebuilt by a reset, or by _resize_stack.
 _DIVISIBLE = (
+    VecTranslated,
     vec_env.VecNormalize,
     vec_env.VecFrameStack,
     vec_env.VecTransposeImage,
@@ -23,23 +27,9 @@ _DIVISIBLE = (
 )
 
 
-def monitored(env: gym.Env) -> gym.Env:
-    if not isinstance(env, gym.Env):
-        raise ValueError(f"`env` must be an id, a gymnasium.Env, a function that returns one, or a VecEnv. Got {env!r}.")
-    return env if any(isinstance(layer, Monitor) for layer in gym_layers(env)) else Monitor(env)
-
-
-class TemplateVecEnv(DummyVecEnv):
-    """One environment that stands for any number: each worker calls ``factory``, or without one takes a copy."""
-
-    def __init__(self, source: Any) -> None:
-        self.factory = source if callable(source) and not isinstance(source, gym.Env) else None
-        super().__init__([lambda: monitored(source if self.factory is None else self.factory())])
-
-
 def check_divisible(env: VecEnv, n_workers: int) -> None:
     *wrappers, base = vec_layers(env)
-    if not isinstance(base, TemplateVecEnv) and env.num_envs % n_workers:
+    if not is_single(env) and env.num_envs % n_workers:
         raise ValueError(
             f"`n_workers={n_workers}` doesn't fit a VecEnv of {env.num_envs} environment(s), since every worker owns an equal "
             f"share. Leave `n_workers` out for one worker each, build the VecEnv with a multiple of {n_workers} "
@@ -73,14 +63,15 @@ class EnvShare:
 
     def __init__(self, env: VecEnv, index: int, n_workers: int) -> None:
         *wrappers, base = vec_layers(env)
-        is_template = isinstance(base, TemplateVecEnv)
+        is_template = is_single(env)
         size = 1 if is_template else env.num_envs // n_workers
         self.first_index = index * size
         part = slice(None) if is_template else slice(self.first_index, self.first_index + size)
-        self.factory: Callable[[], gym.Env] | None = base.factory if isinstance(base, TemplateVecEnv) else None
+        self.factory = source_of(env) if is_template else None
         self.members = [] if self.factory else members(env)[part]
         self.pipes = list(_pipes(base)[part]) if isinstance(base, SubprocVecEnv) else []
         self.whole = None if isinstance(base, DummyVecEnv | SubprocVecEnv) else base
+        self.records_masks = any(is_wrapped(member, RecordLastMask) for member in members(env))
         self.spaces = base.observation_space, base.action_space
         self.wrappers = [
             (type(layer), {name: value for name, value in vars(layer).items() if name not in ("venv", "class_attributes")})
@@ -94,6 +85,8 @@ class EnvShare:
     def build(self, rows: list[tuple[int, dict[str, Any]]]) -> VecEnv:
         """Call in the worker. What monitors would write to their files is appended to ``rows``."""
         env = self._build_base()
+        if self.records_masks:
+            record_last_masks(env)
         for cls, state in self.wrappers:
             wrapper: Any = object.__new__(cls)
             vars(wrapper).update(state)
@@ -111,7 +104,7 @@ class EnvShare:
             return self.whole
         if self.factory is not None:
             gym.registry.update(self.specs)
-            return TemplateVecEnv(self.factory)
+            return DummyVecEnv([lambda: make_member(self.factory)])
         if not self.pipes:
             return DummyVecEnv([lambda member=member: member for member in self.members])  # type: ignore[misc]
         env = object.__new__(SubprocVecEnv)

@@ -1,6 +1,5 @@
 """How the DQN family picks actions: epsilon for each environment, bursts, weight noise and action masks."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from sb3_extra.common.buffers import TransitionBuffer
 from sb3_extra.common.buffers.replay import MASKS_KEY
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import by_key
-from sb3_extra.common.envs.masks import LAST_MASK_KEY, check_masks, has_masks, record_last_masks
+from sb3_extra.common.envs.masks import LAST_MASK_KEY, check_masks
 from sb3_extra.common.fast.optim import FlatOptimizer
 from sb3_extra.common.fast.quick_mlp import QuickMLP
 from sb3_extra.common.nets.grid_policy import to_batch
@@ -34,12 +33,9 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
     _last_masks: np.ndarray | None = None
 
     def _on_new_env(self) -> None:
-        assert self.env is not None
-        self._uses_masks, self._last_masks = has_masks(self.env), None
-        if self._uses_masks:
-            if not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
-                raise ValueError("The environment has action masks, which `replay_buffer_class` can't store. Leave it out.")
-            record_last_masks(self.env)
+        self._last_masks = None
+        if self._uses_masks and not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
+            raise ValueError("The environment has action masks, which `replay_buffer_class` can't store. Leave it out.")
         super()._on_new_env()
 
     def _start_episodes(self) -> None:
@@ -113,14 +109,6 @@ class EpsilonGreedy(ExtraOffPolicyAlgorithm):
         """As in SB3, with sb3-contrib's ``action_masks``. Each row of a batch draws its own epsilon."""
         obs, several = to_batch(self.policy, observation)
         n_rows = len(next(iter(by_key(obs).values())))
-        if action_masks is not None:
-            action_masks = check_masks(action_masks, n_rows, self._grid.sizes.tolist())
-        elif self._uses_masks:
-            warnings.warn(
-                "This model was trained with action masks, but predict() got none and may pick an illegal action. Pass "
-                "`action_masks=`, and evaluate with sb3_contrib.common.maskable's evaluate_policy or MaskableEvalCallback.",
-                stacklevel=2,
-            )
         epsilon = self.exploration_rate if self.exploration_eval_eps is None else self.exploration_eval_eps
         best = partial(self._best_bins, obs, not deterministic, action_masks)
         actions = self._grid.to_env(self._mix(best, n_rows, 0 if deterministic else epsilon, action_masks))

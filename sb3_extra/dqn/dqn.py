@@ -8,13 +8,12 @@ from typing import Any, ClassVar, Literal
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import dqn as sb3_dqn
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name
 
-from sb3_extra.common.base.algorithm import SpaceError, copy_settings
+from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.fast.numpy_backprop import NumpyPath
@@ -63,6 +62,7 @@ class DQN(EpsilonGreedy):
     default_timesteps = 200_000
     _evaluation_steps_per_step = 0.5
     _steps_per_update = 4
+    _masks_unasked = True
     _default_width: ClassVar[int] = 64
     policy: DQNPolicy
     exploration_schedule: Schedule
@@ -118,12 +118,6 @@ class DQN(EpsilonGreedy):
         normalize_observations: bool | Literal["standard", "range"] = False,
         compile: bool = False,
     ) -> None:
-        env = None if env is None else maybe_make_env(env, verbose)
-        if env is not None and not isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete):
-            raise SpaceError(
-                f"{type(self).__name__} needs Discrete or MultiDiscrete actions, not {env.action_space}. "
-                "For Box and MultiBinary actions, use sb3_extra.SDAC."
-            )
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
@@ -147,6 +141,7 @@ class DQN(EpsilonGreedy):
             seed=seed,
             sde_support=False,
             support_multi_env=True,
+            supported_action_spaces=(spaces.Discrete, spaces.MultiDiscrete),
         )
         self.target_update_interval = target_update_interval
         self.exploration_initial_eps, self.exploration_final_eps = exploration_initial_eps, exploration_final_eps

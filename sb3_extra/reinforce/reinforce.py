@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.base.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.base.on_policy import (
     ACTION_SPACES,
     PolicyGradientAlgorithm,
@@ -74,7 +74,7 @@ class REINFORCE(PolicyGradientAlgorithm):
     ) -> None:
         super().__init__(
             policy,
-            make_env_with_bounds(env, verbose),
+            env,
             learning_rate=learning_rate,
             n_steps=0,
             gamma=gamma,

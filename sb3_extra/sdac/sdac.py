@@ -13,7 +13,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
 
-from sb3_extra.common.base.algorithm import copy_settings, make_env_with_bounds
+from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer
 from sb3_extra.common.fast.quick_mlp import QuickMLP
@@ -120,7 +120,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
     ) -> None:
         super().__init__(
             policy,
-            make_env_with_bounds(env, verbose),
+            env,
             learning_rate,
             buffer_size,
             learning_starts,
@@ -142,7 +142,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
             seed=seed,
             support_multi_env=True,
             sde_support=False,
-            supported_action_spaces=(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary),
+            action_bins=n_bins,
         )
         self.actor_learning_rate = actor_learning_rate
         self.n_bins, self.action_embedding = n_bins, action_embedding

@@ -7,7 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import DQN, Rainbow, export
-from sb3_extra.dqn import acting
+from sb3_extra.common.envs import door
 from sb3_extra.dqn.losses import dqn_step
 from tests.envs import tiny
 
@@ -61,7 +61,7 @@ def test_the_target_ignores_illegal_actions(switches):
 
 def test_a_transition_whose_last_mask_is_hidden_is_left_out(monkeypatch):
     # As with SubprocVecEnv, whose environments are out of reach.
-    monkeypatch.setattr(acting, "record_last_masks", lambda env: None)
+    monkeypatch.setattr(door, "record_last_masks", lambda env: None)
     model = tiny(DQN, DummyVecEnv([Masked]), prioritized_replay=True).learn(24)
     losses = [dqn_step(model._recipe(), model.replay_buffer.transitions(np.array([row]))).loss.item() for row in range(10)]
     assert [loss == 0 for loss in losses] == [False, False, False, False, True] * 2

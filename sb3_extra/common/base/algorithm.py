@@ -2,21 +2,28 @@
 
 import contextlib
 import copy
+import functools
+import re
 import sys
+import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import check_for_correct_spaces, configure_logger
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_extra.common.checks import check_choice, check_number, check_schedule
+from sb3_extra.common.checks import check_choice, check_int, check_number, check_schedule
+from sb3_extra.common.envs.door import AnyEnv, admit, check_actions, translations, unused_masks
 from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.envs.masks import MASK_SOURCES, has_masks
+from sb3_extra.common.envs.translation import ARRAYS, Actions, Observations, SpaceError, count_rows, leaves
 from sb3_extra.common.evaluation.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback, AutoRun
 from sb3_extra.common.fast.runtime import training_runtime
 from sb3_extra.common.saving.files import Target
@@ -47,22 +54,6 @@ def _without_numpy_scalars(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-class SpaceError(ValueError, AssertionError):
-    """An action space that the algorithm can't use. SB3 raises ``AssertionError`` for one, and callers catch that."""
-
-
-def make_env_with_bounds(env: Any, verbose: int) -> Any:
-    """Make the environment if it is an id, and refuse unbounded actions with the fix."""
-    env = maybe_make_env(env, verbose)
-    space = getattr(env, "action_space", None)
-    if isinstance(space, spaces.Box) and not space.is_bounded():
-        raise SpaceError(
-            f"The `action_space` of `env` must have finite bounds, not {space}. Declare the range that is useful, or wrap "
-            "the environment in gymnasium.wrappers.TransformAction with a bounded Box."
-        )
-    return env
-
-
 class ExtraAlgorithm(BaseAlgorithm):
     """List this before ``OffPolicyAlgorithm`` or ``OnPolicyAlgorithm`` among an algorithm's bases.
 
@@ -76,7 +67,14 @@ class ExtraAlgorithm(BaseAlgorithm):
     #: How many evaluation steps ``learn()`` may spend for each training step. Cheap training steps call for few.
     _evaluation_steps_per_step: ClassVar[float] = 0.25
 
+    #: Whether an environment's ``action_masks()`` is used without ``action_masks="method"``.
+    _masks_unasked: ClassVar[bool] = False
+
     gamma: float
+    #: The environment's own spaces, where they differ from ``observation_space`` and ``action_space``.
+    _own_observation_space: spaces.Space | None = None
+    _own_action_space: spaces.Space | None = None
+    _has_hinted_at_masks = False
     #: Whether ``predict`` must be given the environment's action masks.
     _uses_masks = False
     #: Set while ``learn()`` runs without a step count.
@@ -88,6 +86,34 @@ class ExtraAlgorithm(BaseAlgorithm):
     _run_id: str | None = None
     #: Whether ``self.env`` is where the episodes run, so that its state is worth restoring.
     _resumes_mid_episode: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: AnyEnv | None,
+        *args: Any,
+        action_masks: str | None = None,
+        action_bins: int = 11,
+        supported_action_spaces: tuple[type[spaces.Space], ...] = ARRAYS,
+        **kwargs: Any,
+    ) -> None:
+        """Takes the environment as the user gave it. The other arguments are those of SB3's constructor.
+
+        :param action_bins: The choices for each dimension of a Box inside a Dict or Tuple action.
+        """
+        check_int("n_bins", action_bins, 2)
+        self.action_masks, self._action_bins = action_masks, action_bins
+        if env is not None:
+            env = self._admit(env)
+            observations, actions = translations(env)
+            self._own_observation_space = observations.own_space if observations else None
+            if actions is not None:
+                self._own_action_space, self._action_bins = actions.own_space, actions.n_bins
+            check_actions(self._own_action_space or env.action_space, supported_action_spaces, type(self).__name__)
+            self._uses_masks = self._masks_apply(env)
+            if isinstance(env.observation_space, spaces.Dict) and policy in self.policy_aliases:
+                policy = re.sub("^(Mlp|Cnn)", "MultiInput", str(policy))
+        super().__init__(policy, env, *args, **kwargs)
 
     def learn(  # type: ignore[override]
         self: SelfAlgorithm,
@@ -172,15 +198,48 @@ class ExtraAlgorithm(BaseAlgorithm):
         self._last_episode_starts = np.ones(self.n_envs, dtype=bool)
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._vec_normalize_env.get_original_obs()
+        if not self._uses_masks and not self._has_hinted_at_masks and (source := unused_masks(self.env)):
+            self._has_hinted_at_masks = True
+            warnings.warn(
+                f'The environment has action masks, which this model ignores. To obey them, pass `action_masks="{source}"`.',
+                stacklevel=2,
+            )
 
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+    def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """As in SB3, but the number of environments may change. Nothing changes if the spaces don't fit."""
-        env = self._wrap_env(maybe_make_env(env, self.verbose), self.verbose)
-        check_for_correct_spaces(env, self.observation_space, self.action_space)
-        force_reset |= env.num_envs != self.n_envs
-        self.n_envs = env.num_envs
-        super().set_env(env, force_reset)
+        self._take_env(env, force_reset)
         self._on_new_env()
+
+    def _take_env(self, source: AnyEnv, force_reset: bool) -> None:
+        """The part of ``set_env`` that needs no networks, for ``load``."""
+        env = self._fit_env(source)
+        if force_reset or env.num_envs != self.n_envs:
+            self._last_obs = None
+        self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
+        self._uses_masks = self._masks_apply(env)
+
+    def _admit(self, source: AnyEnv) -> VecEnv:
+        return admit(source, self.action_masks, self._action_bins, masks_unasked=self._masks_unasked)
+
+    def _fit_env(self, source: AnyEnv) -> VecEnv:
+        """Any environment as this model sees its own, to train or to play in."""
+        env = self._admit(source)
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        actions = translations(env)[1] or Actions(env.action_space, self._action_bins)
+        if list(leaves(actions.own_space)) != list(leaves(self._actions.own_space)):
+            raise SpaceError(f"Action spaces do not match: {self._actions.own_space} != {actions.own_space}")
+        return env
+
+    def _masks_apply(self, env: VecEnv) -> bool:
+        return self.action_masks is not None or (self._masks_unasked and has_masks(env))
+
+    @functools.cached_property
+    def _observations(self) -> Observations:
+        return Observations(self._own_observation_space or self.observation_space)
+
+    @functools.cached_property
+    def _actions(self) -> Actions:
+        return Actions(self._own_action_space or self.action_space, self._action_bins)
 
     def _on_new_env(self) -> None:
         """Fit whatever depends on the environments to the ones that ``set_env`` was given."""
@@ -191,14 +250,30 @@ class ExtraAlgorithm(BaseAlgorithm):
         state: Any = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
+        action_masks: Any = None,
     ) -> tuple[Any, Any]:
-        """As in SB3, with sb3-contrib's ``action_masks``."""
-        return self._predict(observation, state, episode_start, deterministic, action_masks)
+        """As in SB3, with sb3-contrib's ``action_masks``, from the environment's own observations to its own actions.
+
+        A batch has Gymnasium's form, in which a Dict or a Tuple holds a batch of each of its parts.
+        """
+        observation = self._observations.read(observation)
+        if action_masks is None and self.action_masks == "observation":
+            action_masks = self._actions.masks_in(observation)
+        if action_masks is not None:
+            action_masks = self._actions.masks(action_masks, count_rows(observation, self.observation_space))
+        elif self._uses_masks:
+            warnings.warn(
+                "This model was trained with action masks, but predict() got none and may pick an illegal action. Pass "
+                "`action_masks=`, and evaluate with sb3_contrib.common.maskable's evaluate_policy or MaskableEvalCallback.",
+                stacklevel=2,
+            )
+        actions, state = self._predict(observation, state, episode_start, deterministic, action_masks)
+        return self._actions.to_env(actions), state
 
     def _predict(
         self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
+        """``predict`` in SB3's spaces. ``masks`` are checked booleans of shape (rows, choices), also for one observation."""
         if masks is not None:
             raise ValueError(f"{type(self).__name__} takes no `action_masks`.")
         return self.policy.predict(observation, state, episode_start, deterministic)
@@ -207,6 +282,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         """Raise an error that names the argument and the fix for any setting that can't work."""
         check_schedule("learning_rate", self.learning_rate)
         check_number("gamma", self.gamma, 0, 1)
+        check_choice("action_masks", self.action_masks, (None, *MASK_SOURCES))
 
     def _wants_threads(self) -> bool:
         return False
@@ -220,7 +296,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_auto_run", "_learn_arguments", "_cleanup"]
+        return [*super()._excluded_save_params(), "_auto_run", "_learn_arguments", "_cleanup", "_observations", "_actions"]
 
     def get_parameters(self) -> dict[str, dict]:
         # A NumPy scalar, say in optimizer_kwargs, would stop torch's weights-only loader.
@@ -244,7 +320,7 @@ class ExtraAlgorithm(BaseAlgorithm):
     def load(  # type: ignore[override]
         cls: type[SelfAlgorithm],
         path: Target,
-        env: GymEnv | str | None = None,
+        env: AnyEnv | None = None,
         device: th.device | str = "auto",
         custom_objects: dict[str, Any] | None = None,
         print_system_info: bool = False,

@@ -52,3 +52,13 @@ def normalizer_statistics(normalizer: VecNormalize) -> dict[str, Any]:
 def log_writers(env: VecEnv) -> list[ResultsWriter]:
     """The open files of the monitors."""
     return [writer for layer in all_layers(env) if (writer := vars(layer).get("results_writer")) is not None]
+
+
+def is_single(env: VecEnv) -> bool:
+    """Whether the user gave one environment, its id or a function that makes it, and not a vectorised one."""
+    return "is_single" in vars(env.unwrapped)
+
+
+def source_of(env: VecEnv) -> Any:
+    """The id or the function from which the environment was made, or None."""
+    return vars(env.unwrapped).get("source")

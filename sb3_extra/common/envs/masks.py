@@ -1,5 +1,6 @@
 """Action masks, in sb3-contrib's convention: ``env.action_masks()`` is True for each legal action."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,10 @@ import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+MASK_SOURCES = ("method", "info", "observation")
+#: Where a mask is in an ``info`` or a Dict observation.
+MASK_KEY = "action_mask"
+#: Where an ``info`` has the mask of the state in which a time limit ended the episode.
 LAST_MASK_KEY = "terminal_action_mask"
 
 
@@ -15,7 +20,7 @@ def has_masks(env: VecEnv) -> bool:
     return env.has_attr("action_masks")
 
 
-def check_masks(masks: Any, n_rows: int, sizes: Sequence[int]) -> np.ndarray:
+def check_masks(masks: Any, n_rows: int, sizes: Sequence[int], may_be_empty: bool = False) -> np.ndarray:
     """Return masks as booleans of shape (n_rows, sum(sizes)), or say what is wrong with them.
 
     :param sizes: The number of choices in each action dimension.
@@ -32,7 +37,7 @@ def check_masks(masks: Any, n_rows: int, sizes: Sequence[int]) -> np.ndarray:
         )
     array = array.reshape(n_rows, total)
     legal = np.logical_or.reduceat(array, np.cumsum([0, *sizes[:-1]]), axis=1)
-    if not legal.all():
+    if not legal.all() and not may_be_empty:
         row, dimension = np.argwhere(~legal)[0]
         raise ValueError(
             f"The action mask of environment {row} has no legal action (in dimension {dimension}). "
@@ -47,7 +52,7 @@ class RecordLastMask(gym.Wrapper):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         if truncated and not terminated:
-            info = {**info, LAST_MASK_KEY: np.array(self.env.get_wrapper_attr("action_masks")())}
+            info = {**info, LAST_MASK_KEY: copy.deepcopy(self.env.get_wrapper_attr("action_masks")())}
         return obs, reward, terminated, truncated, info
 
 

@@ -55,6 +55,8 @@ def _decode_array(content: dict[str, Any]) -> np.ndarray:
 def _encode_space(space: spaces.Space) -> dict[str, Any]:
     if type(space) is spaces.Dict:
         return {"Dict": encode(list(space.spaces.items()))}
+    if type(space) is spaces.Tuple:
+        return {"Tuple": encode(space.spaces)}
     if type(space) is spaces.Box:
         return {"Box": encode([space.low, space.high])}
     if type(space) is spaces.Discrete:
@@ -141,6 +143,7 @@ _DECODERS: dict[str, Any] = {
     "call": lambda content: _call(*content),
     "record": lambda content: _record(*content),
     "Dict": lambda content: spaces.Dict(decode(content)),
+    "Tuple": lambda content: spaces.Tuple(decode(content)),
     "Box": lambda content: spaces.Box(*(ends := decode(content)), dtype=ends[0].dtype),
     "Discrete": lambda content: _discrete(*decode(content)),
     "MultiDiscrete": lambda content: spaces.MultiDiscrete((parts := decode(content))[0], parts[0].dtype, start=parts[1]),

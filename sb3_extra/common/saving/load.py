@@ -4,11 +4,10 @@ import inspect
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.save_util import recursive_setattr
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.utils import check_for_correct_spaces, get_device, get_system_info
+from stable_baselines3.common.utils import get_device, get_system_info
 
 from sb3_extra.common.checks import nearest
 from sb3_extra.common.saving.files import Target
@@ -108,20 +107,15 @@ def load_as(
         _check_names(cls, data, kwargs)
 
     saved_env = data.pop("env", None)
-    if env is None:
-        env = saved_env if allow_pickle else None
-    else:
-        env = cls._wrap_env(maybe_make_env(env, data["verbose"]), data["verbose"])
+    model = cls(policy=data["policy_class"], env=None, device=device, _init_setup_model=False)
+    vars(model).update(data | kwargs)
+    if env is not None:
         try:
-            check_for_correct_spaces(env, data["observation_space"], data["action_space"])
+            model._take_env(env, force_reset)
         except ValueError as error:
             raise ValueError(f"`env` doesn't fit the model in {file.name}. {error}. Wrap it as it was in training.") from None
-        if force_reset or env.num_envs != data["n_envs"]:
-            data["_last_obs"] = None
-        data["n_envs"] = env.num_envs
-
-    model = cls(policy=data["policy_class"], env=env, device=device, _init_setup_model=False)
-    vars(model).update(data | kwargs)
+    elif saved_env is not None and allow_pickle:
+        model._take_env(saved_env, False)
     model._setup_model()
     variables = tensors.pop("pytorch_variables", None) or {}
     state_names, variable_names = model._get_torch_save_params()

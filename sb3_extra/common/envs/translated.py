@@ -1,0 +1,84 @@
+"""The wrappers that put a translation, and masks from any source, between an environment and an algorithm."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
+
+from sb3_extra.common.envs.masks import LAST_MASK_KEY, MASK_KEY
+from sb3_extra.common.envs.translation import Actions, Observations, row
+
+
+class FlatObservations(gym.ObservationWrapper):
+    """SB3's vectorised environments can't hold nested or text observations, so each environment flattens its own."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.own_observations = Observations(env.observation_space)
+        self.observation_space = self.own_observations.space
+
+    def observation(self, observation: Any) -> Any:
+        return self.own_observations.flatten(observation)
+
+
+class VecTranslated(VecEnvWrapper):
+    """Gives a ``VecEnv`` SB3's spaces, and ``env_method("action_masks")`` over those actions. A reset renews all its state.
+
+    :param masks: Where the environment has its masks: "method", "info", "observation", or None for nowhere.
+    """
+
+    def __init__(self, venv: VecEnv, observations: Observations, actions: Actions, masks: str | None) -> None:
+        super().__init__(venv, observations.space, actions.space)
+        self.own_observations, self.own_actions, self.mask_source = observations, actions, masks
+        self.current_masks: list[Any] = []
+
+    def reset(self) -> Any:
+        obs = self.own_observations.flatten(self.venv.reset())
+        self._keep_masks(obs, self.unwrapped.reset_infos)
+        return obs
+
+    def step_async(self, actions: Any) -> None:
+        """Takes bins, or the environment's own actions as ``predict`` returns them."""
+        if self.own_actions.is_needed:
+            batch = actions if isinstance(actions, dict | tuple) else self.own_actions.to_env(np.asarray(actions))
+            actions = [row(batch, index) for index in range(self.num_envs)]
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        obs, rewards, dones, infos = self.venv.step_wait()
+        obs, newest = self.own_observations.flatten(obs), list(infos)
+        for index in dones.nonzero()[0]:
+            info, newest[index] = infos[index], self.unwrapped.reset_infos[index]
+            if "terminal_observation" in info:
+                info["terminal_observation"] = self.own_observations.flatten(info["terminal_observation"])
+            if info.get("TimeLimit.truncated") and (last := self._last_mask(info)) is not None:
+                info[LAST_MASK_KEY] = self.own_actions.masks([last], 1, may_be_empty=True)[0]
+        self._keep_masks(obs, newest)
+        return obs, rewards, dones, infos
+
+    def _last_mask(self, info: dict[str, Any]) -> Any:
+        if self.mask_source == "observation":
+            return self.own_actions.masks_in(info["terminal_observation"])
+        return info.get(MASK_KEY if self.mask_source == "info" else LAST_MASK_KEY)
+
+    def _keep_masks(self, obs: Any, infos: list[dict[str, Any]]) -> None:
+        if self.mask_source == "observation":
+            self.current_masks = [self.own_actions.masks_in(row(obs, index)) for index in range(self.num_envs)]
+        elif self.mask_source == "info":
+            if missing := [info for info in infos if MASK_KEY not in info]:
+                raise ValueError(
+                    f'`action_masks="info"` needs info["{MASK_KEY}"] from every reset() and step(), but one gave only '
+                    f"{list(missing[0])}."
+                )
+            self.current_masks = [info[MASK_KEY] for info in infos]
+
+    def has_attr(self, attr_name: str) -> bool:
+        return (attr_name == "action_masks" and self.mask_source is not None) or self.venv.has_attr(attr_name)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        if method_name != "action_masks" or self.mask_source is None:
+            return self.venv.env_method(method_name, *args, indices=indices, **kwargs)
+        masks = self.venv.env_method(method_name) if self.mask_source == "method" else self.current_masks
+        return list(self.own_actions.masks(masks, self.num_envs)[list(self._get_indices(indices))])

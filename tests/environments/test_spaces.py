@@ -1,0 +1,81 @@
+"""Nested observations, text and mixed actions, from the constructor to ``predict`` and back from a zip."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space, iterate
+
+import sb3_extra
+from sb3_extra import A3C, DQN, REINFORCE, SDAC
+from tests.envs import VECTOR, RandomEnv, tiny
+
+NESTED = spaces.Tuple([spaces.Discrete(3, start=1), spaces.Dict(arm=spaces.Tuple([VECTOR, spaces.MultiBinary(2)]))])
+MIXED = spaces.Dict(tool=spaces.Discrete(3, start=-1), push=spaces.Tuple([spaces.Box(2, 5, (2,)), spaces.MultiBinary(1)]))
+DISCRETE = spaces.Tuple([spaces.Discrete(2), spaces.Dict(b=spaces.MultiDiscrete([2, 3]), a=spaces.MultiBinary(2))])
+
+
+class AnySpaces(RandomEnv):
+    def step(self, action):
+        assert self.action_space.contains(action), f"{action!r} is not in {self.action_space}"
+        self.t += 1
+        return self._observe(), float(self.np_random.normal()), False, self.t >= self.length, {}
+
+
+@pytest.mark.parametrize(("cls", "actions"), [(SDAC, MIXED), (REINFORCE, MIXED), (A3C, MIXED), (DQN, DISCRETE)])
+def test_a_model_works_in_the_environments_own_spaces(cls, actions, tmp_path):
+    settings = {"n_bins": 5} if cls is SDAC else {}
+    model = tiny(cls, AnySpaces(NESTED, actions), **settings).learn(32)
+    model.save(tmp_path / "model")
+    loaded = sb3_extra.load(tmp_path / "model", allow_pickle=False)
+    batches = batch_space(NESTED, 3)
+    batch = batches.sample()
+    together = list(iterate(batch_space(actions, 3), loaded.predict(batch, deterministic=True)[0]))
+    for obs, expected in zip(iterate(batches, batch), together, strict=True):
+        action = model.predict(obs, deterministic=True)[0]
+        assert actions.contains(action)
+        assert np.array_equal(spaces.flatten(actions, action), spaces.flatten(actions, expected))
+    assert cls.load(tmp_path / "model", lambda: AnySpaces(NESTED, actions)).learn(8).num_timesteps >= 8
+
+
+def test_text_is_left_out_with_one_warning(tmp_path):
+    space = spaces.Dict(mission=spaces.Text(5), position=VECTOR)
+    with pytest.warns(UserWarning, match=r"observation\['mission'\]") as warned:
+        model = tiny(DQN, AnySpaces(space)).learn(24)
+    assert len(warned) == 1 and [*model.observation_space] == ["position"]
+    model.save(tmp_path / "model")
+    assert sb3_extra.load(tmp_path / "model", allow_pickle=False).predict(space.sample())[0] in (0, 1, 2)
+
+
+class Agents:
+    possible_agents = ("left", "right")
+
+
+class OldGym:
+    step = reset = None
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (AnySpaces(spaces.Dict(map=spaces.Graph(VECTOR, None))), r"observation\['map'\]` is a Graph.*pad the nodes"),
+        (AnySpaces(spaces.Tuple([VECTOR, spaces.Sequence(VECTOR)])), r"observation\[1\]` is a Sequence.*pad or cut"),
+        (AnySpaces(spaces.Text(3)), "no numbers"),
+        (AnySpaces(VECTOR, spaces.Dict(say=spaces.Text(3))), r"action\['say'\]` is a Text"),
+        (AnySpaces(VECTOR, MIXED), r"action_space\['push'\]\[0\]` is Box.*SDAC"),
+        (Agents(), "several agents"),
+        (OldGym(), "shimmy"),
+        (3, "must be an id"),
+    ],
+)
+def test_a_refusal_names_the_part_and_the_way_round(env, message):
+    with pytest.raises(ValueError, match=message):
+        DQN("MlpPolicy", env)
+
+
+def test_blackjack_as_it_comes():
+    env = gym.make("Blackjack-v1")
+    model = DQN("MlpPolicy", env, learning_starts=8).learn(16)
+    assert model.predict(env.reset()[0])[0] in (0, 1)
+    with pytest.raises(ValueError, match="obs, info = env.reset"):
+        model.predict(env.reset())
