@@ -39,6 +39,7 @@ class Task:
 _HAZARD: dict[str, Any] = {"imports": "benchmarks.envs", "eval_kwargs": {"exact": True}}
 # MinAtar has no time limit of its own, and a perfect player would never finish an evaluation.
 _MINATAR: dict[str, Any] = {"imports": "minatar.gym", "env_kwargs": {"max_episode_steps": 10_000}}
+_MEMORY: dict[str, Any] = {"imports": "benchmarks.memory_tasks"}
 _MUJOCO: dict[str, Any] = {"eval_episodes": 5, "final_episodes": 10}
 
 TASKS = {
@@ -67,6 +68,9 @@ TASKS = {
     "MinAtar/Breakout-v1": Task(None, 500_000, 50_000, aim=Aim("Rainbow", 500_000, 25), **_MINATAR),
     "MinAtar/SpaceInvaders-v1": Task(None, 500_000, 50_000, aim=Aim("Rainbow", 500_000, 70), **_MINATAR),
     "MinAtar/Asterix-v1": Task(None, 500_000, 50_000, aim=Aim("Rainbow", 500_000, 15), **_MINATAR),
+    "CartPoleNoVelocity-v0": Task(475, 300_000, 2_500, aim=Aim("Rainbow", 50_000, 475, seeds=5), **_MEMORY),
+    "PendulumNoVelocity-v0": Task(-250, 300_000, 1_500, aim=Aim("SDAC", 30_000, -250, seeds=5), **_MEMORY),
+    "Recall-v0": Task(0.95, 200_000, 1_500, 40, 200, aim=Aim("Rainbow", 30_000, 0.95, seeds=5), **_MEMORY),
     "InvertedDoublePendulum-v5": Task(9_100, 30_000, 1_500, **_MUJOCO),
     "BipedalWalkerHardcore-v3": Task(None, 10_000_000, 100_000),
     "FetchReach-v4": Task(0.9, 20_000, 500, imports="gymnasium_robotics"),
