@@ -7,16 +7,23 @@ import sys
 from types import ModuleType
 from typing import Any
 
-#: Each old module of ``sb3_extra``, and the modules that hold its contents today.
+#: Each old module of ``sb3_extra``, and the modules that hold its contents today. A module that still exists has no
+#: place here: it keeps each name that files hold, as an import or an alias.
 MOVED: dict[str, tuple[str, ...]] = {
     "common.activations": ("common.nets.activations",),
     "common.actor_critic": ("common.nets.actor_critic",),
+    "common.algorithm": ("common.base.algorithm",),
     "common.auto_learn": ("common.evaluation.auto_learn",),
     "common.bursts": ("common.exploration.bursts",),
+    "common.export": ("common.saving.export",),
     "common.extractors": ("common.nets.extractors",),
+    "common.finite": ("common.envs.finite",),
+    "common.grid_policy": ("common.nets.grid_policy",),
     "common.learning_rates": ("common.base.learning_rates",),
     "common.masks": ("common.envs.masks",),
     "common.noise": ("common.exploration.noise",),
+    "common.off_policy": ("common.base.off_policy",),
+    "common.on_policy": ("common.base.on_policy",),
     "common.pixels": ("common.envs.pixels",),
 }
 

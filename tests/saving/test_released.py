@@ -3,7 +3,9 @@
 python -m tests.saving.test_released tests/saving/format_2
 """
 
+import importlib
 import json
+import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -11,13 +13,25 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3.common.save_util import load_from_zip_file
 
 import sb3_extra
 from sb3_extra.common.saving.known import CLASS_NAMES
 from sb3_extra.common.saving.write import FORMAT_VERSION
-from tests.envs import tiny
+from sb3_extra.moved import MOVED
+from tests.envs import same_weights, tiny, weights
+from tests.saving import switches
 
 FOLDERS = sorted(Path(__file__).parent.glob("format_*"))
+
+
+def stored(pattern):
+    paths = [path for folder in FOLDERS for path in sorted(folder.glob(pattern))]
+    return pytest.mark.parametrize("path", paths, ids=lambda path: path.relative_to(Path(__file__).parent).as_posix())
+
+
+def expected_of(path):
+    return json.loads(path.with_suffix(".json").read_text())
 
 
 def make_env(name):
@@ -29,11 +43,9 @@ def test_the_current_format_has_its_files():
 
 
 @pytest.mark.parametrize("allow_pickle", [True, False])
-@pytest.mark.parametrize(
-    "path", [path for folder in FOLDERS for path in sorted(folder.glob("*.zip"))], ids=lambda path: path.stem
-)
+@stored("*.zip")
 def test_a_zip_predicts_as_it_did_and_trains_on(path, allow_pickle):
-    expected = json.loads(path.with_suffix(".json").read_text())
+    expected = expected_of(path)
     model = sb3_extra.load(path, make_env(path.stem), "cpu", allow_pickle=allow_pickle)
     assert type(model).__name__ == path.stem
     np.testing.assert_allclose(
@@ -52,7 +64,78 @@ def test_a_checkpoint_resumes(folder, tmp_path):
     assert model.num_timesteps == model.replay_buffer.size() == 64
 
 
+def switched_env(path):
+    return switches.RUNS[path.stem.removesuffix("_run")][2]()
+
+
+def assert_same_outputs(found, expected):
+    for name, value in found.items():
+        np.testing.assert_allclose(value, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("allow_pickle", [True, False])
+@stored("switches/*.zip")
+def test_a_zip_with_switches_gives_the_numbers_that_it_did(path, allow_pickle):
+    model = sb3_extra.load(path, switched_env(path), "cpu", allow_pickle=allow_pickle)
+    expected, observations = expected_of(path), switches.observations(model)
+    assert_same_outputs(switches.outputs(model.policy), expected)
+    if "returns" in expected:
+        np.testing.assert_allclose(model.action_probabilities(observations)[1], expected["probabilities"], atol=1e-5)
+        for part, stored_part in zip(model.return_distribution(observations), expected["returns"], strict=True):
+            np.testing.assert_allclose(part, stored_part, rtol=1e-4, atol=1e-5)
+    if "effect_of_updates" in expected:
+        assert switches.effect_of_updates(model) == pytest.approx(expected["effect_of_updates"], rel=0.02)
+
+
+@stored("switches/*.zip")
+def test_a_zip_with_switches_trains_on_from_its_buffer_and_saves_again(path, tmp_path):
+    model = sb3_extra.load(path, switched_env(path), "cpu")
+    if path.with_suffix(".pkl").exists():
+        model.load_replay_buffer(path.with_suffix(".pkl"))
+        assert model.replay_buffer.rewards.sum() == pytest.approx(expected_of(path)["reward_sum"])
+    before = weights(model)
+    assert not same_weights(model.learn(16, reset_num_timesteps=False), before)
+    model.save(tmp_path / "again")
+    assert same_weights(sb3_extra.load(tmp_path / "again", allow_pickle=False), model)
+
+
+@pytest.mark.filterwarnings("error:Could not deserialize")
+@stored("**/*.zip")
+def test_sb3_s_own_loader_finds_every_class(path):
+    assert load_from_zip_file(path, device="cpu")[0]["policy_class"].__module__.startswith("sb3_extra.")
+
+
+@stored("switches/*.pkl")
+def test_a_buffer_opens_with_plain_pickle(path):
+    buffer = pickle.loads(path.read_bytes())
+    assert buffer.size() * buffer.n_envs == switches.STEPS
+    assert buffer.rewards.sum() == pytest.approx(expected_of(path)["reward_sum"])
+
+
+@stored("switches/*.pt")
+def test_a_policy_file_gives_the_numbers_that_it_did(path):
+    policy_class = sb3_extra.load(path.with_suffix(".zip")).policy_class
+    assert_same_outputs(switches.outputs(policy_class.load(path, device="cpu")), expected_of(path))
+
+
+@pytest.mark.parametrize("given_env", [True, False])
+@stored("switches/*_run")
+def test_a_checkpoint_with_switches_resumes(path, given_env, tmp_path):
+    shutil.copytree(path, tmp_path / "run")
+    model = sb3_extra.resume(tmp_path / "run", switched_env(path) if given_env else None, device="cpu")
+    assert model.num_timesteps == switches.STEPS
+    if hasattr(model, "replay_buffer"):
+        assert model.replay_buffer.size() * model.n_envs == switches.STEPS
+
+
+@pytest.mark.parametrize("old", MOVED)
+def test_an_old_module_has_the_contents_of_the_new_one(old):
+    module, home = (importlib.import_module(f"sb3_extra.{name}") for name in (old, MOVED[old][0]))
+    assert all(getattr(module, name) is value for name, value in vars(home).items() if not name.startswith("__"))
+
+
 def write(folder):
+    switches.write(folder / "switches")
     for name in CLASS_NAMES:
         env = make_env(name)
         observations = np.random.default_rng(0).uniform(-1, 1, (16, *env.observation_space.shape)).round(2).astype(np.float32)

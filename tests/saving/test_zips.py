@@ -21,6 +21,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra import DQN, REINFORCE, SDAC, Rainbow, load
+from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from tests.envs import Counter, RandomEnv, same_weights, tiny
 
 
@@ -215,7 +216,7 @@ def test_each_wrong_file_is_explained(model, saved, tmp_path):
     sb3.DQN("MlpPolicy", RandomEnv(), buffer_size=1).save(tmp_path / "dqn")
     refuses("saved by SB3.*needs trust", tmp_path / "dqn", allow_pickle=False)
     edit_json(saved, "manifest.json", format_version=3)
-    refuses("format 2.*Upgrade")
+    refuses("format 3.*Upgrade")
 
 
 def test_a_zip_that_unpacks_too_far_is_refused_unread(saved, monkeypatch):
@@ -234,6 +235,20 @@ def test_a_subclass_opens_its_own_zips(tmp_path):
     assert type(Mine.load(path)) is Mine and DQN.load(path).dueling
     with pytest.raises(ValueError, match="Mine, a custom subclass"):
         load(path)
+
+
+@pytest.mark.parametrize("base", [sb3.A2C, sb3.SAC])
+def test_an_algorithm_that_is_not_registered_saves_and_loads(base, tmp_path):
+    class Mine(ExtraAlgorithm, base):
+        pass
+
+    model = tiny(Mine, RandomEnv(action_space=spaces.Box(-1, 1, (2,)))).learn(24)
+    model.save(path := tmp_path / "model")
+    loaded = Mine.load(path)
+    assert same_weights(loaded, model) and getattr(loaded, "log_ent_coef", 0) == getattr(model, "log_ent_coef", 0)
+    for loader in (load, SDAC.load):
+        with pytest.raises(ValueError, match=r"Mine.*that class's `load`"):
+            loader(path)
 
 
 def test_tensors_that_were_saved_from_a_gpu_open_on_the_cpu(model, tmp_path, monkeypatch):

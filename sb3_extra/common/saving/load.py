@@ -5,9 +5,9 @@ from typing import Any
 
 import torch as th
 from stable_baselines3.common.buffers import NStepReplayBuffer
-from stable_baselines3.common.save_util import recursive_setattr
+from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.utils import get_device, get_system_info
+from stable_baselines3.common.utils import get_system_info
 
 from sb3_extra.common.checks import nearest
 from sb3_extra.common.saving.files import Target
@@ -99,7 +99,7 @@ def load_as(
             get_system_info()
             print("== SAVED MODEL SYSTEM INFO ==", file.archive.read("system_info.txt").decode(), sep="\n")
         data = file.attributes(allow_pickle, custom_objects or {})
-        tensors = file.tensors(get_device(device))
+        tensors = file.tensors()
         if file.manifest is None:
             _upgrade_sb3_dqn(data, tensors)
         if file.manifest is None or file.manifest["format_version"] < 2:
@@ -122,14 +122,15 @@ def load_as(
     if tensors.keys() != set(state_names) or variables.keys() - set(variable_names):
         raise ValueError(f"{file.name} holds {sorted([*tensors, *variables])}, but a {cls.__name__} saves {state_names}.")
     try:
-        model.set_parameters(tensors, exact_match=True, device=device)
+        model.set_parameters(tensors, exact_match=True)
     except RuntimeError as error:
         raise ValueError(
             f"The weights in {file.name} don't fit. A setting that shapes the network can't change. {error}"
         ) from error
     for name, variable in variables.items():
         if variable is not None:
-            recursive_setattr(model, f"{name}.data", variable.data)
+            own = recursive_getattr(model, name)
+            own.data = variable.data.to(own.device)
     if model.use_sde:
         model.policy.reset_noise()
     return model

@@ -108,8 +108,11 @@ class ModelFile:
             raise ValueError(f"{', '.join(lost)} in {self.name} can't be unpickled here. Supply your own in `custom_objects`.")
         return data
 
-    def tensors(self, device: th.device) -> dict[str, Any]:
-        """Each ``state_dict`` by name, and under ``pytorch_variables`` any lone tensors."""
+    def tensors(self) -> dict[str, Any]:
+        """Each ``state_dict`` by name, and under ``pytorch_variables`` any lone tensors.
+
+        They are on the CPU, since some are float64, which not every device has.
+        """
         found = {}
         for member in self.archive.infolist():
             if member.filename.endswith(".pth"):
@@ -120,7 +123,7 @@ class ModelFile:
                     self._count(inner)
                 content.seek(0)
                 try:
-                    found[member.filename.removesuffix(".pth")] = th.load(content, map_location=device, weights_only=True)
+                    found[member.filename.removesuffix(".pth")] = th.load(content, map_location="cpu", weights_only=True)
                 except pickle.UnpicklingError as error:
                     raise ValueError(
                         f"{member.filename} in {self.name} holds more than tensors, so it was not read."

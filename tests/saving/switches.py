@@ -1,0 +1,198 @@
+"""Small runs that between them name every class that a file can name. Stored files name this module's classes too.
+
+``write`` uses public names alone, so it runs on whichever release is imported.
+"""
+
+import json
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+import sb3_extra
+
+VECTOR, IMAGE = spaces.Box(-1, 1, (3,), np.float32), spaces.Box(0, 255, (6, 6, 1), np.uint8)
+STEPS = 48
+
+
+class Noise(gym.Env):
+    def __init__(self, observation_space=VECTOR, action_space=None):
+        self.observation_space, self.action_space = observation_space, action_space or spaces.Discrete(3)
+        self.render_mode = "rgb_array"
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.observe(), {}
+
+    def observe(self):
+        self.observation_space.seed(int(self.np_random.integers(2**31)))
+        return self.observation_space.sample()
+
+    def step(self, action):
+        self.age += 1
+        return self.observe(), float(self.np_random.normal()), False, self.age >= 5, {}
+
+    def render(self):
+        return self.np_random.integers(256, size=(8, 8, 3), dtype=np.uint8)
+
+
+class Masked(Noise):
+    def action_masks(self):
+        return np.arange(3) != self.age % 3
+
+
+def continuous():
+    return Noise(action_space=spaces.Box(-2, 2, (2,), np.float32))
+
+
+def frames():
+    return VecFrameStack(make_vec_env(lambda: sb3_extra.RenderedPixels(Noise(), 8)), 2)
+
+
+def parts():
+    return Noise(spaces.Dict(vector=VECTOR, image=IMAGE, choice=spaces.Discrete(3)), spaces.MultiDiscrete([2, 3]))
+
+
+def pixels():
+    return Noise(IMAGE)
+
+
+def normalized():
+    return VecNormalize(make_vec_env(continuous, 2))
+
+
+def bits():
+    return BitFlippingEnv(3, continuous=True)
+
+
+SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 4}}
+SMALL_PARTS = {"features_extractor_kwargs": {"cnn_output_dim": 4}}
+#: The algorithm, its policy, its environment and its settings.
+RUNS = {
+    "sdac_defaults": ("SDAC", "MlpPolicy", continuous, {}),
+    "sdac_switches": (
+        "SDAC",
+        "MlpPolicy",
+        normalized,
+        {
+            "layer_norm": True,
+            "burst_rate": 0.3,
+            "prioritized_replay": True,
+            "reward_scale": "max_reward",
+            "normalize_observations": "range",
+            "action_noise": sb3_extra.DecayingActionNoise(np.zeros(2), 0.3, 0.1, 100),
+            "learning_rate": LinearSchedule(1e-2, 1e-3, 1),
+            "policy_kwargs": {"activation_fn": "softmax"},
+        },
+    ),
+    "sdac_hindsight": ("SDAC", "MultiInputPolicy", bits, {"replay_buffer_class": HerReplayBuffer}),
+    "sdac_pixels": (
+        "SDAC",
+        "CnnPolicy",
+        pixels,
+        {"policy_kwargs": SMALL_CNN | {"features_extractor_class": sb3_extra.FittedCNN}},
+    ),
+    "rainbow_defaults": ("Rainbow", "MlpPolicy", Noise, {}),
+    "rainbow_masks": ("Rainbow", "MlpPolicy", Masked, {"burst_rate": 0.5, "distribution": "quantile", "n_atoms": 4}),
+    "rainbow_frames": ("Rainbow", "CnnPolicy", frames, {"noisy": True, "n_atoms": 4, "policy_kwargs": SMALL_CNN}),
+    "dqn_parts": ("DQN", "MultiInputPolicy", parts, {"munchausen": True, "policy_kwargs": SMALL_PARTS}),
+    "double_dqn_impala": (
+        "DoubleDQN",
+        "CnnPolicy",
+        pixels,
+        {
+            "exploration_decay": "exponential",
+            "policy_kwargs": {
+                "features_extractor_class": sb3_extra.ImpalaCNN,
+                "features_extractor_kwargs": {"features_dim": 4, "channels": (2,)},
+            },
+        },
+    ),
+    "a3c_std": ("A3C", sb3_extra.StateDependentStdPolicy, continuous, {"n_workers": 1, "n_steps": 8}),
+    "a3c_parts": ("A3C", "MultiInputPolicy", parts, {"n_workers": 1, "n_steps": 8, "policy_kwargs": SMALL_PARTS}),
+    "reinforce_pixels": ("REINFORCE", "CnnPolicy", pixels, {"n_episodes": 1, "policy_kwargs": SMALL_CNN}),
+}
+#: Those with a checkpoint in mid-run. The first is of a ``learn()`` without a step count.
+CHECKPOINTED = ("sdac_defaults", "sdac_switches", "rainbow_masks", "rainbow_frames", "a3c_std")
+WITH_POLICY_FILE = ("sdac_switches", "rainbow_masks", "a3c_std")
+
+
+def observations(model):
+    space = model.observation_space
+    rng = np.random.default_rng(0)
+
+    def draw(part):
+        if isinstance(part, spaces.Box):
+            return rng.uniform(part.low, part.high, (12, *part.shape)).astype(part.dtype)
+        return rng.integers(2, size=(12, *part.shape))
+
+    return {key: draw(part) for key, part in sorted(space.items())} if isinstance(space, spaces.Dict) else draw(space)
+
+
+def outputs(policy):
+    """The actions, and the numbers behind them, since a small policy may choose one action everywhere."""
+    found = {"actions": policy.predict(observations(policy), deterministic=True)[0]}
+    with th.no_grad():
+        obs = policy.obs_to_tensor(observations(policy))[0]
+        if hasattr(policy, "q_net"):
+            found["values"] = policy.q_net(obs).numpy()
+        elif hasattr(policy, "predict_values"):
+            found["values"] = policy.predict_values(obs).numpy()
+    return {name: value.tolist() for name, value in found.items()}
+
+
+def effect_of_updates(model):
+    """How four updates on one transition move the weights, whatever their names and order. Sampling plays no part."""
+    buffer, batch = model.replay_buffer, observations(model)
+    obs, next_obs = (
+        {key: part[i : i + 1] for key, part in batch.items()} if type(batch) is dict else batch[i : i + 1] for i in (0, 1)
+    )
+    buffer.add(obs, next_obs, np.ones((1, buffer.action_dim)), np.array([0.5]), np.array([False]), [{}])
+    before = th.nn.utils.parameters_to_vector(model.policy.parameters()).detach().clone()
+    model.set_logger(Logger(None, []))
+    model.train(4, 8)
+    change = th.nn.utils.parameters_to_vector(model.policy.parameters()).detach() - before
+    return [change.abs().sum().item(), change.square().sum().item()]
+
+
+def write(folder):
+    folder.mkdir(parents=True)
+    for name, (algorithm, policy, make_env, settings) in RUNS.items():
+        cls, settings = getattr(sb3_extra, algorithm), dict(settings)
+        off_policy = algorithm not in ("A3C", "REINFORCE")
+        if off_policy:
+            settings |= {"buffer_size": 200, "learning_starts": 16, "batch_size": 8, "train_freq": 8, "gradient_steps": 2}
+        if algorithm == "SDAC":
+            settings |= {"n_bins": 5, "n_atoms": 8}
+        settings["policy_kwargs"] = {"net_arch": [6, 6]} | settings.get("policy_kwargs", {})
+        model = cls(policy, make_env(), seed=0, device="cpu", **settings)
+        run = folder / f"{name}_run"
+        callback = sb3_extra.ResumeCallback(run, every_steps=STEPS // 2, keep=2) if name in CHECKPOINTED else None
+        cls.default_timesteps = STEPS
+        model.learn(None if name == CHECKPOINTED[0] else STEPS, callback)
+        if callback:
+            shutil.rmtree(max(run.iterdir()))
+        model.save(folder / name)
+        expected = outputs(model.policy)
+        if algorithm == "SDAC":
+            expected["probabilities"] = model.action_probabilities(observations(model))[1].tolist()
+            expected["returns"] = [part.tolist() for part in model.return_distribution(observations(model))]
+        if name in WITH_POLICY_FILE:
+            model.policy.save(folder / f"{name}.pt")
+        if off_policy:
+            model.save_replay_buffer(folder / name)
+            expected["reward_sum"] = float(model.replay_buffer.rewards.sum())
+        if off_policy and model.n_envs == 1 and name != "sdac_hindsight":
+            first, second = (effect_of_updates(cls.load(folder / name, make_env(), seed=seed)) for seed in (1, 2))
+            if first == second:
+                expected["effect_of_updates"] = first
+        (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
