@@ -33,13 +33,16 @@ def play(agent: Agent, envs: list[VecEnv], first_seed: int) -> list[float]:
             sync_envs_normalization(model.get_env(), env)
         env.seed(first_seed + index)
         observations[index] = env.reset()
-    while observations:
-        actions, _ = model.predict(join_obs(list(observations.values())), deterministic=True)
-        for row, index in enumerate(list(observations)):
+    state = None
+    while playing := list(observations):
+        actions, state = model.predict(join_obs(list(observations.values())), state, deterministic=True)
+        for row, index in enumerate(playing):
             observations[index], _, _, infos = envs[index].step(actions[row : row + 1])
             if "episode" in infos[0]:
                 returns.append(infos[0].get("is_success", infos[0]["episode"]["r"]))
                 del observations[index]
+        if state is not None:
+            state = tuple(part[:, np.isin(playing, list(observations))] for part in state)
     return returns
 
 
@@ -131,6 +134,7 @@ def measure(spec: dict[str, Any], checkpoints: str | None = None) -> dict[str, A
     return {
         "spec": spec,
         "processor": processor(),
+        "gpu": th.cuda.get_device_name() if str(getattr(agent.model, "device", "")).startswith("cuda") else None,
         "reached": meter.reached,
         "total": total,
         "final_score": final,

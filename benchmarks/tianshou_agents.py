@@ -104,7 +104,7 @@ class TianshouModel:
             if not callback.on_step():
                 return
 
-    def predict(self, observations: np.ndarray, deterministic: bool) -> tuple[np.ndarray, None]:
+    def predict(self, observations: np.ndarray, state: None = None, deterministic: bool = True) -> tuple[np.ndarray, None]:
         policy = self.algorithm.policy
         with th.no_grad(), torch_train_mode(policy, False):
             return policy.map_action(np.asarray(policy(Batch(obs=observations, info={})).act)), None
