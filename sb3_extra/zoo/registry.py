@@ -15,6 +15,7 @@ from sb3_extra.common.checks import nearest
 from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.config.configs import load_settings, zoo_config
 from sb3_extra.zoo.config.environments import register_minatar
+from sb3_extra.zoo.config.settings import without_unset
 from sb3_extra.zoo.tuning.spaces import convert_for_zoo, sample_for_zoo
 
 _stock_read_hyperparameters = ExperimentManager.read_hyperparameters
@@ -63,6 +64,7 @@ def _read_hyperparameters(self: ExperimentManager) -> tuple[dict[str, Any], dict
         overrides["env_kwargs"] = self.env_kwargs
     conf_file = None if Path(self.config) == zoo_config(self.algo) else self.config
     settings, origin = load_settings(self.algo, self.env_name.gym_id, conf_file, overrides)
+    settings = without_unset(settings)
     settings.setdefault("policy", "MlpPolicy")
     self.eval_env_kwargs = self.eval_env_kwargs or settings.get("env_kwargs") or {}
     print(f"Settings from {origin}: {settings}")

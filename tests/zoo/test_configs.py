@@ -6,9 +6,10 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from rl_zoo3 import ALGOS
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra.common.nets.activations import ACTIVATIONS
-from sb3_extra.zoo.config.configs import load_settings, zoo_config
+from sb3_extra.zoo.config.configs import gather_overrides, load_settings, replace_settings, zoo_config
 from sb3_extra.zoo.config.environments import find_env
 from sb3_extra.zoo.config.settings import clean_settings
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml, read_yaml
@@ -31,6 +32,8 @@ TYPED = {
     "exponents": CLEAN.replace("0.001", "1e-3").replace("100000", "1e5").replace("50000", "5.0E4").replace("100,", "1e2,"),
     "underscores": CLEAN.replace("100000", "100_000"),
     "quotes": CLEAN.replace("0.001", "'1e-3'").replace("50000", '"50_000"'),
+    "quotes inside": CLEAN.replace("[100, 100]", "['100', '1e2']").replace("[8,", '["8",'),
+    "a key twice in other entries": CLEAN + "default: {tau: 1, tau: 2}\nHopper-v5: {}\nHopper-v5: {}",
     "float for an integer": CLEAN.replace("50000", "50000.0").replace("100000", "!!float 1e5"),
     "leading zero": CLEAN.replace(": 10\n", ": 010\n"),
     "python's None": CLEAN.replace("null", "None"),
@@ -86,6 +89,7 @@ def test_a_config_as_typed_equals_the_clean_one(tmp_path, typed):
         ("n_timesteps: 0", "at least 1"),
         ("seed: 3", "--seed"),
         ("gamma: 0.9\n  gamma: 0.8", "line 3: `gamma` is already set on line 2"),
+        ("gamma: 0.9\nPendulum-v1: {}", "line 3: `Pendulum-v1` is already set on line 1"),
         ("gamma: 0.9\n\ttau: 0.1", "line 3.*not tabs"),
         ("gamma: !!python/object/apply:os.getpid []", "line 2"),
     ],
@@ -109,9 +113,52 @@ def test_an_entry_that_is_meant_but_missed_is_an_error(tmp_path, content, messag
         load(tmp_path, content)
 
 
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("Pendulum-v1: {gamma: 0.9}\ntau: 0.5", "`tau` is not used"),
+        ("Pendulum-v1: {gamma: 0.9}\npolicy_kwargs: {net_arch: [4]}", "`policy_kwargs` is not used"),
+        ("Pendulum-v1: {gamma: 0.9}\npendulum: {}", "'pendulum' is not used"),
+        ("default: {gamma: 0.9}\nPendulum: {}", "'Pendulum' is not used"),
+        ("default: {gamma: 0.9}\nPendulum-v0: {}", "'Pendulum-v0' is not used"),
+        ("default: {gamma: 0.9}\nmine:Pendulum-v1: {}", "'mine:Pendulum-v1' is not used"),
+        ("default: {gamma: 0.9}\nHopper-v5:\n  Pendulum-v1: {}", "indented under 'Hopper-v5'"),
+        ("default: {gamma: 0.9, noise_std: 0.1}", "`noise_std` has no effect"),
+    ],
+)
+def test_a_line_that_is_not_used_is_named(tmp_path, content, message):
+    with pytest.warns(UserWarning, match=message):
+        assert load(tmp_path, content)["gamma"] == 0.9
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_entries_of_other_tasks_pass_in_silence(tmp_path):
+    content = "base: &base {gamma: 0.5}\ndefault: {}\natari: {}\nCartPole-v0: {}\nCartPole-v1: {<<: *base}\nMine-v0:"
+    assert load(tmp_path, content, env_id="CartPole-v1")["gamma"] == 0.5
+
+
+def test_what_an_override_drops_is_named():
+    with pytest.warns(UserWarning, match="loses net_arch"):
+        replace_settings({"policy_kwargs": "dict(net_arch=[4])"}, {"policy_kwargs": {"activation_fn": "elu"}})
+    with pytest.warns(UserWarning, match="`n_timesteps` is given twice. 9 is used"):
+        assert gather_overrides({"n_timesteps": 5}, n_timesteps=9, env_kwargs=None) == {"n_timesteps": 9}
+
+
+@pytest.mark.parametrize("none", ["None", "'None'", "null", ""])
+def test_none_is_the_same_as_no_line(tmp_path, none):
+    keys = "env_wrapper vec_env_wrapper callback env_kwargs monitor_kwargs normalize frame_stack noise_type policy_kwargs"
+    settings = load(tmp_path, "default:" + "".join(f"\n  {key}: {none}" for key in keys.split()))
+    assert type(build("sdac", "Pendulum-v1", settings).env) is DummyVecEnv
+
+
+def test_quotes_keep_text_only_for_the_users_own_code(tmp_path):
+    settings = load(tmp_path, "default: {normalize: {norm_reward: 'false'}, env_kwargs: {a: '1', b: None, c: 'None'}}")
+    assert (settings["normalize"], settings["env_kwargs"]) == ({"norm_reward": False}, {"a": "1", "b": None, "c": "None"})
+
+
 def test_the_lookup_is_id_then_atari_then_default(tmp_path):
     pytest.importorskip("ale_py")
-    content = "default: {gamma: 0.1}\natari: {gamma: 0.2}\nPongNoFrameskip-v4: {gamma: 0.3}\nCartPole-v0: {gamma: 0.4}"
+    content = "default: {gamma: 0.1}\natari: {gamma: 0.2}\nPongNoFrameskip-v4: {gamma: 0.3}\nAcrobot-v1: {gamma: 0.4}"
     ids = ["CartPole-v1", "BreakoutNoFrameskip-v4", "PongNoFrameskip-v4"]
     assert [load(tmp_path, content, "rainbow", env_id)["gamma"] for env_id in ids] == [0.1, 0.2, 0.3]
 
@@ -183,5 +230,5 @@ def test_what_is_written_reads_back(settings):
 
 
 def test_text_that_looks_like_a_number_is_quoted():
-    for text in ("1e5", "08", "1_0", "0x1F"):
+    for text in ("1e5", "08", "None", "1_0", "0x1F"):
         assert re.fullmatch(r"a: '.*'\n", dump_yaml({"a": text}))

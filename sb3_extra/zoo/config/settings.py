@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import re
 import typing
+import warnings
 from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Any
@@ -14,7 +15,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.checks import check_int, nearest
 from sb3_extra.common.nets.activations import get_activation
+from sb3_extra.zoo.config.yaml_io import parse_yaml
 
+# Their contents go to the user's own code, where text that looks like a number may be meant as text.
+_USERS_OWN = ("env_wrapper", "vec_env_wrapper", "callback", "env_kwargs", "monitor_kwargs")
 # The keys that rl-zoo takes out before it calls the constructor, with their types.
 _ZOO_KEYS: dict[str, Any] = {
     "n_timesteps": int,
@@ -22,8 +26,8 @@ _ZOO_KEYS: dict[str, Any] = {
     "frame_stack": int | None,
     "noise_type": str | None,
     "noise_std": float,
-    "normalize": bool | str | dict,
-    **dict.fromkeys(["env_wrapper", "vec_env_wrapper", "callback", "env_kwargs", "monitor_kwargs"], Any),
+    "normalize": bool | str | dict | None,
+    **dict.fromkeys(_USERS_OWN, str | list | dict | None),
 }
 _FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
 _SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
@@ -42,6 +46,11 @@ def parameters(cls: type) -> dict[str, inspect.Parameter]:
     return found
 
 
+def setting_types(cls: type) -> dict[str, Any]:
+    """The annotation of each key that a config of this algorithm may have."""
+    return {name: p.annotation for name, p in parameters(cls).items() if not name.startswith("_")} | _ZOO_KEYS
+
+
 def evaluate(key: str, value: Any) -> Any:
     """The value of a key that rl-zoo may evaluate, with the names that it has in scope there."""
     if key not in EXPRESSIONS or not isinstance(value, str):
@@ -54,7 +63,7 @@ def evaluate(key: str, value: Any) -> Any:
 
 def clean_settings(cls: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
     """A copy of ``entry`` that rl-zoo can run, or an error that names the key and the fix. Expressions stay text."""
-    types = {name: p.annotation for name, p in parameters(cls).items() if not name.startswith("_")} | _ZOO_KEYS
+    types = setting_types(cls)
     settings = {}
     for key, value in entry.items():
         if key in _FLAGS:
@@ -68,8 +77,15 @@ def clean_settings(cls: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
         check_int(key, settings.get(key, 1), 1)
     if settings.get("noise_type") and "noise_std" not in settings:
         raise ValueError("`noise_type` needs a `noise_std`.")
+    if "noise_std" in settings and not settings.get("noise_type"):
+        warnings.warn("`noise_std` has no effect without a `noise_type`.", stacklevel=2)
     _check_nested(cls, settings)
     return settings
+
+
+def without_unset(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """rl-zoo can't take None for its own keys, where it means the same as no line."""
+    return {key: value for key, value in settings.items() if value is not None or key not in (*_ZOO_KEYS, "policy")}
 
 
 def _kinds(annotation: Any) -> set[Any]:
@@ -80,11 +96,26 @@ def _kinds(annotation: Any) -> set[Any]:
     return {typing.get_origin(annotation) or annotation}
 
 
+def _unquoted(key: str, value: Any) -> Any:
+    """The inside of a list or a mapping, where a number or a flag may stand in quotes."""
+    if key in (*_USERS_OWN, "features_extractor_kwargs"):
+        return value
+    if type(value) is dict:
+        return {name: _unquoted(name, item) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_unquoted(key, item) for item in value)
+    if isinstance(value, str) and re.fullmatch(r"[-+]?\.?\d[\d._]*(e[-+]?\d+)?|true|false", value.strip().lower()):
+        return parse_yaml(value.strip().capitalize(), key)
+    return value
+
+
 def _coerce(key: str, value: Any, annotation: Any) -> Any:
     kinds = _kinds(annotation)
     numeric = bool(kinds & {int, float})
     if isinstance(value, np.generic):
         value = value.item()
+    if not isinstance(value, str):
+        value = _unquoted(key, value)
     if isinstance(value, str):
         value = value.replace("\N{NO-BREAK SPACE}", " ") if key in EXPRESSIONS else value
         word = value.strip().lower()
@@ -115,7 +146,7 @@ def _coerce(key: str, value: Any, annotation: Any) -> Any:
 
 def _check_nested(cls: Any, settings: dict[str, Any]) -> None:
     policies = cls.policy_aliases
-    policy = settings.get("policy", next(iter(policies)))
+    policy = settings.get("policy") or next(iter(policies))
     if isinstance(policy, str) and not re.fullmatch(r"\w+(\.\w+)+", policy) and policy not in policies:
         choices = ", ".join(policies)
         raise ValueError(f"`policy` must be one of {choices} or an import path, not {policy!r}.{nearest(policy, policies)}")

@@ -4,6 +4,7 @@ import codecs
 import pkgutil
 import re
 from collections import OrderedDict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import yaml
 _TAG = "tag:yaml.org,2002:"
 _DIGITS = r"[0-9]+(?:_[0-9]+)*"
 _INTEGER = re.compile(rf"[-+]?(?:{_DIGITS}|0x[0-9a-fA-F]+)$")
+_NONE = re.compile("None$")
 _FLOAT = re.compile(
     rf"(?:[-+]?(?:{_DIGITS}\.?(?:{_DIGITS})?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))$"
 )
@@ -19,6 +21,9 @@ _FLOAT = re.compile(
 
 class _Loader(yaml.SafeLoader):
     """PyYAML follows YAML 1.1, in which ``1e-3`` is text, ``010`` is 8, ``1:30`` is 90 and the last of two keys wins."""
+
+    #: If any, only the first of these entries that the document has is checked for repeated keys.
+    wanted: Sequence[str] = ()
 
     def construct_integer(self, node: yaml.ScalarNode) -> int:
         return int(node.value, 16 if "x" in node.value else 10)
@@ -34,11 +39,15 @@ class _Loader(yaml.SafeLoader):
             raise yaml.MarkedYAMLError(problem=f"can't import {name} ({error})", problem_mark=node.start_mark) from None
 
     def construct_document(self, node: yaml.Node) -> Any:
-        self._check_keys(node, set())
+        checked = node
         if isinstance(node, yaml.MappingNode) and node.tag == f"{_TAG}map":
             for key, _ in node.value:
                 if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
                     key.tag = f"{_TAG}str"  # An environment's name stays text, whatever it looks like.
+            if self.wanted:
+                entries = ([pair for pair in node.value if pair[0].value == name] for name in self.wanted)
+                checked = yaml.MappingNode(node.tag, next(filter(None, entries), []))
+        self._check_keys(checked, set())
         return super().construct_document(node)
 
     def _check_keys(self, node: yaml.Node, visited: set[int]) -> None:
@@ -63,6 +72,7 @@ _Loader.yaml_implicit_resolvers = {
 }
 _Loader.add_implicit_resolver(f"{_TAG}int", _INTEGER, list("-+0123456789"))
 _Loader.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+.0123456789"))
+_Loader.add_implicit_resolver(f"{_TAG}null", _NONE, ["N"])
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_integer)
 _Loader.add_constructor(f"{_TAG}float", _Loader.construct_float)
 # What rl-zoo writes into a run's config.yml. None of these calls anything that the file names.
@@ -96,16 +106,22 @@ class _Dumper(yaml.Dumper):
 
 
 _Dumper.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+.0123456789"))  # So that the text "1e5" is quoted.
+_Dumper.add_implicit_resolver(f"{_TAG}null", _NONE, ["N"])
 _Dumper.add_representer(OrderedDict, _Dumper.represent_dict)
 _Dumper.add_representer(dict, lambda dumper, data: dumper.represent_mapping(f"{_TAG}map", data, flow_style=False))
 
 
-def parse_yaml(text: str, source: str, *, skip_objects: bool = False) -> Any:
-    """:param skip_objects: Give :class:`Unread` for each pickled object, instead of an error."""
+def parse_yaml(text: str, source: str, *, skip_objects: bool = False, wanted: Sequence[str] = ()) -> Any:
+    """
+    :param skip_objects: Give :class:`Unread` for each pickled object, instead of an error.
+    :param wanted: The entries to look for, in order. A repeated key is an error only in the first that is there.
+    """
     # Text pasted from a web page or a chat is often indented with no-break spaces.
     text = re.sub("(?m)^[ \xa0]+|(?<=:)\xa0+", lambda spaces: " " * len(spaces[0]), text)
     try:
-        return yaml.load(text, _RunLoader if skip_objects else _Loader)
+        loader = (_RunLoader if skip_objects else _Loader)(text)
+        loader.wanted = wanted
+        return loader.get_single_data()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         hint = " Indent with spaces, not tabs." if "\t" in "".join(text.splitlines()[line : line + 1]) else ""
@@ -114,13 +130,13 @@ def parse_yaml(text: str, source: str, *, skip_objects: bool = False) -> Any:
         raise ValueError(f"{source} is not valid YAML: {str(error).splitlines()[0]}") from None
 
 
-def read_yaml(path: Path, *, skip_objects: bool = False) -> Any:
+def read_yaml(path: Path, **options: Any) -> Any:
     data = path.read_bytes()
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
-    return parse_yaml(text, str(path), skip_objects=skip_objects)
+    return parse_yaml(text, str(path), **options)
 
 
 def dump_yaml(data: Any) -> str:

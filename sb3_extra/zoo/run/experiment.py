@@ -17,6 +17,7 @@ from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.evaluation.playing import MAX_EPISODE_STEPS
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.zoo.config.environments import choose_policy
+from sb3_extra.zoo.config.settings import without_unset
 
 _EVAL_SEED_OFFSET = 1_000_000
 
@@ -34,7 +35,7 @@ class Experiment(ExperimentManager):
     ) -> None:
         defaults: dict[str, Any] = {"args": argparse.Namespace(), "log_folder": "logs", "verbose": 0, "log_interval": -1}
         super().__init__(algo=algo, env_id=env_id, **defaults | options)
-        self.settings, self.statistics = settings, statistics
+        self.settings, self.statistics = without_unset(settings), statistics
         self.chosen_policy = settings.get("policy")
         # rl-zoo would evaluate on the seeds that it trains on.
         self.eval_seed = (self.seed + _EVAL_SEED_OFFSET) % 2**31
