@@ -10,8 +10,9 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
+from sb3_extra.common.envs.copies import Changes
 from sb3_extra.common.envs.door import make_member
-from sb3_extra.common.envs.layers import all_layers, is_single, log_writers, members, source_of, vec_layers
+from sb3_extra.common.envs.layers import all_layers, gym_layers, is_single, log_writers, members, source_of, vec_layers
 from sb3_extra.common.envs.masks import RecordLastMask, record_last_masks
 from sb3_extra.common.envs.translated import VecTranslated
 
@@ -25,6 +26,13 @@ _DIVISIBLE = (
     vec_env.VecCheckNan,
     vec_env.VecExtractDictObs,
 )
+
+
+class TemplateVecEnv(DummyVecEnv):
+    """What the checkpoints of format 1 hold for a single environment."""
+
+    is_single = True
+    source = property(lambda self: self.factory)
 
 
 def check_divisible(env: VecEnv, n_workers: int) -> None:
@@ -69,6 +77,7 @@ class EnvShare:
         part = slice(None) if is_template else slice(self.first_index, self.first_index + size)
         self.factory = source_of(env) if is_template else None
         self.members = [] if self.factory else members(env)[part]
+        self.changes = Changes(env, list(gym_layers(members(env)[0]))) if self.factory else None
         self.pipes = list(_pipes(base)[part]) if isinstance(base, SubprocVecEnv) else []
         self.whole = None if isinstance(base, DummyVecEnv | SubprocVecEnv) else base
         self.records_masks = any(is_wrapped(member, RecordLastMask) for member in members(env))
@@ -87,6 +96,8 @@ class EnvShare:
         env = self._build_base()
         if self.records_masks:
             record_last_masks(env)
+        if self.changes is not None:
+            self.changes.apply(list(gym_layers(members(env)[0])))
         for cls, state in self.wrappers:
             wrapper: Any = object.__new__(cls)
             vars(wrapper).update(state)

@@ -77,5 +77,5 @@ def test_blackjack_as_it_comes():
     env = gym.make("Blackjack-v1")
     model = DQN("MlpPolicy", env, learning_starts=8).learn(16)
     assert model.predict(env.reset()[0])[0] in (0, 1)
-    with pytest.raises(ValueError, match="obs, info = env.reset"):
+    with pytest.raises(ValueError, match="obs, info = "):
         model.predict(env.reset())

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -13,10 +14,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_nor
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
 from sb3_extra.common.checks import check_choice
+from sb3_extra.common.envs.copies import note_source
 from sb3_extra.common.envs.layers import vec_layers
 from sb3_extra.common.envs.masks import MASK_KEY, MASK_SOURCES, has_masks, record_last_masks
 from sb3_extra.common.envs.translated import FlatObservations, VecTranslated
 from sb3_extra.common.envs.translation import Actions, Observations, SpaceError, describe, is_text, leaves
+from sb3_extra.common.envs.vector import GymVecEnv
 
 #: An id, an environment of any kind, or a function that returns one.
 AnyEnv = str | gym.Env | gym.vector.VectorEnv | VecEnv | Callable[[], Any]
@@ -66,17 +69,20 @@ def _make(source: Any) -> Any:
     return source() if is_function else maybe_make_env(source, 0)
 
 
-def _vectorize(source: Any) -> VecEnv:
-    env = _make(source)
+def _vectorize(env: Any) -> VecEnv:
     if isinstance(env, VecEnv):
         venv = env
+    elif type(env) is gym.vector.SyncVectorEnv:
+        _warn_of_text(env.single_observation_space)
+        venv = DummyVecEnv([partial(make_member, member) for member in env.envs])
+    elif isinstance(env, gym.vector.VectorEnv):
+        _warn_of_text(env.single_observation_space)
+        venv = GymVecEnv(env)
     else:
         member = make_member(env)
         _warn_of_text(env.observation_space)
         venv = DummyVecEnv([lambda: member])
         vars(venv)["is_single"] = True
-    if env is not source:
-        vars(venv.unwrapped)["source"] = source
     return venv
 
 
@@ -106,7 +112,7 @@ def admit(source: AnyEnv, masks: str | None, n_bins: int, *, masks_unasked: bool
     :param masks_unasked: With ``masks=None``, use the environment's ``action_masks()`` if it has one.
     """
     check_choice("action_masks", masks, (None, *MASK_SOURCES))
-    env = _vectorize(source)
+    env = _vectorize(made := _make(source))
     observations, actions = Observations(env.observation_space), Actions(env.action_space, n_bins)
     _warn_of_text(env.observation_space)
     if any(isinstance(layer, VecTranslated) and layer.mask_source for layer in vec_layers(env)):
@@ -120,7 +126,10 @@ def admit(source: AnyEnv, masks: str | None, n_bins: int, *, masks_unasked: bool
         env = VecTranslated(env, observations, actions, masks)
     if masks in ("info", "observation"):
         _check_mask_source(env, masks, actions)
-    return BaseAlgorithm._wrap_env(env)
+    env = BaseAlgorithm._wrap_env(env)
+    if made is not source:
+        note_source(env, source)
+    return env
 
 
 def check_actions(space: spaces.Space, supported: tuple[type[spaces.Space], ...], algorithm: str) -> None:

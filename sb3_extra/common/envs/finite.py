@@ -8,7 +8,9 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
+from sb3_extra.common.envs.dict_obs import map_obs
 from sb3_extra.common.envs.layers import running_statistics
+from sb3_extra.common.envs.reuse import step_unshared
 from sb3_extra.common.fast.quick_step import can_step_quickly, quick_step
 
 
@@ -43,7 +45,7 @@ class FiniteGuard:
 
     def reset(self, step: int) -> VecEnvObs:
         before = self._statistics()
-        obs = self.env.reset()
+        obs = map_obs(np.array, self.env.reset())
         raw_obs = obs if self.vec_normalize is None else self.vec_normalize.old_obs
         self._refuse("first observation", _first_bad_row(raw_obs), step, before)
         return obs
@@ -51,7 +53,7 @@ class FiniteGuard:
     def step(self, actions: np.ndarray, step: int) -> VecEnvStepReturn:
         """:param step: The step count that this step would bring the run to."""
         before, normalizer = self._statistics(), self.vec_normalize
-        obs, rewards, dones, infos = quick_step(self.env, actions) if self.is_plain else self.env.step(actions)
+        obs, rewards, dones, infos = quick_step(self.env, actions) if self.is_plain else step_unshared(self.env, actions)
         # VecNormalize clips an infinity, so look at what it was given.
         self._refuse("reward", _first_bad_row(rewards if normalizer is None else normalizer.old_reward), step, before)
         self._refuse("observation", _first_bad_row(obs if normalizer is None else normalizer.old_obs), step, before)

@@ -10,6 +10,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
 from sb3_extra.common.envs.dict_obs import by_key
+from sb3_extra.common.envs.vector import GymVecEnv
 
 
 def vec_layers(env: VecEnv) -> Iterator[VecEnv]:
@@ -20,9 +21,9 @@ def vec_layers(env: VecEnv) -> Iterator[VecEnv]:
     yield env
 
 
-def gym_layers(env: gym.Env) -> Iterator[gym.Env]:
+def gym_layers(env: Any) -> Iterator[Any]:
     """Each Gymnasium wrapper from the outside in, and then the environment."""
-    while isinstance(env, gym.Wrapper):
+    while isinstance(env, gym.Wrapper | gym.vector.VectorWrapper):
         yield env
         env = env.env
     yield env
@@ -34,9 +35,19 @@ def members(env: VecEnv) -> list[gym.Env]:
     return base.envs if isinstance(base, DummyVecEnv) else []
 
 
+def _gym_parts(env: VecEnv) -> list[Any]:
+    base = env.unwrapped
+    return [base.vector] if isinstance(base, GymVecEnv) else members(env)
+
+
+def cores(env: VecEnv) -> list[Any]:
+    """The innermost environments that live in this process. A ``VectorEnv`` counts as one."""
+    return [[*gym_layers(part)][-1] for part in _gym_parts(env)]
+
+
 def all_layers(env: VecEnv) -> list[Any]:
     """Every wrapper and environment that lives in this process."""
-    return [*vec_layers(env), *(layer for member in members(env) for layer in gym_layers(member))]
+    return [*vec_layers(env), *(layer for part in _gym_parts(env) for layer in gym_layers(part))]
 
 
 def running_statistics(normalizer: VecNormalize) -> list[RunningMeanStd]:
@@ -56,9 +67,9 @@ def log_writers(env: VecEnv) -> list[ResultsWriter]:
 
 def is_single(env: VecEnv) -> bool:
     """Whether the user gave one environment, its id or a function that makes it, and not a vectorised one."""
-    return "is_single" in vars(env.unwrapped)
+    return getattr(env.unwrapped, "is_single", False)
 
 
 def source_of(env: VecEnv) -> Any:
     """The id or the function from which the environment was made, or None."""
-    return vars(env.unwrapped).get("source")
+    return getattr(env.unwrapped, "source", None)

@@ -1,95 +1,130 @@
-"""Score a model on a copy of its own environment."""
+"""Play episodes and score them in the task's own units, on a copy of a model's environment or on any other."""
 
 import contextlib
-import copy
+import inspect
+import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
-from sb3_contrib.common.maskable.evaluation import evaluate_policy
-from stable_baselines3.common.base_class import BaseAlgorithm
+import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, VecVideoRecorder, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, VecNormalize, VecVideoRecorder
 
-from sb3_extra.common.envs.layers import gym_layers, log_writers, members, vec_layers
+from sb3_extra.common.envs.copies import CopyError, copy_env
+from sb3_extra.common.envs.idle import IDLE_KEY
+from sb3_extra.common.envs.layers import all_layers, cores, source_of, vec_layers
+from sb3_extra.common.envs.masks import has_masks
+from sb3_extra.common.evaluation.units import freeze, has_own_reward, tallied
 
 # Atari's 30 minutes of play. It ends the evaluation of a policy that would never lose.
 MAX_EPISODE_STEPS = 27_000
 
+Player = Callable[..., tuple[list[float], list[int]]]
+
 
 def reward_threshold(env: VecEnv) -> float | None:
-    """The score at which the task counts as solved, unless a wrapper has changed what scores mean."""
-    if members(env):
-        layers = list(gym_layers(members(env)[0]))
-        monitor = next((index for index, layer in enumerate(layers) if isinstance(layer, Monitor)), 0)
-        if any(isinstance(layer, gym.RewardWrapper | gym.wrappers.NormalizeReward) for layer in layers[monitor:]):
-            return None
-        spec = layers[-1].spec
-    else:
-        spec = env.get_attr("spec", [0])[0] if env.has_attr("spec") else None
-    return None if spec is None or spec.reward_threshold is None else float(spec.reward_threshold)
-
-
-def copy_for_evaluation(env: VecEnv) -> VecEnv | None:
-    """An independent copy that writes no logs, to be reset before use. None if there can't be one."""
-    inner = [layer for member in members(env) for layer in gym_layers(member)]
-    if not inner or env.render_mode == "human" or any(isinstance(layer, gym.wrappers.RecordVideo) for layer in inner):
+    """The score at which the task counts as solved, unless a wrapper has made another task of it."""
+    specs = [core.spec for core in cores(env)[:1] if core.spec] or (env.get_attr("spec", [0]) if env.has_attr("spec") else [])
+    if not specs or getattr(specs[0], "reward_threshold", None) is None or has_own_reward(env):
         return None
-    memo: dict[int, Any] = dict.fromkeys(map(id, log_writers(env)))
-    clone = None
+    return float(specs[0].reward_threshold)
+
+
+def play(
+    model: Any,
+    env: VecEnv,
+    n_episodes: int,
+    deterministic: bool = True,
+    *,
+    use_masks: bool | None = None,
+    max_steps: float = math.inf,
+    on_step: Callable[[], Any] | None = None,
+) -> tuple[list[float], list[int]]:
+    """The return and the length of each episode. Every environment plays its share, so short episodes aren't favoured.
+
+    :param model: Anything with SB3's ``predict``. A recurrent one gets its state back.
+    :param use_masks: By default, whenever the model was trained with masks.
+    :param max_steps: Where an episode is cut.
+    """
+    if use_masks is None:
+        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        use_masks = getattr(model, "_uses_masks", takes_masks) and has_masks(env)
+    is_monitored = any(isinstance(layer, VecMonitor) for layer in vec_layers(env)) or env.env_is_wrapped(Monitor)[0]
+    normalizer = next((layer for layer in vec_layers(env) if isinstance(layer, VecNormalize)), None)
+    to_play = (n_episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
+    returns: list[float] = []
+    lengths: list[int] = []
+    with tallied(env) as tallies:
+        obs = None
+        while to_play.any():
+            if obs is None:
+                obs, state, starts = env.reset(), None, np.ones(env.num_envs, bool)
+                # A wrapper for lives may go on with the game that it was in, whose start nobody saw.
+                is_whole = [tally.resets > 0 for tally in tallies] or [True] * env.num_envs
+                totals, steps = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
+            masks = {"action_masks": _masks(env)} if use_masks else {}
+            actions, state = model.predict(obs, state=state, episode_start=starts, deterministic=deterministic, **masks)
+            for tally in tallies:
+                tally.finished = None
+            obs, rewards, starts, infos = env.step(actions)
+            totals += rewards if normalizer is None else normalizer.old_reward
+            steps += 1
+            for index in np.flatnonzero(starts | (steps >= max_steps)):
+                info, score = infos[index], tallies[index].total if tallies else totals[index]
+                # The end of a life in Atari is no end of the episode.
+                if tallies and tallies[index].finished is not None:
+                    score = tallies[index].finished
+                elif not tallies and starts[index] and ("episode" in info or IDLE_KEY in info or not is_monitored):
+                    score = info.get("episode", {"r": score})["r"]
+                elif steps[index] < max_steps:
+                    continue
+                else:
+                    obs = None
+                if to_play[index] and IDLE_KEY not in info and (is_whole[index] or obs is None):
+                    returns.append(float(score))
+                    lengths.append(int(steps[index]))
+                    to_play[index] -= 1
+                totals[index], steps[index], is_whole[index] = 0, 0, True
+            if on_step is not None:
+                on_step()
+    return returns, lengths
+
+
+def _masks(env: VecEnv) -> Any:
+    masks = env.env_method("action_masks")
+    return masks if isinstance(masks[0], dict | tuple) else np.reshape(masks, (env.num_envs, -1)).astype(bool)
+
+
+def copy_for_evaluation(model: Any) -> VecEnv | None:
+    """An independent copy that writes no logs and whose statistics stand still. None if there can't be one."""
+    env, source = model.env, source_of(model.env)
+    recorders = gym.wrappers.RecordVideo | getattr(gym.wrappers.vector, "RecordVideo", gym.wrappers.RecordVideo)
+    if env.render_mode == "human" or any(isinstance(layer, recorders) for layer in all_layers(env)):
+        return None
     try:
-        for layer in reversed(list(vec_layers(env))):
-            if isinstance(layer, VecVideoRecorder):
-                continue
-            # Attribute by attribute: a wrapper's __getattr__ and VecNormalize's __getstate__ both defeat deepcopy.
-            state = dict(vars(layer))
-            kept = {"class_attributes": state.pop("class_attributes"), "venv": clone} if state.pop("venv", None) else {}
-            clone = object.__new__(type(layer))
-            vars(clone).update(copy.deepcopy(state, memo), **kept)
-    except Exception:  # A simulator's handle can refuse to be copied in any way that it likes.
+        clone = copy_env(env, partial(model._fit_env, source) if callable(source) else None)
+    except CopyError:
         return None
-    return clone
-
-
-class _StepCap(gym.Wrapper):
-    """A time limit that reports the cut episode as ``Monitor`` would."""
-
-    steps, total = 0, 0.0
-
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        self.steps, self.total = 0, 0.0
-        return self.env.reset(**kwargs)
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        self.steps, self.total = self.steps + 1, self.total + float(reward)
-        if self.steps >= MAX_EPISODE_STEPS and not (terminated or truncated):
-            truncated, info = True, {**info, "episode": {"r": self.total, "l": self.steps}}
-        return obs, reward, terminated, truncated, info
-
-
-Player = Callable[[int], tuple[list[float], list[int]]]
+    freeze(clone)
+    for layer in list(vec_layers(clone)):
+        while isinstance(layer, VecEnvWrapper) and isinstance(layer.venv, VecVideoRecorder):
+            layer.venv = layer.venv.venv
+    return clone.venv if isinstance(clone, VecVideoRecorder) else clone
 
 
 @contextlib.contextmanager
-def player(model: BaseAlgorithm, seed: int, use_masks: bool) -> Iterator[Player | None]:
-    """A function that plays n deterministic episodes and gives their returns and lengths.
+def player(model: Any, seed: int, use_masks: bool) -> Iterator[Player | None]:
+    """A function ``play(n, actor=model)`` for n deterministic episodes. None if the environment can't be copied.
 
-    Each use takes a new copy, so normalising wrappers are up to date. None if the environment can't be copied.
+    Each use takes a new copy, so normalising wrappers are up to date.
     """
-    assert model.env is not None
-    env = copy_for_evaluation(model.env)
+    has_own_reward(model.env)  # Found once, on the original, from which the copies inherit it.
+    env = copy_for_evaluation(model)
     if env is None:
         yield None
         return
-    for index, member in enumerate(members(env)):
-        members(env)[index] = _StepCap(member)
-    if (normalizer := unwrap_vec_normalize(env)) is not None:
-        normalizer.training = normalizer.norm_reward = False
     env.seed(seed)
-
-    def play(n_episodes: int) -> Any:
-        return evaluate_policy(model, env, n_episodes, return_episode_rewards=True, warn=False, use_masking=use_masks)  # type: ignore[arg-type]
-
     with contextlib.closing(env):
-        yield play
+        yield lambda n, actor=None: play(actor or model, env, n, use_masks=use_masks, max_steps=MAX_EPISODE_STEPS)
