@@ -10,13 +10,14 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
 from sb3_extra.common.checks import check_choice
 from sb3_extra.common.envs.copies import note_source
 from sb3_extra.common.envs.layers import vec_layers
 from sb3_extra.common.envs.masks import MASK_KEY, MASK_SOURCES, has_masks, record_last_masks
+from sb3_extra.common.envs.pixels import WindowVecEnv
 from sb3_extra.common.envs.translated import FlatObservations, VecTranslated
 from sb3_extra.common.envs.translation import Actions, Observations, SpaceError, describe, is_text, leaves
 from sb3_extra.common.envs.vector import GymVecEnv
@@ -69,19 +70,19 @@ def _make(source: Any) -> Any:
     return source() if is_function else maybe_make_env(source, 0)
 
 
-def _vectorize(env: Any) -> VecEnv:
+def vectorize(env: Any) -> VecEnv:
     if isinstance(env, VecEnv):
         venv = env
     elif type(env) is gym.vector.SyncVectorEnv:
         _warn_of_text(env.single_observation_space)
-        venv = DummyVecEnv([partial(make_member, member) for member in env.envs])
+        venv = WindowVecEnv([partial(make_member, member) for member in env.envs])
     elif isinstance(env, gym.vector.VectorEnv):
         _warn_of_text(env.single_observation_space)
         venv = GymVecEnv(env)
     else:
         member = make_member(env)
         _warn_of_text(env.observation_space)
-        venv = DummyVecEnv([lambda: member])
+        venv = WindowVecEnv([lambda: member])
         vars(venv)["is_single"] = True
     return venv
 
@@ -112,7 +113,7 @@ def admit(source: AnyEnv, masks: str | None, n_bins: int, *, masks_unasked: bool
     :param masks_unasked: With ``masks=None``, use the environment's ``action_masks()`` if it has one.
     """
     check_choice("action_masks", masks, (None, *MASK_SOURCES))
-    env = _vectorize(made := _make(source))
+    env = vectorize(made := _make(source))
     observations, actions = Observations(env.observation_space), Actions(env.action_space, n_bins)
     _warn_of_text(env.observation_space)
     if any(isinstance(layer, VecTranslated) and layer.mask_source for layer in vec_layers(env)):

@@ -1,9 +1,10 @@
-"""Learn any environment from what it draws."""
+"""What an environment draws: learn from it, or show it."""
 
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra.common.checks import check_int
 
@@ -36,3 +37,22 @@ class RenderedPixels(gym.ObservationWrapper):
         if frame.ndim == 3 and frame.shape[2] > 1:
             frame = cv2.cvtColor(np.ascontiguousarray(frame[..., :3]), cv2.COLOR_RGB2GRAY)
         return cv2.resize(frame, (self.width, self.height), interpolation=cv2.INTER_AREA).reshape(self.height, self.width, 1)
+
+
+class WindowVecEnv(DummyVecEnv):
+    """Its ``render("human")`` opens pygame's window. SB3's needs OpenCV's, which the headless wheel lacks."""
+
+    def render(self, mode: str | None = None) -> np.ndarray | None:
+        if mode != "human" or self.render_mode != "rgb_array":
+            return super().render(mode)
+        import pygame
+
+        picture = pygame.surfarray.make_surface(np.asarray(super().render()).swapaxes(0, 1))
+        pygame.display.init()
+        window = pygame.display.get_surface()
+        if window is None or window.get_size() != picture.get_size():
+            window = pygame.display.set_mode(picture.get_size())
+        window.blit(picture, (0, 0))
+        pygame.event.pump()
+        pygame.display.flip()
+        return None

@@ -64,7 +64,7 @@ def play(
                 # A wrapper for lives may go on with the game that it was in, whose start nobody saw.
                 is_whole = [tally.resets > 0 for tally in tallies] or [True] * env.num_envs
                 totals, steps = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
-            masks = {"action_masks": _masks(env)} if use_masks else {}
+            masks = {"action_masks": current_masks(env)} if use_masks else {}
             actions, state = model.predict(obs, state=state, episode_start=starts, deterministic=deterministic, **masks)
             for tally in tallies:
                 tally.finished = None
@@ -92,7 +92,7 @@ def play(
     return returns, lengths
 
 
-def _masks(env: VecEnv) -> Any:
+def current_masks(env: VecEnv) -> Any:
     masks = env.env_method("action_masks")
     return masks if isinstance(masks[0], dict | tuple) else np.reshape(masks, (env.num_envs, -1)).astype(bool)
 

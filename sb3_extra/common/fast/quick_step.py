@@ -4,12 +4,14 @@ import copy
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from sb3_extra.common.envs.pixels import WindowVecEnv
 
-def can_step_quickly(env: VecEnv) -> bool:
-    return type(env) is DummyVecEnv and env.keys == [None] and not {"step", "step_wait"} & set(vars(env))
+
+def can_step_quickly(env: Any) -> bool:
+    return type(env) in (DummyVecEnv, WindowVecEnv) and env.keys == [None] and not {"step", "step_wait"} & set(vars(env))
 
 
 def quick_step(venv: Any, actions: np.ndarray) -> VecEnvStepReturn:
