@@ -3,8 +3,10 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
+from torch.utils._pytree import tree_map
 
 import sb3_extra
 from sb3_extra import A3C, DQN, REINFORCE, SDAC
@@ -34,6 +36,9 @@ def test_a_model_works_in_the_environments_own_spaces(cls, actions, tmp_path):
     for obs, expected in zip(iterate(batches, batch), together, strict=True):
         action = model.predict(obs, deterministic=True)[0]
         assert actions.contains(action)
+        assert np.array_equal(spaces.flatten(actions, action), spaces.flatten(actions, expected))
+    exported = sb3_extra.export(loaded).module()(tree_map(th.tensor, batch))
+    for action, expected in zip(iterate(batch_space(actions, 3), tree_map(th.Tensor.numpy, exported)), together, strict=True):
         assert np.array_equal(spaces.flatten(actions, action), spaces.flatten(actions, expected))
     assert cls.load(tmp_path / "model", lambda: AnySpaces(NESTED, actions)).learn(8).num_timesteps >= 8
 
