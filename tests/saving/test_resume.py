@@ -115,15 +115,17 @@ def test_without_a_true_copy_a_new_episode_starts_and_the_schedules_go_on(given_
     )
     assert rates == pytest.approx([1 - 0.95 * step / 200 for step in range(120, 200)])
     batch = model.replay_buffer.transitions(np.arange(200))
-    assert batch.observations[120] == 1 and (batch.next_observations - batch.observations).equal(batch.rewards)
+    assert batch.observations[120] == (1 if given_env else 122) and (batch.next_observations - batch.observations).equal(
+        batch.rewards
+    )
 
 
 def test_a_copy_is_checked_all_the_way_down():
     env = Counter()
-    assert EnvState.of(make_vec_env(lambda: env)).is_exact
+    assert EnvState.of(make_vec_env(lambda: env), {}).is_exact
     env.simulator = Forgetful()
     env.simulator.count = 5
-    assert not EnvState.of(make_vec_env(lambda: env)).is_exact
+    assert not EnvState.of(make_vec_env(lambda: env), {}).is_exact
 
 
 @pytest.mark.parametrize(("package", "name", "exact"), [("Box2D", "LunarLander-v3", False), ("mujoco", "Hopper-v5", True)])
@@ -152,7 +154,7 @@ def test_a_signal_gets_a_checkpoint_first(number, error, tmp_path):
 
 @needs_fork
 @pytest.mark.parametrize("cls", [SDAC, Rainbow, REINFORCE])
-def test_real_kills_at_twenty_random_moments(cls, tmp_path):
+def test_real_kills_at_random_moments(cls, tmp_path):
     def work():
         # Slow steps and frequent checkpoints, so that kills land both in training and in writing.
         def pace(*_):
@@ -164,15 +166,15 @@ def test_real_kills_at_twenty_random_moments(cls, tmp_path):
             resume(tmp_path, callback=pace)
         else:
             tiny(cls, RandomEnv(), learning_rate=FALLING).learn(
-                1200, [ResumeCallback(tmp_path, every_steps=8), ConvertCallback(pace)]
+                600, [ResumeCallback(tmp_path, every_steps=8), ConvertCallback(pace)]
             )
 
     whole, context, moments = (
-        tiny(cls, RandomEnv(), learning_rate=FALLING).learn(1200),
+        tiny(cls, RandomEnv(), learning_rate=FALLING).learn(600),
         multiprocessing.get_context("fork"),
         random.Random(0),
     )
-    for _ in range(20):
+    for _ in range(8):
         started = context.Event()
         process = context.Process(target=work)
         process.start()

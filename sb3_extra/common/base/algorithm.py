@@ -26,10 +26,11 @@ from sb3_extra.common.envs.masks import MASK_SOURCES, has_masks
 from sb3_extra.common.envs.translation import ARRAYS, Actions, Observations, SpaceError, count_rows, leaves
 from sb3_extra.common.evaluation.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback, AutoRun
 from sb3_extra.common.fast.runtime import training_runtime
+from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target
 from sb3_extra.common.saving.load import load_as
 from sb3_extra.common.saving.read import MAX_SIZE
-from sb3_extra.common.saving.write import save_model
+from sb3_extra.common.saving.write import FORMAT_VERSION, save_model
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
@@ -82,8 +83,10 @@ class ExtraAlgorithm(BaseAlgorithm):
     #: What must be undone when ``learn`` ends, however it ends.
     _cleanup: contextlib.ExitStack
     _learn_arguments: dict[str, Any]
-    #: Ties a model to its checkpoints.
-    _run_id: str | None = None
+    #: The checkpoints that this model goes on from.
+    _checkpoint_ids: tuple[str, ...] = ()
+    #: What the last ``save`` recorded, or the zip that was loaded.
+    _environment = SavedEnvironment()
     #: Whether ``self.env`` is where the episodes run, so that its state is worth restoring.
     _resumes_mid_episode: ClassVar[bool] = True
 
@@ -103,6 +106,7 @@ class ExtraAlgorithm(BaseAlgorithm):
         """
         check_int("n_bins", action_bins, 2)
         self.action_masks, self._action_bins = action_masks, action_bins
+        self._format_version = FORMAT_VERSION  # For a zip that SB3's own functions write, which has no manifest.
         if env is not None:
             env = self._admit(env)
             observations, actions = translations(env)
@@ -213,6 +217,8 @@ class ExtraAlgorithm(BaseAlgorithm):
     def _take_env(self, source: AnyEnv, force_reset: bool) -> None:
         """The part of ``set_env`` that needs no networks, for ``load``."""
         env = self._fit_env(source)
+        if self.env is None:
+            self._environment.give_statistics(env)
         if force_reset or env.num_envs != self.n_envs:
             self._last_obs = None
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)

@@ -1,12 +1,12 @@
 """The callback that writes checkpoints."""
 
-import json
 import math
 import os
 import signal
 import threading
 import time
 import uuid
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.checkpoint import folder as files
-from sb3_extra.common.checkpoint.env_state import EnvState
+from sb3_extra.common.checkpoint.env_state import EnvState, env_parts
+from sb3_extra.common.checkpoint.progress import ProgressWatch, move_first
 from sb3_extra.common.checkpoint.run_state import RunState
 from sb3_extra.common.checks import check_int, check_number
 from sb3_extra.common.saving.files import atomic_write
@@ -65,20 +66,27 @@ class ResumeCallback(BaseCallback):
             raise TypeError(
                 f"ResumeCallback serves sb3_extra's algorithms. For {type(self.model).__name__}, use CheckpointCallback."
             )
-        self.model._run_id = self.model._run_id or uuid.uuid4().hex
-        for newest in files.checkpoints(self.folder)[-1:]:
-            if files.read_info(newest)["run_id"] != self.model._run_id:
-                raise FileExistsError(
-                    f"{self.folder} holds the checkpoints of another run. Go on with that one by `sb3_extra.resume(folder)`, "
-                    "or give this one a folder of its own."
-                )
+        self._own_newest()
+
+    def _own_newest(self) -> str | None:
+        """The id of the newest checkpoint. Only a model that goes on from that one may write after it."""
+        infos = (info for checkpoint in reversed(files.checkpoints(self.folder)) if (info := files.read_info(checkpoint)))
+        newest = next((info["run_id"] for info in infos), None)
+        if newest is not None and newest not in self.model._checkpoint_ids:
+            raise FileExistsError(
+                f"{self.folder} holds the checkpoints of another run. Go on with that one by `sb3_extra.resume(folder)`, "
+                "or give this one a folder of its own."
+            )
+        return newest
 
     def _on_training_start(self) -> None:
         self._signal = None
         self._last_step, self._last_time = self.model.num_timesteps, time.monotonic() if self._resumed else -math.inf
         self._root = self.locals["callback"]
-        if self._resumed is not None:
-            self._resumed.restore_callbacks(self._root)
+        self._watch: ProgressWatch | None = None
+        self._may_fail = self._resumed is not None
+        # So that no callback has begun the rollout before which a checkpoint is taken, or put back.
+        move_first(self, self._root)
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self.model._cleanup.callback(signal.signal, number, signal.signal(number, self._note_signal) or signal.SIG_DFL)
@@ -89,10 +97,19 @@ class ResumeCallback(BaseCallback):
             raise KeyboardInterrupt
         self._signal = number
 
+    def _begin(self) -> ProgressWatch:
+        """Once every callback's ``on_training_start`` has run, which would undo what is put back here."""
+        if self._watch is None:
+            assert self.model.env is not None
+            self._watch, self._env_parts = ProgressWatch(self._root, self.model), env_parts(self.model.env)
+            if self._resumed is not None:
+                self._resumed.progress.restore(self._root)
+                self._resumed.restore_randomness(self.model)
+                self._resumed, self._watch.first_parts = None, self._watch.parts()
+        return self._watch
+
     def _on_rollout_start(self) -> None:
-        if self._resumed is not None:
-            self._resumed.restore_randomness(self.model)
-            self._resumed = None
+        self._begin()
         waited = time.monotonic() - self._last_time
         if (
             self._signal is not None
@@ -120,15 +137,30 @@ class ResumeCallback(BaseCallback):
 
     def _obey_signal(self) -> None:
         if self._signal is not None:
-            print(f"Stopped at step {self.model.num_timesteps:,}, with a checkpoint in {self.folder}", flush=True)
+            newest = "".join(path.name for path in files.checkpoints(self.folder)[-1:])
+            print(f"Stopped at step {self.model.num_timesteps:,}, with a checkpoint in {self.folder} ({newest})", flush=True)
             raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
 
     def _write(self, finished: bool = False) -> None:
-        model = self.model
+        """A run that can't write its first checkpoint stops, with nothing to lose. Later it would lose its training."""
+        step = self.model.num_timesteps
+        try:
+            self._write_files(finished)
+        except Exception as error:
+            if not self._may_fail:
+                raise
+            warnings.warn(f"The checkpoint of step {step:,} could not be written to {self.folder}: {error}", stacklevel=2)
+        else:
+            if self.verbose:
+                print(f"Checkpoint of step {step:,} written to {self.folder}")
+        self._last_step, self._last_time, self._may_fail = step, time.monotonic(), True
+
+    def _write_files(self, finished: bool) -> None:
+        model, watch, previous = self.model, self._begin(), self._own_newest()
         assert model.env is not None
+        model._checkpoint_ids += (run_id := uuid.uuid4().hex,)
         info = {
-            "format_version": files.FORMAT_VERSION,
-            "run_id": model._run_id,
+            "run_id": run_id,
             "steps": model.num_timesteps,
             "total_steps": model._total_timesteps,
             "finished": finished,
@@ -139,11 +171,9 @@ class ResumeCallback(BaseCallback):
             if (buffer := getattr(model, "replay_buffer", None)) is not None:
                 with atomic_write(checkpoint / files.BUFFER) as file:
                     dump_buffer(buffer, file)
-            for name, state in ((files.RUN, RunState.of(model, self._root)), (files.ENVIRONMENT, EnvState.of(model.env))):
+            run, env = RunState.of(model, watch.progress(self._env_parts)), EnvState.of(model.env, self._env_parts)
+            for name, state in ((files.RUN, run), (files.ENVIRONMENT, env)):
                 with atomic_write(checkpoint / name) as file:
                     cloudpickle.dump(state, file)
-            with atomic_write(checkpoint / files.INFO) as file:
-                file.write(json.dumps(info, indent=2, default=float).encode())
-        self._last_step, self._last_time = model.num_timesteps, time.monotonic()
-        if self.verbose:
-            print(f"Checkpoint of step {model.num_timesteps:,} written to {self.folder}")
+            files.write_info(checkpoint, info)
+        model._checkpoint_ids = tuple(each for each in model._checkpoint_ids if each != previous)

@@ -4,65 +4,50 @@ Each layer (wrapper or environment) is saved as its attributes. That gets around
 constructor's arguments and lose the state, and it leaves the new monitors their own open files.
 """
 
-import io
+import inspect
 import pickle
-import types
 import warnings
-from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
-import numpy as np
+from gymnasium.utils import EzPickle
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.envs.layers import all_layers, members
+from sb3_extra.common.checkpoint import objects
+from sb3_extra.common.envs.copies import checked_copy, is_same
+from sb3_extra.common.envs.layers import all_layers, cores
 
 # Attributes that belong to the process, not to the run.
 _LOCAL = ("results_writer", "class_attributes")
+# Those that an environment which is given to ``resume`` keeps.
+_AS_GIVEN = ("source", "as_made", "render_mode")
 
 
-def _dump(value: Any, layers: list[Any]) -> bytes:
-    """Pickle, with each reference to a layer replaced by its position."""
-    positions = {id(layer): position for position, layer in enumerate(layers)}
-
-    class Pickler(cloudpickle.Pickler):
-        def persistent_id(self, obj: Any) -> int | None:
-            return positions.get(id(obj))
-
-    file = io.BytesIO()
-    Pickler(file).dump(value)
-    return file.getvalue()
+def _states(layers: list[Any]) -> list[dict[str, Any]]:
+    return [{name: value for name, value in vars(layer).items() if name not in _LOCAL} for layer in layers]
 
 
-def _load(data: bytes, layers: list[Any]) -> Any:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, position: int) -> Any:
-            return layers[position]
-
-    return Unpickler(io.BytesIO(data)).load()
+def _outer_layers(env: VecEnv) -> list[Any]:
+    return [layer for layer in all_layers(env) if all(layer is not core for core in cores(env))]
 
 
-def _same(first: Any, second: Any, seen: dict[int, Any]) -> bool:
-    """Whether a copy holds all that the original does, found by looking inside both and not by asking them."""
-    if first is second or id(first) in seen or isinstance(first, types.FunctionType | types.MethodType | type):
-        return True
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, np.ndarray | np.generic) and first.dtype != object:
-        return first.shape == second.shape and first.tobytes() == second.tobytes()
-    if isinstance(first, int | float | complex | str | bytes | bytearray | range | set | frozenset | np.dtype):
-        return bool(first == second or first != first)
-    seen[id(first)] = first
-    if isinstance(first, np.ndarray):
-        return _same(first.tolist(), second.tolist(), seen)
-    if isinstance(first, dict):
-        return _same(list(first.items()), list(second.items()), seen)
-    if isinstance(first, list | tuple | deque):
-        return len(first) == len(second) and all(_same(*pair, seen) for pair in zip(first, second, strict=True))
-    if getattr(first, "__dict__", None):
-        return _same(dict(sorted(vars(first).items())), dict(sorted(vars(second).items())), seen)
-    return _same(first.__reduce_ex__(2)[1:3], second.__reduce_ex__(2)[1:3], seen)
+def env_parts(env: VecEnv) -> dict[objects.Place, Any]:
+    """Owned by the layers' positions."""
+    return objects.parts(dict(enumerate(_states(all_layers(env)))))
+
+
+def _warn_of_arguments(layer: Any, state: dict[str, Any]) -> None:
+    arguments = inspect.signature(type(layer).__init__).parameters
+    for name, saved in state.items():
+        given = vars(layer).get(name, saved)
+        are_plain = isinstance(given, int | float | str) and isinstance(saved, int | float | str)
+        if name.lstrip("_") in arguments and are_plain and given != saved:
+            warnings.warn(
+                f"`{name.lstrip('_')}` is {given!r} in the {type(layer).__name__} of `env`, but the run goes on with its "
+                f"saved {saved!r}. To train in another environment, `load` the checkpoint's model.zip.",
+                stacklevel=2,
+            )
 
 
 @dataclass
@@ -70,26 +55,31 @@ class EnvState:
     """
     :param attributes: Those of each layer, pickled. None if the environment can't be pickled at all.
     :param is_exact: Otherwise the innermost environments were pickled whole, and are good only for starting anew.
+    :param in_place: The parts that others may hold too. None in format 1.
     """
 
     names: list[str]
     classes: bytes = b""
     attributes: bytes | None = None
     is_exact: bool = False
+    in_place: list[objects.Place] | None = None
 
     @classmethod
-    def of(cls, env: VecEnv) -> "EnvState":
+    def of(cls, env: VecEnv, first_parts: dict[objects.Place, Any]) -> "EnvState":
+        """:param first_parts: :func:`env_parts` when training began."""
         layers = all_layers(env)
         names = [type(layer).__qualname__ for layer in layers]
-        cores = [member.unwrapped for member in members(env)]
-        for is_exact in (True, False) if cores else ():
-            kept = layers if is_exact else [layer for layer in layers if all(layer is not core for core in cores)]
-            states = [{name: value for name, value in vars(layer).items() if name not in _LOCAL} for layer in kept]
+        in_place = objects.lasting(first_parts, dict(enumerate(_states(layers))))
+        for is_exact in (True, False) if cores(env) else ():
+            kept = layers if is_exact else _outer_layers(env)
             try:
-                attributes = _dump(states, kept)
-                if not is_exact or _same(states, _load(attributes, kept), {}):
-                    blanks = [(type(layer), [name for name in _LOCAL if name in vars(layer)]) for layer in kept]
-                    return cls(names, cloudpickle.dumps(blanks), attributes, is_exact)
+                attributes = objects.dump(states := _states(kept), kept, refused=(EzPickle,) if is_exact else ())
+                if not is_exact:
+                    checked_copy(cores(env)[0])
+                elif not is_same(states, objects.load(attributes, kept), {}):
+                    continue
+                blanks = [(type(layer), [name for name in _LOCAL if name in vars(layer)]) for layer in kept]
+                return cls(names, cloudpickle.dumps(blanks), attributes, is_exact, in_place)
             except Exception:  # A simulator's handle can refuse to be pickled in any way that it likes.
                 continue
         return cls(names)
@@ -98,27 +88,46 @@ class EnvState:
         """The environment, from nothing but this. Its monitors write no files."""
         if self.attributes is None:
             raise ValueError("The checkpoint's environment could not be saved. Make it as before, and pass it as `env=`.")
+        if not self.is_exact and self.in_place is None:
+            warnings.warn(
+                "The environment is made anew, without any change made after `make`. Pass `env=` to keep those.", stacklevel=3
+            )
         layers = []
         for cls, local_names in pickle.loads(self.classes):
             layers.append(object.__new__(cls))
             vars(layers[-1]).update({name: {} if name == "class_attributes" else None for name in local_names})
-        self._fill(layers)
+        for layer, state in zip(layers, objects.load(self.attributes, layers), strict=True):
+            vars(layer).update(state)
         return layers[0]
 
     def restore(self, env: VecEnv) -> bool:
-        """Put the state into an environment made like the saved one, and return whether that could be done."""
+        """Put the state into an environment made like the saved one, and return whether its episodes can go on."""
         layers = all_layers(env)
         names = [type(layer).__qualname__ for layer in layers]
-        if self.is_exact and names != self.names:
+        if self.attributes is not None and names != self.names:
             warnings.warn(
                 f"New episodes start, because `env` is made of {names} and the saved one of {self.names}.", stacklevel=3
             )
-        elif self.is_exact:
-            self._fill(layers)
-            return True
-        return False
-
-    def _fill(self, layers: list[Any]) -> None:
-        assert self.attributes is not None
-        for layer, state in zip(layers, _load(self.attributes, layers), strict=True):
-            vars(layer).update(state)
+            return False
+        if not self.is_exact:
+            warnings.warn(f"New episodes start, because the state of the {self.names[-1]} could not be saved.", stacklevel=3)
+        if self.attributes is None:
+            return False
+        kept, in_place = layers if self.is_exact else _outer_layers(env), self.in_place or []
+        positions = {id(layer): position for position, layer in enumerate(layers)}
+        states = {positions[id(layer)]: state for layer, state in zip(kept, objects.load(self.attributes, kept), strict=True)}
+        if self.is_exact:
+            for position, state in states.items():
+                states[position] = {name: value for name, value in state.items() if name not in _AS_GIVEN}
+                _warn_of_arguments(layers[position], states[position])
+            if in_place:
+                # Until its first reset, an environment may hold constants where it later holds its own copies.
+                env.reset()
+        else:
+            # What the wrappers have gathered, such as statistics, but not where they stand in an episode.
+            gathered = {place for place in in_place if place[-1] != "envs"}
+            states = {
+                key: {name: part for name, part in state.items() if (key, name) in gathered} for key, state in states.items()
+            }
+        objects.restore(dict(enumerate(layers)), states, in_place, kept)
+        return self.is_exact

@@ -2,15 +2,20 @@
 
 import contextlib
 import json
+import pickletools
 import re
 import shutil
+import tempfile
+import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.common.saving.files import PARTIAL, sync_folder
+from sb3_extra.common.saving.files import PARTIAL, atomic_write, sync_folder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INFO, MODEL, BUFFER, RUN, ENVIRONMENT = "checkpoint.json", "model.zip", "replay_buffer.pkl", "run.pkl", "environment.pkl"
 _NAME = re.compile(r"checkpoint-(\d+)-step-\d+")
 
@@ -21,13 +26,72 @@ def checkpoints(folder: Path) -> list[Path]:
     return [path for _, path in sorted(numbered)]
 
 
-def read_info(checkpoint: Path) -> dict[str, Any]:
-    info = json.loads((checkpoint / INFO).read_text())
-    if info["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{checkpoint} has format {info['format_version']}. This release reads up to {FORMAT_VERSION}. Upgrade sb3-extra."
-        )
+def read_info(checkpoint: Path) -> dict[str, Any] | None:
+    """None if it can't be read."""
+    try:
+        info = json.loads((checkpoint / INFO).read_text())
+        version = int(info["format_version"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{checkpoint} has format {version}. This release reads up to {FORMAT_VERSION}. Upgrade sb3-extra.")
     return info
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with open(path, "rb") as file:
+        while piece := file.read(2**20):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
+def write_info(checkpoint: Path, info: dict[str, Any]) -> None:
+    """Last of all, with a checksum of each of the other files."""
+    checksums = {path.name: _checksum(path) for path in sorted(checkpoint.iterdir())}
+    with atomic_write(checkpoint / INFO) as file:
+        info = {"format_version": FORMAT_VERSION, **info, "crc32": checksums}
+        file.write(json.dumps(info, indent=2, default=float).encode())
+
+
+def _is_whole(path: Path) -> bool:
+    """For format 1, which has no checksums."""
+    try:
+        with open(path, "rb") as file:
+            return zipfile.ZipFile(file).testzip() is None if path.suffix == ".zip" else all(pickletools.genops(file))
+    except (ValueError, zipfile.BadZipFile):
+        return False
+
+
+def _damage(checkpoint: Path) -> str | None:
+    if (info := read_info(checkpoint)) is None:
+        return f"{checkpoint / INFO} is missing or damaged"
+    checksums = info.get("crc32") or dict.fromkeys([MODEL, RUN, ENVIRONMENT, *(path.name for path in checkpoint.glob(BUFFER))])
+    for name, checksum in checksums.items():
+        if not (path := checkpoint / name).is_file():
+            return f"{path} is missing"
+        if not (_is_whole(path) if checksum is None else _checksum(path) == checksum):
+            return f"{path} is cut short or damaged"
+    return None
+
+
+def newest_whole(folder: Path) -> Path:
+    """Newer ones that are damaged are named in a warning and set aside, so that they push no whole one out."""
+    found, damages = checkpoints(folder), {}
+    if not found:
+        raise FileNotFoundError(f"{folder} holds no checkpoint. Give the folder that the run's ResumeCallback was given.")
+    for checkpoint in reversed(found):
+        if damage := _damage(checkpoint):
+            damages[checkpoint] = damage
+            continue
+        for damaged, damage in damages.items():
+            aside = Path(tempfile.mkdtemp(prefix="damaged-", dir=folder))
+            damaged.rename(aside / damaged.name)
+            warnings.warn(
+                f"{damage}, so the run goes on from {checkpoint.name}. The damaged one is now in {aside}.", stacklevel=3
+            )
+        return checkpoint
+    raise ValueError(f"No checkpoint is whole: {'; '.join(damages.values())}. A {MODEL} may still open with `load`.")
 
 
 @contextlib.contextmanager
@@ -47,4 +111,4 @@ def new_checkpoint(folder: Path, step: int, keep: int) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
     sync_folder(folder)
     for old in [*earlier, final][:-keep]:
-        shutil.rmtree(old.rename(old.with_suffix(PARTIAL)))
+        shutil.rmtree(old.rename(old.with_suffix(PARTIAL)), ignore_errors=True)

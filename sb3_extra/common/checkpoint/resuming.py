@@ -1,5 +1,6 @@
 """Go on with a run from its newest checkpoint."""
 
+import math
 import os
 import pickle
 import warnings
@@ -7,18 +8,22 @@ from pathlib import Path
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_extra.common.base.algorithm import callback_list
 from sb3_extra.common.checkpoint import folder as files
 from sb3_extra.common.checkpoint.callback import ResumeCallback
 from sb3_extra.common.checkpoint.env_state import EnvState
+from sb3_extra.common.checkpoint.progress import family
 from sb3_extra.common.checkpoint.run_state import RunState
+from sb3_extra.common.envs.door import AnyEnv
 
 
 def resume(
     folder: str | os.PathLike,
-    env: GymEnv | str | None = None,
+    env: AnyEnv | None = None,
     callback: MaybeCallback = None,
     device: th.device | str = "auto",
     **kwargs: Any,
@@ -29,39 +34,58 @@ def resume(
 
     :param env: Made as it was for the run. The saved state is put into it. Without it, the environment is rebuilt from
         the checkpoint where that can be done, and its monitors write no files.
-    :param callback: The run's other callbacks, which get back their counters and best scores. Checkpoints go on as
+    :param callback: The run's other callbacks, which get back what they had gathered. Checkpoints go on as
         before, unless a ``ResumeCallback`` is among them.
     :param kwargs: Settings to change, as for ``load``.
     """
-    folder = Path(folder)
-    found = files.checkpoints(folder)
-    if not found:
-        raise FileNotFoundError(f"{folder} holds no checkpoint. Give the folder that the run's ResumeCallback was given.")
-    checkpoint, info = found[-1], files.read_info(found[-1])
+    if not kwargs.pop("allow_pickle", True):
+        raise ValueError(
+            "A checkpoint holds pickles, so `resume` can't do with `allow_pickle=False`. `load` opens its model.zip."
+        )
+    checkpoint = files.newest_whole(Path(folder))
+    info = files.read_info(checkpoint)
+    assert info is not None
     run: RunState = pickle.loads((checkpoint / files.RUN).read_bytes())
     env_state: EnvState = pickle.loads((checkpoint / files.ENVIRONMENT).read_bytes())
+    is_rebuilt, is_reset = env is None, kwargs.pop("force_reset", False)
     env = env_state.rebuild() if env is None else env
-    model: Any = run.algorithm.load(checkpoint / files.MODEL, env, device, force_reset=False, max_size=float("inf"), **kwargs)
+    model: Any = run.algorithm.load(
+        checkpoint / files.MODEL, env, device, force_reset=False, **{"max_size": math.inf} | kwargs
+    )
+    model._checkpoint_ids += (info["run_id"],)
 
     normalizer = model.get_vec_normalize_env()
     if (normalizer is None) != (run.normalizer is None):
         raise ValueError(
             f"The run was trained {'with' if normalizer is None else 'without'} VecNormalize. Make `env` the same way."
         )
-    if run.normalizer is not None:
+    goes_on = model._resumes_mid_episode and (env_state.is_exact or not is_rebuilt) and env_state.restore(model.env)
+    if run.normalizer is not None and not goes_on:
         vars(normalizer).update(run.normalizer)
-    if not (model._resumes_mid_episode and env_state.restore(model.env)):
+    if is_reset or not goes_on:
         model._last_obs = None
+    if model._last_obs is None or "seed" in kwargs:
         # The run's own seed would replay its first episodes.
         model.env.seed(None if model.seed is None else model.seed + model.num_timesteps)
+    if is_rebuilt and run.progress.shared:
+        warnings.warn(
+            f"{', '.join(run.progress.shared)} was shared with the environment, which now has a copy. Pass `env=` too.",
+            stacklevel=2,
+        )
     if (checkpoint / files.BUFFER).exists():
         model.load_replay_buffer(checkpoint / files.BUFFER, truncate_last_traj=False)
+    elif isinstance(model, OffPolicyAlgorithm):
+        warnings.warn(f"{checkpoint / files.BUFFER} is missing, so the replay buffer starts empty.", stacklevel=2)
+    if "seed" in kwargs:
+        run.generators = {}
+    if "action_noise" in kwargs:
+        run.action_noise = None
     if info["finished"]:
         warnings.warn(f"The run in {folder} had finished, so its model is returned as it is.", stacklevel=2)
         return model
 
     callbacks = callback_list(callback)
-    writer = next((member for member in callbacks if isinstance(member, ResumeCallback)), None)
+    writer = next((member for member in family(CallbackList(callbacks)).values() if isinstance(member, ResumeCallback)), None)
     if writer is None:
         callbacks.append(writer := ResumeCallback(folder, **info["callback"]))
     writer._resumed = run

@@ -1,49 +1,18 @@
 """What a run holds outside its model and its environment."""
 
 import copy
-import inspect
+import pickle
 import random
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.common.checkpoint.progress import Progress
 from sb3_extra.common.envs.layers import normalizer_statistics
 from sb3_extra.common.evaluation.auto_learn import AutoRun
-from sb3_extra.common.saving.codec import NeedsTrust, encode
-
-
-def _family(callback: BaseCallback) -> Iterator[tuple[str, BaseCallback]]:
-    """A callback and all those inside it, each named by its class and by how many of that class came before it."""
-    family, counts = [callback], Counter[str]()
-    for member in family:  # It grows as it is walked.
-        kind = type(member).__qualname__
-        counts[kind] += 1
-        yield f"{kind}-{counts[kind]}", member
-        for value in vars(member).values():
-            for child in value if isinstance(value, list) else [value]:
-                if isinstance(child, BaseCallback) and child not in family:
-                    family.append(child)
-
-
-def _progress(callback: BaseCallback) -> dict[str, Any]:
-    """The plain attributes that a callback has gathered, such as a best score. Its settings are the new run's business."""
-    settings = {name for cls in type(callback).__mro__[:-1] for name in inspect.signature(cls.__init__).parameters}  # type: ignore[misc]
-    progress = {}
-    for name, value in vars(callback).items():
-        if name in settings or name in ("locals", "globals") or value is None or isinstance(value, str):
-            continue
-        try:
-            encode(value)
-        except NeedsTrust:
-            continue
-        progress[name] = value
-    return progress
 
 
 @dataclass
@@ -53,12 +22,18 @@ class RunState:
     learn_arguments: dict[str, Any]
     auto_run: AutoRun | None
     normalizer: dict[str, Any] | None
-    callbacks: dict[str, dict[str, Any]]
+    progress: Progress
     action_noise: Any
     generators: dict[str, Any]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (callbacks := state.pop("callbacks", None)) is not None:  # Format 1.
+            values = {owner: {name: pickle.dumps(value) for name, value in held.items()} for owner, held in callbacks.items()}
+            state["progress"] = Progress(values)
+        vars(self).update(state)
+
     @classmethod
-    def of(cls, model: ExtraAlgorithm, root_callback: BaseCallback) -> "RunState":
+    def of(cls, model: ExtraAlgorithm, progress: Progress) -> "RunState":
         normalizer = model.get_vec_normalize_env()
         generators = {"python": random.getstate(), "numpy": np.random.get_state(), "torch": th.get_rng_state().numpy()}
         if model.device.type == "cuda":
@@ -68,25 +43,18 @@ class RunState:
             model._learn_arguments,
             model._auto_run,
             None if normalizer is None else normalizer_statistics(normalizer),
-            {
-                name: _progress(callback)
-                for name, callback in _family(root_callback)
-                if not hasattr(callback, "_keeps_no_progress")
-            },
+            progress,
             copy.deepcopy(model.action_noise),
             generators,
         )
 
-    def restore_callbacks(self, root_callback: BaseCallback) -> None:
-        for name, callback in _family(root_callback):
-            vars(callback).update(self.callbacks.get(name, {}))
-
     def restore_randomness(self, model: ExtraAlgorithm) -> None:
-        random.setstate(self.generators["python"])
-        np.random.set_state(self.generators["numpy"])
-        th.set_rng_state(th.from_numpy(self.generators["torch"]))
+        if self.generators:
+            random.setstate(self.generators["python"])
+            np.random.set_state(self.generators["numpy"])
+            th.set_rng_state(th.from_numpy(self.generators["torch"]))
         if model.device.type == "cuda" and "cuda" in self.generators:
             th.cuda.set_rng_state(th.from_numpy(self.generators["cuda"]), model.device)
-        if self.action_noise is not None and model.action_noise is not None:
+        if self.action_noise is not None and type(self.action_noise).__name__ == type(model.action_noise).__name__:
             # In place, because the loop that is starting already holds this object.
             vars(model.action_noise).update(vars(self.action_noise))

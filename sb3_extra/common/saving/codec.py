@@ -6,8 +6,8 @@ A JSON object is always a tag and its content, such as ``{"tuple": [1, 2]}``, so
 import base64
 import enum
 import math
-import os
 from collections import OrderedDict, deque
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -79,15 +79,15 @@ def encode(value: Any) -> Any:
     if kind is tuple:
         return {"tuple": encode(list(value))}
     if kind in (dict, OrderedDict):
-        return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
+        return {kind.__name__: [[encode(key), encode(item)] for key, item in value.items()]}
     if kind is deque:
         return {"deque": encode([list(value), value.maxlen])}
     if kind is np.ndarray:
         return {"array": _encode_array(value)}
     if isinstance(value, np.generic):
         return {"scalar": _encode_array(np.asarray(value))}
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+    if isinstance(value, Path):
+        return {"path": str(value)}
     if isinstance(value, spaces.Space):
         return _encode_space(value)
     if class_name(kind) == "rl_zoo3.utils.SimpleLinearSchedule":
@@ -103,6 +103,14 @@ def encode(value: Any) -> Any:
         if is_record(cls):
             return {"record": [class_name(cls), encode(vars(value))]}
     raise NeedsTrust(class_name(value if hasattr(value, "__qualname__") else cls))
+
+
+def is_plain(value: Any) -> bool:
+    try:
+        encode(value)
+    except (NeedsTrust, RecursionError):
+        return False
+    return True
 
 
 def _known(name: str) -> Any:
@@ -135,6 +143,8 @@ _DECODERS: dict[str, Any] = {
     "float": float,
     "tuple": lambda content: tuple(decode(content)),
     "dict": lambda content: dict(decode(content)),
+    "OrderedDict": lambda content: OrderedDict(decode(content)),
+    "path": Path,
     "deque": lambda content: deque(*decode(content)),
     "array": _decode_array,
     "scalar": lambda content: _decode_array(content)[()],
@@ -149,6 +159,20 @@ _DECODERS: dict[str, Any] = {
     "MultiDiscrete": lambda content: spaces.MultiDiscrete((parts := decode(content))[0], parts[0].dtype, start=parts[1]),
     "MultiBinary": lambda content: spaces.MultiBinary(decode(content)),
 }
+
+
+def _product(numbers: Any) -> int:
+    return math.prod(abs(int(number)) for number in (numbers if isinstance(numbers, list) else [numbers]))
+
+
+def array_bytes(value: Any) -> int:
+    """The size of the arrays that ``decode`` would make. A few characters can stand for a large one."""
+    if isinstance(value, dict) and "shape" in value:
+        return _product(value["shape"]) * _dtype(value["dtype"]).itemsize + array_bytes(
+            [value.get("all"), value.get("values")]
+        )
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return sum(map(array_bytes, parts))
 
 
 def decode(value: Any) -> Any:

@@ -10,6 +10,7 @@ import torch as th
 from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
@@ -32,6 +33,7 @@ _OTHERS_KINDS: dict[str, tuple[type, ...]] = {
     "stable_baselines3.common.buffers": (BaseBuffer,),
     "stable_baselines3.common.noise": (ActionNoise,),
     "stable_baselines3.common.policies": _NETWORKS,
+    "stable_baselines3.common.running_mean_std": (RunningMeanStd,),
     "stable_baselines3.common.sb2_compat.rmsprop_tf_like": (th.optim.Optimizer,),
     "stable_baselines3.common.type_aliases": (TrainFreq, enum.Enum),
     "stable_baselines3.common.utils": _SCHEDULES,
@@ -91,4 +93,4 @@ def known_class(name: str) -> type | None:
 
 def is_record(cls: type) -> bool:
     """Whether instances of a known class are nothing but their attributes."""
-    return cls in RECORDS or issubclass(cls, (ActionNoise, *_SCHEDULES))
+    return cls in RECORDS or issubclass(cls, (ActionNoise, RunningMeanStd, *_SCHEDULES))

@@ -13,6 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_extra
 from sb3_extra.common.saving.codec import NeedsTrust, encode
+from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target, atomic_write
 from sb3_extra.common.saving.known import algorithm_name, class_name, setting_names
 
@@ -30,7 +31,7 @@ def _readable(value: Any) -> Any:
     return class_name(value) if isinstance(value, type) else str(value)
 
 
-def _describe(model: BaseAlgorithm, names: Iterable[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _describe(model: Any, names: Iterable[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The manifest, and the encoded value of each saved attribute that is made of standard parts."""
     state, needs_trust = {}, {}
     for name in names:
@@ -49,6 +50,7 @@ def _describe(model: BaseAlgorithm, names: Iterable[str]) -> tuple[dict[str, Any
         "versions": {"sb3-extra": sb3_extra.__version__, **libraries, "python": platform.python_version()},
         "observation_space": str(model.observation_space),
         "action_space": str(model.action_space),
+        "environment": _readable({name: getattr(model._environment, name) for name in ("id", "kwargs", "left_out")}),
         "steps": int(model.num_timesteps),
         "settings": {name: _readable(vars(model)[name]) for name in arguments if name in state or name in needs_trust},
         "needs_trust": needs_trust,
@@ -56,7 +58,7 @@ def _describe(model: BaseAlgorithm, names: Iterable[str]) -> tuple[dict[str, Any
         "schedules": {
             name: float(vars(model)[name](model._current_progress_remaining))
             for name in needs_trust
-            if name in ("learning_rate", "actor_learning_rate")
+            if name.endswith("learning_rate") and callable(vars(model)[name])
         },
     }
     return manifest, state
@@ -74,9 +76,11 @@ def _name_unpicklable(model: BaseAlgorithm, skipped: set[str], error: Exception)
             ) from error
 
 
-def save_model(model: BaseAlgorithm, path: Target, exclude: Iterable[str] | None, include: Iterable[str] | None) -> None:
+def save_model(model: Any, path: Target, exclude: Iterable[str] | None, include: Iterable[str] | None) -> None:
     """SB3 writes its zip to memory, two members are added, and only then is the target touched."""
     exclude, include = list(exclude or ()), list(include or ())
+    if model.env is not None:
+        model._environment = SavedEnvironment.of(model.env)
     content = io.BytesIO()
     try:
         BaseAlgorithm.save(model, content, exclude, include)
