@@ -26,7 +26,7 @@ from benchmarks.records import (
 )
 from benchmarks.run import RESULTS
 from benchmarks.tasks import TASKS
-from sb3_extra.zoo.run.intervals import margin
+from sb3_extra.common.evaluation.intervals import margin
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"

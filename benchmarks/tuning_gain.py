@@ -16,8 +16,8 @@ import torch as th
 from benchmarks.records import RESULTS
 from sb3_extra import tune
 from sb3_extra.cli import main as command_line
+from sb3_extra.common.evaluation.intervals import margin
 from sb3_extra.zoo.config.yaml_io import dump_yaml
-from sb3_extra.zoo.run.intervals import margin
 
 ALGO, ENV = "reinforce", "CartPole-v1"
 POOR = {"n_timesteps": 10_000, "learning_rate": 3e-4, "gamma": 0.9, "n_episodes": 16, "ent_coef": 0.05}

@@ -25,8 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     found, path = find_model(args)
     with contextlib.redirect_stdout(sys.stderr):
+        from sb3_extra.common.evaluation.intervals import margin
         from sb3_extra.zoo.registry import find_algorithm
-        from sb3_extra.zoo.run.intervals import margin
         from sb3_extra.zoo.run.scoring import play_episodes
 
         agent = load_model(args, found, path)

@@ -8,9 +8,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_extra import SDAC
-from sb3_extra.common.evaluation import auto_learn, playing
-from tests.envs import Counter, RandomEnv, same_weights, tiny, weights
+from sb3_extra import SDAC, load
+from sb3_extra.common.evaluation import playing
+from tests.envs import Counter, RandomEnv, tiny
 
 
 class Solvable(Counter):
@@ -28,11 +28,11 @@ def short_budget(monkeypatch):
 
 @pytest.mark.parametrize("threshold", [None, 6.5, 7.5])
 def test_it_stops_at_the_threshold_or_the_budget_and_says_so(cls, threshold, monkeypatch, capsys):
-    monkeypatch.setattr(cls, "default_timesteps", 200)
+    monkeypatch.setattr(cls, "default_timesteps", 100)
     model = tiny(cls, Solvable(threshold)).learn()
-    first, last = capsys.readouterr().out.splitlines()
-    assert "200 steps" in first and (f"above {threshold}" if threshold else "no reward_threshold") in first
-    assert ("solved" in last) == (model.num_timesteps < 200) == (threshold == 6.5)
+    first, _, last = capsys.readouterr().out.partition("\n")
+    assert "100 steps" in first and (f"above {threshold}" if threshold else "no reward_threshold") in first
+    assert ("solved" in last) == (model.num_timesteps < 100) == (threshold == 6.5)
 
 
 def test_an_explicit_count_prints_nothing_and_never_stops_early(cls, capsys):
@@ -40,23 +40,18 @@ def test_an_explicit_count_prints_nothing_and_never_stops_early(cls, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_it_ends_on_the_best_policy_with_its_normalisation(monkeypatch):
-    snapshots = []
-
-    def scripted(self, play):
-        snapshots.append((weights(self.model), self.model.env.obs_rms.mean))
-        return [-abs(len(snapshots) - 30)] * 10, 0
-
-    monkeypatch.setattr(auto_learn.AutoLearnCallback, "_play_until_sure", scripted)
-    model = tiny(SDAC, VecNormalize(make_vec_env(RandomEnv))).learn()
-    assert same_weights(model, snapshots[29][0]) and not same_weights(model, snapshots[-1][0])
-    np.testing.assert_array_equal(model.env.obs_rms.mean, snapshots[29][1])
+def test_the_report_travels_in_a_safe_zip(cls, tmp_path):
+    model = tiny(cls, RandomEnv())
+    model.default_timesteps = 60
+    model.learn().save(tmp_path / "agent")
+    assert load(tmp_path / "agent", allow_pickle=False).report == model.report and model.report.history
 
 
-def test_a_lucky_mean_is_not_clearly_reached():
-    callback = auto_learn.AutoLearnCallback(auto_learn.AutoRun(1, 1))
-    callback.threshold = 100
-    assert [callback._is_solved(returns) for returns in ([101] * 20, [101] * 19, [51, 151] * 10)] == [True, False, False]
+def test_two_runs_get_two_tensorboard_folders_and_going_on_keeps_its_own(tmp_path):
+    for _ in range(2):
+        model = tiny(SDAC, Solvable(6.5), tensorboard_log=str(tmp_path)).learn()
+    model.learn()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["SDAC_1", "SDAC_2"]
 
 
 def test_evaluations_leave_the_training_run_and_its_logs_alone(tmp_path):

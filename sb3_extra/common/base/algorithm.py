@@ -4,7 +4,6 @@ import contextlib
 import copy
 import functools
 import re
-import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal, TypeVar
@@ -24,7 +23,9 @@ from sb3_extra.common.envs.door import AnyEnv, admit, check_actions, translation
 from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.envs.masks import MASK_SOURCES, has_masks
 from sb3_extra.common.envs.translation import ARRAYS, Actions, Observations, SpaceError, count_rows, leaves
-from sb3_extra.common.evaluation.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback, AutoRun
+from sb3_extra.common.evaluation.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback
+from sb3_extra.common.evaluation.progress import AutoRun
+from sb3_extra.common.evaluation.report import Report
 from sb3_extra.common.fast.runtime import training_runtime
 from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target
@@ -66,11 +67,13 @@ class ExtraAlgorithm(BaseAlgorithm):
     default_timesteps: ClassVar[int] = 100_000
     _default_log_interval: ClassVar[int] = 4
     #: How many evaluation steps ``learn()`` may spend for each training step. Cheap training steps call for few.
-    _evaluation_steps_per_step: ClassVar[float] = 0.25
+    _evaluation_steps_per_step: ClassVar[float] = 0.1
 
     #: Whether an environment's ``action_masks()`` is used without ``action_masks="method"``.
     _masks_unasked: ClassVar[bool] = False
 
+    #: The outcome of the last ``learn()``, if it had no step count.
+    report: Report | None = None
     gamma: float
     #: The environment's own spaces, where they differ from ``observation_space`` and ``action_space``.
     _own_observation_space: spaces.Space | None = None
@@ -130,9 +133,9 @@ class ExtraAlgorithm(BaseAlgorithm):
     ) -> SelfAlgorithm:
         """Train, and return the model. With ``total_timesteps``, everything is as in SB3.
 
-        Without it, train for ``default_timesteps`` more steps or until the environment's ``reward_threshold`` is
-        clearly reached, and end on the best policy seen. The step count then goes on by default, and a terminal
-        shows a progress bar.
+        Without it, train until the environment's ``reward_threshold`` is clearly reached or, where it has none, until
+        the score stops improving, and for at most ``default_timesteps`` more steps. The model ends on its best policy,
+        and has a ``report``. The step count goes on by default, and ``progress_bar=False`` hides the live line.
         """
         if self.env is None:
             raise ValueError("This model has no environment. Call `set_env(env)`, or pass `env=` to `load`.")
@@ -141,13 +144,13 @@ class ExtraAlgorithm(BaseAlgorithm):
             reset_num_timesteps = not automatic
         if total_timesteps is None:
             total_timesteps = self.default_timesteps
-            interval = max(total_timesteps // EVALUATIONS_PER_BUDGET, 1)
-            run = AutoRun(interval, (0 if reset_num_timesteps else self.num_timesteps) + interval)
+            check_number("default_timesteps", total_timesteps, 1)
+            run = AutoRun(max(int(total_timesteps) // EVALUATIONS_PER_BUDGET, 1))
         check_number("total_timesteps", total_timesteps, 0)
         arguments = {
             "log_interval": self._default_log_interval if log_interval == "auto" else log_interval,
             "tb_log_name": tb_log_name or type(self).__name__,
-            "progress_bar": automatic and sys.stdout.isatty() if progress_bar is None else progress_bar,
+            "progress_bar": progress_bar if automatic else bool(progress_bar),
         }
         return self._run(run, callback, total_timesteps, reset_num_timesteps, arguments)
 
@@ -155,11 +158,15 @@ class ExtraAlgorithm(BaseAlgorithm):
         self: SelfAlgorithm, run: AutoRun | None, callback: MaybeCallback, steps: int, reset: bool, arguments: dict[str, Any]
     ) -> SelfAlgorithm:
         """``learn`` with its defaults settled, which is also where a resumed run comes in."""
-        if run is not None:
-            callback = [AutoLearnCallback(run), *callback_list(callback)]
-        self._auto_run, self._learn_arguments = run, arguments
+        self._auto_run, self._learn_arguments, self.report = run, arguments, None
         try:
             with training_runtime(self._wants_threads()), contextlib.ExitStack() as self._cleanup:
+                if run is not None:
+                    share, bar = self._evaluation_steps_per_step, arguments["progress_bar"]
+                    watcher = self._cleanup.enter_context(
+                        contextlib.closing(AutoLearnCallback(run, self._uses_masks, share, bar))
+                    )
+                    callback, arguments = [watcher, *callback_list(callback)], arguments | {"progress_bar": False}
                 self._learn(total_timesteps=steps, callback=callback, reset_num_timesteps=reset, **arguments)
         except BaseException:
             # The environment may be a step ahead of what was stored, so the next call starts new episodes.
@@ -189,7 +196,8 @@ class ExtraAlgorithm(BaseAlgorithm):
         # SB3 names TensorBoard's folder by the same flag that resets the environment, which has been done above.
         custom_logger = self._custom_logger
         if not custom_logger:
-            self.set_logger(configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps))
+            is_first = self._auto_run is not None and self._auto_run.start is None and not hasattr(self, "_logger")
+            self.set_logger(configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps or is_first))
         try:
             return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
         finally:

@@ -127,7 +127,7 @@ class ResumeCallback(BaseCallback):
         if error is None:
             model = self.model
             self._write(
-                finished=model.num_timesteps >= model._total_timesteps or bool(model._auto_run and model._auto_run.solved)
+                finished=model.num_timesteps >= model._total_timesteps or bool(model._auto_run and model._auto_run.stop_reason)
             )
             self._obey_signal()
         elif self._signal is not None and isinstance(error, EOFError | ConnectionError):

@@ -1,1 +1,1 @@
-"""Score a policy, and let ``learn()`` run by those scores."""
+"""Score a policy, watch a run by those scores, and report on it."""

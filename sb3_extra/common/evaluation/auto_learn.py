@@ -1,110 +1,104 @@
-"""What ``learn()`` does when it is given no step count: evaluate, stop when solved, and keep the best policy."""
+"""What ``learn()`` adds to a watched run when it has no step count: it spaces the evaluations, stops, and keeps the best."""
 
 import math
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+import time
+from typing import Any
 
 import numpy as np
-from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_extra.common.envs.layers import normalizer_statistics
-from sb3_extra.common.evaluation.playing import Player, player, reward_threshold
-
-if TYPE_CHECKING:
-    from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.common.evaluation.history import has_levelled_off
+from sb3_extra.common.evaluation.playing import player, reward_threshold
+from sb3_extra.common.evaluation.progress import RECENT_EPISODES, AutoRun
+from sb3_extra.common.evaluation.verdict import FEW_EPISODES, SEED_GAP, summarize
+from sb3_extra.common.evaluation.watcher import MOST_EPISODES, Watcher
 
 EVALUATIONS_PER_BUDGET = 100
-FEW_EPISODES, EPISODES_FOR_BEST, EPISODES_FOR_SOLVED, MOST_EPISODES = 5, 10, 20, 50
+#: Many tasks rest on a ledge early on, so no plateau counts before this share of the budget.
+LEAST_SHARE_OF_BUDGET = 0.15
+_MOST_EPISODES_FOR_SOLVED, _SEED_OFFSET = 50, 10_000
 
 
-def _bounds(returns: list[float]) -> tuple[float, float]:
-    """Two standard errors either side of the mean."""
-    mean, margin = np.mean(returns), 2 * np.std(returns, ddof=1) / math.sqrt(len(returns))
-    return float(mean - margin), float(mean + margin)
+def is_solved(returns: list[float], threshold: float) -> bool:
+    if len(returns) < RECENT_EPISODES:
+        return False
+    evaluation = summarize(returns, 0, 0.0)
+    return evaluation.score - 2 * evaluation.error >= threshold
 
 
-@dataclass
-class AutoRun:
-    """The progress of such a run, apart from the callback so that a checkpoint can hold it."""
+class AutoLearnCallback(Watcher):
+    """Evaluates on copies of the model's environment. No decision depends on the clock, so a run can be repeated.
 
-    interval: int
-    next_evaluation: int
-    solved: bool = False
-    best_score: float = -math.inf
-    best_step: int = 0
-    best_weights: dict[str, Any] = field(default_factory=dict)
-    best_statistics: dict[str, Any] = field(default_factory=dict)
+    :param uses_masks: Whether ``predict`` takes the environment's action masks.
+    :param steps_per_step: How many steps of evaluation each step of training may cost.
+    :param progress_bar: ``learn``'s argument.
+    """
 
+    _keeps_no_progress = True
 
-class AutoLearnCallback(BaseCallback):
-    model: "ExtraAlgorithm"
+    def __init__(self, run: AutoRun, uses_masks: bool, steps_per_step: float, progress_bar: bool | None) -> None:
+        super().__init__(self._play_on_a_copy, run.interval, live=progress_bar, quiet=progress_bar is False)
+        self.run, self.uses_masks, self.steps_per_step = run, uses_masks, steps_per_step
+        self._steps_played = 0
 
-    def __init__(self, run: AutoRun) -> None:
-        super().__init__()
-        self.run = run
+    def _play_on_a_copy(self, actor: Any, episodes: int, seed: int) -> tuple[list[float], list[int]]:
+        with player(self.model, seed, self.uses_masks) as play:
+            assert play is not None
+            returns, lengths = play(episodes, actor)
+        self._steps_played += sum(lengths) if actor is self.model else 0
+        return returns, lengths
 
     def _on_training_start(self) -> None:
+        self.seed = ((self.model.seed or 0) + _SEED_OFFSET) % 2**31
         self.threshold = reward_threshold(self.training_env)
-        budget = f"{self.model._total_timesteps - self.model.num_timesteps:,} steps"
-        if self.threshold is None:
-            plan = f"for the default budget of {budget} (the environment states no reward_threshold that applies)"
+        with player(self.model, self.seed, self.uses_masks) as play:
+            self.play = play and self.play
+        super()._on_training_start()
+        if self.threshold is not None:
+            goal = f"until the mean return is clearly above {self.threshold:g}, for at most"
         else:
-            plan = f"until the mean return is clearly above {self.threshold:g}, or for the default budget of {budget}"
-        with player(self.model, 0, False) as play:
-            judge = "" if play else " The environment can't be copied, so training episodes stand in for evaluation."
-        print(f"{type(self.model).__name__}: training {plan}.{judge}", flush=True)
-
-    def _on_step(self) -> bool:
-        if self.num_timesteps >= self.run.next_evaluation:
-            self._evaluate()
-        return not self.run.solved
-
-    def _on_training_end(self) -> None:
-        run = self.run
-        if not self.run.solved:
-            self._evaluate()
-        if not run.best_weights:
-            return
-        self.model.policy.load_state_dict(run.best_weights)
-        if (normalizer := self.model.get_vec_normalize_env()) is not None:
-            vars(normalizer).update(run.best_statistics)
-        outcome = "solved" if self.run.solved else "ended"
+            goal = "until the score stops improving, for at most" if self.play else "for"
+        notes = " The environment states no reward_threshold that applies." * (self.threshold is None)
+        notes += " The environment can't be copied, so training episodes stand in for evaluation." * (self.play is None)
         print(
-            f"{type(self.model).__name__}: {outcome} after {self.num_timesteps:,} steps. "
-            f"Keeping the policy of step {run.best_step:,}, which scored {run.best_score:.4g}.",
+            f"{type(self.model).__name__}: training {goal} {self._total - self.model.num_timesteps:,} steps.{notes}",
             flush=True,
         )
 
+    def _episodes_due(self) -> int:
+        return int(np.clip(self.run.interval * self.steps_per_step / self.run.length, FEW_EPISODES, MOST_EPISODES))
+
     def _evaluate(self) -> None:
-        run, model = self.run, self.model
-        with player(model, (model.seed or 0) + 10_000 + model.num_timesteps, model._uses_masks) as play:
-            if play is None:
-                returns, cost = [episode["r"] for episode in model.ep_info_buffer or []][-EPISODES_FOR_SOLVED:], 0
-            else:
-                returns, cost = self._play_until_sure(play)
-        run.next_evaluation = model.num_timesteps + max(run.interval, int(cost / model._evaluation_steps_per_step))
-        if len(returns) < FEW_EPISODES:
-            return
-        score = float(np.mean(returns))
-        self.logger.record("eval/mean_reward", score)
-        self.run.solved = self._is_solved(returns)
-        if self.run.solved or (score >= run.best_score and len(returns) >= EPISODES_FOR_BEST):
-            run.best_score, run.best_step = score, model.num_timesteps
-            run.best_weights = {name: value.to("cpu", copy=True) for name, value in model.policy.state_dict().items()}
-            if (normalizer := model.get_vec_normalize_env()) is not None:
-                run.best_statistics = normalizer_statistics(normalizer)
+        run, now, self._steps_played = self.run, self.model.num_timesteps, 0
+        super()._evaluate()
+        if self.threshold is not None:
+            run.stop_reason = "solved" if self._is_solved(self.threshold) else None
+        elif self._has_levelled_off():
+            run.stop_reason = "plateau"
+        run.next_evaluation = now + max(run.interval, math.ceil(self._steps_played / self.steps_per_step))
+        self._clock = time.monotonic()
 
-    def _is_solved(self, returns: list[float]) -> bool:
-        return self.threshold is not None and len(returns) >= EPISODES_FOR_SOLVED and _bounds(returns)[0] >= self.threshold
-
-    def _play_until_sure(self, play: Player) -> tuple[list[float], int]:
-        """Play a few episodes at a time, for as long as the policy may be the best so far or may solve the task."""
+    def _is_solved(self, threshold: float) -> bool:
+        """Play new episodes, five at a time, for as long as their mean keeps the hope alive."""
+        if self.play is None:
+            return is_solved(list(self.run.recent), threshold)
+        latest = self.run.history[-1]
         returns: list[float] = []
-        steps = 0
-        while len(returns) < MOST_EPISODES and not self._is_solved(returns):
-            more, lengths = play(max(FEW_EPISODES, self.training_env.num_envs))
-            returns, steps = returns + more, steps + sum(lengths)
-            may_be_best = len(returns) < EPISODES_FOR_BEST and _bounds(returns)[1] >= self.run.best_score
-            if not may_be_best and (self.threshold is None or np.mean(returns) < self.threshold):
-                break
-        return returns, steps
+        hopeful = latest.score + latest.error / 2 >= threshold
+        while hopeful and len(returns) < _MOST_EPISODES_FOR_SOLVED and not is_solved(returns, threshold):
+            seed = self.seed + SEED_GAP * (10 + _MOST_EPISODES_FOR_SOLVED * len(self.run.history) + len(returns))
+            returns += self.play(self.model, 5, seed)[0]
+            hopeful = bool(np.mean(returns) >= threshold)
+        return is_solved(returns, threshold)
+
+    def _has_levelled_off(self) -> bool:
+        """A sparse task teaches an agent to do nothing first, so a plateau must be above that too."""
+        run, start = self.run, self.run.start or 0
+        if self.play is None or self.model.num_timesteps - start < LEAST_SHARE_OF_BUDGET * (self._total - start):
+            return False
+        return all(has_levelled_off(run.history, start, self._rival(kind)) for kind in ("random", "idle"))
+
+    def _on_training_end(self) -> None:
+        super()._on_training_end()
+        self.best.restore(self.model)
+        vars(self.model)["report"] = self.report
+        print(self.report, flush=True)

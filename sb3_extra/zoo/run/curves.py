@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from sb3_extra.zoo.run.intervals import margin
+from sb3_extra.common.evaluation.intervals import margin
 from sb3_extra.zoo.run.monitors import read_episodes
 from sb3_extra.zoo.run.runs import Run
 

@@ -10,9 +10,9 @@ import numpy as np
 import optuna
 from optuna.trial import TrialState
 
+from sb3_extra.common.evaluation.intervals import margin
 from sb3_extra.common.saving.files import atomic_write
 from sb3_extra.zoo.config.yaml_io import dump_yaml
-from sb3_extra.zoo.run.intervals import margin
 from sb3_extra.zoo.tuning.objectives import Objective, show
 from sb3_extra.zoo.tuning.runner import is_lost
 from sb3_extra.zoo.tuning.stages import START, Recheck, Search, is_start

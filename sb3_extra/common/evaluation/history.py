@@ -1,0 +1,79 @@
+"""A run's evaluations, and what their course shows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sb3_extra.common.evaluation.intervals import half_width
+from sb3_extra.common.saving.records import record
+
+_FEWEST_FOR_PLATEAU, _FEWEST_FOR_TREND = 5, 4
+
+
+@record
+@dataclass
+class Evaluation:
+    """The episodes that a policy played at one moment of a run."""
+
+    #: The model's step count.
+    steps: int
+    #: The training time so far, without that of evaluations.
+    seconds: float
+    #: The mean of the episodes' returns.
+    score: float
+    #: Their standard deviation.
+    spread: float
+    #: How many there were.
+    episodes: int
+
+    @property
+    def error(self) -> float:
+        """The standard error of ``score``."""
+        return self.spread / math.sqrt(self.episodes)
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the score's 95% interval."""
+        return float(half_width(self.spread, self.episodes))
+
+
+def _since(history: Sequence[Evaluation], start: int, share: float) -> list[Evaluation]:
+    """The evaluations after a share of the run that began at step ``start``."""
+    return [each for each in history if each.steps - start >= share * (history[-1].steps - start)]
+
+
+def _rise(window: Sequence[Evaluation]) -> tuple[float, float]:
+    """How far the straight line through the scores climbs, and by how much more or less it may (one-sided, 90%)."""
+    steps, scores = np.array([(each.steps, each.score) for each in window]).T
+    x, y, freedom = (steps - steps.mean()) / np.ptp(steps), scores - scores.mean(), len(window) - 2
+    rise = x @ y / (x @ x)
+    return rise, stdtrit(freedom, 0.9) * math.sqrt(np.sum((y - rise * x) ** 2) / freedom / (x @ x))
+
+
+def has_levelled_off(history: Sequence[Evaluation], start: int, baseline: Evaluation) -> bool:
+    """Whether the score has stood still, well above ``baseline``, for the last two thirds of the run.
+
+    It must neither move by much of the episodes' own spread, nor be too noisy to rule out a tenth more of its gain.
+    """
+    window = _since(history, start, 1 / 3)
+    if len(window) < _FEWEST_FOR_PLATEAU:
+        return False
+    gain = np.mean([each.score for each in window]) - baseline.score
+    spread = np.mean([each.spread for each in window])
+    rise, doubt = _rise(window)
+    is_flat = abs(rise) <= max(spread / 3, gain / 1000) and abs(rise) + doubt <= gain / 10
+    return bool(is_flat and gain > spread + baseline.margin)
+
+
+def late_rise(history: Sequence[Evaluation], start: int, baseline: float) -> float | None:
+    """What the score gained over the last third of the run, if that is clear, is worth having and had not ended."""
+    window = _since(history, start, 2 / 3)
+    window = list(history[-max(len(window), _FEWEST_FOR_TREND) :])
+    if len(window) < _FEWEST_FOR_TREND:
+        return None
+    rise, doubt = _rise(window)
+    goes_on = _rise(window[(len(window) - 1) // 2 :])[0] > rise / 10
+    return rise if goes_on and rise - doubt > abs(window[-1].score - baseline) / 20 else None

@@ -1,0 +1,45 @@
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from sb3_extra.common.evaluation import live
+from tests.evaluation.scripted import Pays, Scripted
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(live, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    return clock
+
+
+def test_a_log_file_gets_a_line_now_and_then_with_the_time_left(clock, capsys):
+    with live.LiveLine("A", 8000, done=800) as line:
+        for clock.now in range(3600):
+            line.update(800 + clock.now, "score 1")
+    lines = capsys.readouterr().out.split("\n")[:-1]
+    assert lines[0] == "A: 805/8,000 steps, score 1, 1:59:55 left" and 15 < len(lines) < 25
+
+
+@pytest.mark.parametrize("place", ["terminal", "notebook"])
+def test_a_screen_gets_one_line_that_fits_and_is_erased(place, clock, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "31")
+    if place == "terminal":
+        monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    else:
+        monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    with live.LiveLine("A long label", 100) as line:
+        for step in range(64):
+            clock.now = step / 64
+            line.update(step)
+    *drawn, erased, rest = capsys.readouterr().out.split("\r")[1:]
+    assert len(drawn) == 4 and drawn[-1] == "abel: 48/100 steps, 00:01 left" and (erased, rest) == (" " * 30, "")
+
+
+@pytest.mark.parametrize("progress_bar", [None, True, False])
+def test_learn_shows_the_scores_unless_told_not_to(progress_bar, capsys):
+    Scripted(lambda _: 80, Pays(), stride=500).learn(progress_bar=progress_bar)
+    out = capsys.readouterr().out
+    assert ("500/2,000 steps, score 80, best 80, random " in out) == (progress_bar is not False)
+    assert ("\r" in out) == (progress_bar is True)
