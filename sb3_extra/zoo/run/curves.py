@@ -27,13 +27,15 @@ def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve | None:
     if not (run.folder / "evaluations.npz").is_file():
         return None
     with np.load(run.folder / "evaluations.npz") as log:
-        steps, returns = log["timesteps"], log["results"].mean(axis=1)
+        steps, returns, seconds = log["timesteps"], log["results"].mean(axis=1), log.get("seconds")
     if x_axis == "steps":
         return steps, returns
+    if seconds is not None:
+        return seconds, returns
     episodes = read_episodes(run.folder)
     if not len(episodes):
         return None
-    # Evaluations record no time, so take it from the training episodes, going on at their pace after the last.
+    # rl-zoo's evaluations record no time, so take it from the training episodes, going on at their pace after the last.
     last = episodes.iloc[-1]
     beyond = np.maximum(steps - last["steps"], 0) * last["seconds"] / last["steps"]
     return np.interp(steps, [0, *episodes["steps"]], [0, *episodes["seconds"]]) + beyond, returns
@@ -48,11 +50,19 @@ class Band:
     margin: np.ndarray
 
 
-def across_seeds(curves: list[Curve]) -> Band:
-    """The mean over the stretch that every curve covers, so that no part of it rests on fewer seeds."""
+def aligned(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
+    """Places where something was measured, and each curve's latest value there, over the stretch that all cover.
+
+    Interpolation would average away a part of the noise, and so show the seeds as closer than they are.
+    """
     first, last = max(x[0] for x, _ in curves), min(x[-1] for x, _ in curves)
-    grid = np.linspace(min(first, last), last, _GRID_POINTS)
-    values = np.array([np.interp(grid, x, y) for x, y in curves])
+    grid = np.unique(np.concatenate([x for x, _ in curves]).clip(first, max(first, last)))
+    grid = grid[np.unique(np.linspace(0, len(grid) - 1, _GRID_POINTS).round().astype(int))]
+    return grid, np.array([y[np.searchsorted(x, grid, side="right") - 1] for x, y in curves])
+
+
+def across_seeds(curves: list[Curve]) -> Band:
+    grid, values = aligned(curves)
     return Band(grid, values.mean(axis=0), margin(values))
 
 

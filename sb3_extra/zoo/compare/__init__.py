@@ -1,0 +1,1 @@
+"""Say which of several algorithms is better, over seeds and tasks, and draw their curves."""

@@ -1,0 +1,34 @@
+"""What a comparison knows of a run."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from sb3_extra.zoo.run.curves import read_curve
+from sb3_extra.zoo.run.runs import Run
+
+
+@dataclass
+class Trace:
+    """A run's evaluations, and the score of its final policy."""
+
+    steps: np.ndarray
+    seconds: np.ndarray
+    scores: np.ndarray
+    final: float
+
+
+#: By task, then by algorithm, with a trace for each seed.
+Traces = dict[str, dict[str, list[Trace]]]
+
+
+def read_traces(runs: list[Run]) -> Traces:
+    traces: Traces = defaultdict(dict)
+    for run in runs:
+        over_steps, over_time = (read_curve(run, x_axis, "eval", 1) for x_axis in ("steps", "seconds"))
+        if over_steps is None or over_time is None:
+            raise ValueError(f"{run.folder} has no evaluations to compare. Delete it, and train with an --eval-freq below -n.")
+        steps, scores = over_steps
+        traces[run.env_id].setdefault(run.algo, []).append(Trace(steps, over_time[0], scores, float(scores[-1])))
+    return dict(traces)
