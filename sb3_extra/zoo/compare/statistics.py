@@ -1,4 +1,4 @@
-"""Statistics for a handful of runs, after Agarwal et al. (2021). Scores are a sequence for each task, with one for each seed."""
+"""Statistics for a handful of runs, after Agarwal et al. (2021)."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+#: For each task, a score for each seed.
 Scores = Sequence[Sequence[float]]
 
 _DRAWS = 10_000
