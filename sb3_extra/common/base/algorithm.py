@@ -66,8 +66,6 @@ class ExtraAlgorithm(BaseAlgorithm):
     #: The step budget of ``learn()``.
     default_timesteps: ClassVar[int] = 100_000
     _default_log_interval: ClassVar[int] = 4
-    #: How many evaluation steps ``learn()`` may spend for each training step. Cheap training steps call for few.
-    _evaluation_steps_per_step: ClassVar[float] = 0.1
 
     #: Whether an environment's ``action_masks()`` is used without ``action_masks="method"``.
     _masks_unasked: ClassVar[bool] = False
@@ -162,10 +160,8 @@ class ExtraAlgorithm(BaseAlgorithm):
         try:
             with training_runtime(self._wants_threads()), contextlib.ExitStack() as self._cleanup:
                 if run is not None:
-                    share, bar = self._evaluation_steps_per_step, arguments["progress_bar"]
-                    watcher = self._cleanup.enter_context(
-                        contextlib.closing(AutoLearnCallback(run, self._uses_masks, share, bar))
-                    )
+                    watcher = AutoLearnCallback(run, self._uses_masks, arguments["progress_bar"])
+                    self._cleanup.callback(watcher.close)
                     callback, arguments = [watcher, *callback_list(callback)], arguments | {"progress_bar": False}
                 self._learn(total_timesteps=steps, callback=callback, reset_num_timesteps=reset, **arguments)
         except BaseException:

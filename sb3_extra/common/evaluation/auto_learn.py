@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_extra.common.evaluation.history import has_levelled_off
 from sb3_extra.common.evaluation.playing import player, reward_threshold
@@ -29,15 +30,14 @@ class AutoLearnCallback(Watcher):
     """Evaluates on copies of the model's environment. No decision depends on the clock, so a run can be repeated.
 
     :param uses_masks: Whether ``predict`` takes the environment's action masks.
-    :param steps_per_step: How many steps of evaluation each step of training may cost.
     :param progress_bar: ``learn``'s argument.
     """
 
     _keeps_no_progress = True
 
-    def __init__(self, run: AutoRun, uses_masks: bool, steps_per_step: float, progress_bar: bool | None) -> None:
+    def __init__(self, run: AutoRun, uses_masks: bool, progress_bar: bool | None) -> None:
         super().__init__(self._play_on_a_copy, run.interval, live=progress_bar, quiet=progress_bar is False)
-        self.run, self.uses_masks, self.steps_per_step = run, uses_masks, steps_per_step
+        self.run, self.uses_masks = run, uses_masks
         self._steps_played = 0
 
     def _play_on_a_copy(self, actor: Any, episodes: int, seed: int) -> tuple[list[float], list[int]]:
@@ -49,6 +49,8 @@ class AutoLearnCallback(Watcher):
 
     def _on_training_start(self) -> None:
         self.seed = ((self.model.seed or 0) + _SEED_OFFSET) % 2**31
+        # The steps of evaluation that a step of training may cost. Without a replay buffer, training steps are cheap.
+        self.steps_per_step = 0.3 if isinstance(self.model, OffPolicyAlgorithm) else 0.1
         self.threshold = reward_threshold(self.training_env)
         with player(self.model, self.seed, self.uses_masks) as play:
             self.play = play and self.play
