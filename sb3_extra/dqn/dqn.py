@@ -1,35 +1,36 @@
 """One DQN with a switch for each of its well-known improvements."""
 
 import math
-from collections import defaultdict
 from functools import partial
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import dqn as sb3_dqn
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name
 
 from sb3_extra.common.base.algorithm import copy_settings
-from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.fast.numpy_backprop import NumpyPath
-from sb3_extra.common.fast.optim import FlatOptimizer, TargetTracker
-from sb3_extra.common.fast.runtime import maybe_compile
+from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.common.buffers import Batch
+from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.exploration.epsilon import epsilon_greedy
+from sb3_extra.common.fast.descent import Descent, move_target
+from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.dqn import settings
-from sb3_extra.dqn.acting import EpsilonGreedy
-from sb3_extra.dqn.losses import LOWEST_LOG_POLICY, Recipe, Step, dqn_step
-from sb3_extra.dqn.numpy_step import NumpyStep
+from sb3_extra.dqn.networks import best_bins
 from sb3_extra.dqn.policies import CnnPolicy, DQNPolicy, MlpPolicy, MultiInputPolicy
+from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, update
 
 _OUR_POLICIES = {sb3_dqn.MlpPolicy: MlpPolicy, sb3_dqn.CnnPolicy: CnnPolicy, sb3_dqn.MultiInputPolicy: MultiInputPolicy}
 
 
-class DQN(EpsilonGreedy):
+class DQN(ExtraOffPolicyAlgorithm):
     """With no switch set, this is SB3's DQN, with the same arguments, defaults and attributes. See docs/dqn.md.
 
     :param gradient_steps: None makes one update for every four transitions, with any number of environments.
@@ -51,7 +52,10 @@ class DQN(EpsilonGreedy):
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
-    :param compile: Run the loss through ``torch.compile``.
+    :param action_masks: Where the legal actions come from: "method", "info" or "observation". None uses the
+        environment's ``action_masks()`` if it has one.
+    :param compile: Run the whole update through ``torch.compile``.
+    :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -70,7 +74,7 @@ class DQN(EpsilonGreedy):
     def __init__(
         self,
         policy: str | type[BasePolicy],
-        env: GymEnv | str | None,
+        env: AnyEnv | None,
         learning_rate: float | Schedule = 1e-4,
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
@@ -116,7 +120,9 @@ class DQN(EpsilonGreedy):
         burst_rate: float = 0.0,
         max_grad_value: float | None = None,
         normalize_observations: bool | Literal["standard", "range"] = False,
+        action_masks: Literal["method", "info", "observation"] | None = None,
         compile: bool = False,
+        shortcuts: bool = True,
     ) -> None:
         super().__init__(
             policy,
@@ -140,6 +146,7 @@ class DQN(EpsilonGreedy):
             device=device,
             seed=seed,
             sde_support=False,
+            action_masks=action_masks,
             support_multi_env=True,
             supported_action_spaces=(spaces.Discrete, spaces.MultiDiscrete),
         )
@@ -154,7 +161,7 @@ class DQN(EpsilonGreedy):
         self.noisy, self.noisy_std = noisy, noisy_std
         self.distribution, self.n_atoms, self.v_min, self.v_max = distribution, n_atoms, v_min, v_max
         self.munchausen, self.munchausen_alpha, self.munchausen_tau = munchausen, munchausen_alpha, munchausen_tau
-        self.normalize_observations, self.compile = normalize_observations, compile
+        self.normalize_observations, self.compile, self.shortcuts = normalize_observations, compile, shortcuts
         self._n_calls = 0
         if _init_setup_model:
             self._setup_model()
@@ -184,78 +191,74 @@ class DQN(EpsilonGreedy):
         self.q_net, self.q_net_target = self.policy.q_net, self.policy.q_net_target
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
         self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])
-        self._grid, self._support = ActionGrid(self.action_space).to(self.device), getattr(self.policy, "support", None)
         schedule = LinearSchedule if self.exploration_decay == "linear" else settings.ExponentialSchedule
         fraction = max(self.exploration_fraction, 1e-12)
         self.exploration_schedule = schedule(self.exploration_initial_eps, self.exploration_final_eps, fraction)
-        self._optimizer = FlatOptimizer(self.policy.optimizer)
-        self._tracker = TargetTracker(self._optimizer.weights, self.q_net_target.parameters(), (self.q_net, self.q_net_target))
-        self._dqn_step = maybe_compile(dqn_step, self.compile, self.device)
-        make = (
-            partial(NumpyStep, self.q_net, self.q_net_target) if not self.compile and NumpyStep.can_train(self.q_net) else None
+
+    def _best_bins(self) -> np.ndarray:
+        choose = self._shortcuts.forward(best_bins, self.policy, self.policy.q_net, self._grid, True)
+        return choose(self._last_obs, self._last_masks).cpu().numpy()
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        warming_up = self.num_timesteps < learning_starts
+        epsilon = 1.0 if warming_up else self.exploration_rate
+        choose = partial(epsilon_greedy, self._best_bins, self._grid, n_envs, epsilon, self._last_masks)
+        actions = self._grid.to_env(self._with_bursts(choose, warming_up))
+        return actions, actions
+
+    @th.inference_mode()
+    def _predict(
+        self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, Any]:
+        """Each row of a batch draws its own epsilon."""
+        obs, several = to_batch(self.policy, observation)
+        legal = None if masks is None else th.as_tensor(masks, device=self.device)
+        best = best_bins(self.policy, self.policy.q_net, self._grid, not deterministic, obs, legal).cpu().numpy()
+        epsilon = self.exploration_rate if self.exploration_eval_eps is None else self.exploration_eval_eps
+        actions = self._grid.to_env(
+            epsilon_greedy(lambda: best, self._grid, len(best), 0 if deterministic else epsilon, masks)
         )
-        self._numpy = NumpyPath(make, [self._optimizer], [self._tracker])
+        return actions if several else actions.squeeze(axis=0), state
 
     def _on_step(self) -> None:
         self._n_calls += 1
         if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            self._tracker.update(self.tau)
+            self._shortcuts.forward(move_target, self.policy.q_net, self.policy.q_net_target, self.tau)()
         self.exploration_rate = self.exploration_schedule(self._annealing_remaining)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
-    def _recipe(self) -> Recipe:
-        scale = settings.MUNCHAUSEN_ALPHA if self.munchausen_alpha is None else self.munchausen_alpha
-        munchausen = (scale, self.munchausen_tau or settings.MUNCHAUSEN_TAU) if self.munchausen else None
-        loss = self.distribution or self.loss or "huber"
-        return Recipe(self.q_net, self.q_net_target, self._grid, self._support, loss, self.gamma, self.double_q, munchausen)
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return [self.policy.optimizer]
 
-    def _fit_support(self, recipe: Recipe) -> None:
+    def _munchausen(self) -> tuple[float, float] | None:
+        scale = settings.MUNCHAUSEN_ALPHA if self.munchausen_alpha is None else self.munchausen_alpha
+        return (scale, self.munchausen_tau or settings.MUNCHAUSEN_TAU) if self.munchausen else None
+
+    def _has_ends_by_hand(self) -> bool:
+        return (self.v_min, self.v_max) != (None, None)
+
+    def _fit_support(self) -> None:
         assert self._support is not None
-        low, high = buffer_range(self.replay_buffer, self._replay_normalizer, self.gamma)
-        if recipe.munchausen is not None:
+        low, high = buffer_range(self.replay_buffer, self._replay.normalizer, self.gamma)
+        if (munchausen := self._munchausen()) is not None:
             # The bonus lowers the worse actions' values, and the entropy that it doesn't cancel raises all.
-            scale, temperature = recipe.munchausen
+            scale, temperature = munchausen
             low += scale * LOWEST_LOG_POLICY
             high += (1 - scale) * temperature * math.log(self._grid.width) / max(1 - self.gamma, 1e-3)
-        self._support.fit(low, high, self.v_min, self.v_max, self.q_net.heads() + self.q_net_target.heads())
+        self._support.fit(low, high, self.v_min, self.v_max, self.q_net.atom_weights() + self.q_net_target.atom_weights())
 
-    def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        recipe = self._recipe()
-        if self._support is not None and self._support_is_due():
-            self._fit_support(recipe)
-        self.policy.set_training_mode(True)
-        self._update_learning_rate(self.policy.optimizer)
-        self._optimizer.link()
-        self._numpy.link(self.device)
-        metrics = defaultdict(list)
-        for batch in self._batches(gradient_steps, batch_size):
-            step = self._update(recipe, batch)
-            metrics["loss"].append(step.loss.detach())
-            if step.clamped_mass is not None:
-                metrics["clamped_mass"].append(step.clamped_mass)
-        self._n_updates += gradient_steps
-        means = self._record_means(metrics)
-        if self._support is not None:
-            self._record_support(
-                self._support, means["clamped_mass"], gradient_steps, (self.v_min, self.v_max) != (None, None)
-            )
+    def _update_settings(self) -> UpdateSettings:
+        loss, clipping = self.distribution or self.loss or "huber", (self.max_grad_norm, self.max_grad_value)
+        return UpdateSettings(self._grid, self._support, loss, self.gamma, self.double_q, self._munchausen(), *clipping)
 
-    def _update(self, recipe: Recipe, batch: Batch) -> Step:
-        in_numpy = self._numpy.steps if NumpyStep.can_follow(recipe, batch) else None
-        step = (in_numpy or self._dqn_step)(recipe, batch._replace(indices=None) if self.compile else batch)
-        # First, because it refuses errors that aren't finite while the weights are still whole.
-        if batch.indices is not None:
-            assert isinstance(self.replay_buffer, PrioritizedReplayBuffer) and step.errors is not None
-            self.replay_buffer.update_priorities(batch.indices, step.errors)
-        if in_numpy is None:
-            self._optimizer.minimize(step.loss, self.max_grad_norm, self.max_grad_value)
-        else:
-            self._optimizer.step(self.max_grad_norm, self.max_grad_value)
-        return step
+    def _update(self, descents: list[Descent], batch: Batch) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
+        return self._shortcuts.update(update, self.policy, *descents, self._update_settings())(batch)
 
     def _excluded_save_params(self) -> list[str]:
         rebuilt = ["q_net", "q_net_target", "batch_norm_stats", "batch_norm_stats_target", "exploration_schedule"]
-        return [*super()._excluded_save_params(), *rebuilt, "_optimizer", "_tracker", "_dqn_step", "_numpy"]
+        return [*super()._excluded_save_params(), *rebuilt]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

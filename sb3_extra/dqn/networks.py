@@ -2,17 +2,18 @@
 
 import math
 from itertools import pairwise
-from typing import Any
 
-import numpy as np
 import torch as th
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.nn import functional as F
 
 from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.rl.support import Head, Support
+from sb3_extra.common.nets.grid_policy import ActingNetwork
+from sb3_extra.common.rl.legal import among_legal
+from sb3_extra.common.rl.support import AtomWeights, Support
 
 
 class NoisyLinear(nn.Linear):
@@ -23,14 +24,23 @@ class NoisyLinear(nn.Linear):
         self.weight_std = nn.Parameter(th.full((n_out, n_in), std / math.sqrt(n_in)))
         self.bias_std = nn.Parameter(th.full((n_out,), std / math.sqrt(n_in)))
 
-    def noisy(self, inputs: th.Tensor) -> th.Tensor:
+    def forward(self, inputs: th.Tensor, noisy: bool = False) -> th.Tensor:
+        if not noisy:
+            return super().forward(inputs)
         draws = th.randn(self.in_features + self.out_features, dtype=inputs.dtype, device=inputs.device)
         noise_in, noise_out = draws.abs().sqrt_().copysign_(draws).split((self.in_features, self.out_features))
         weight = th.addcmul(self.weight, self.weight_std, th.outer(noise_out, noise_in))
         return F.linear(inputs, weight, th.addcmul(self.bias, self.bias_std, noise_out))
 
 
-class QNetwork(nn.Module):
+class _NoisyLayers(nn.Sequential):
+    def forward(self, inputs: th.Tensor, noisy: bool = False) -> th.Tensor:
+        for layer in self:
+            inputs = layer(inputs, noisy) if isinstance(layer, NoisyLinear) else layer(inputs)
+        return inputs
+
+
+class QNetwork(ActingNetwork):
     """With no switch set, its parameters have the names and shapes of SB3's.
 
     :param support: Makes the outputs logits over its atoms. Without one they are quantiles, or the value if K is 1.
@@ -55,29 +65,18 @@ class QNetwork(nn.Module):
         self.preprocess, self.features_extractor, self.support = preprocess, features_extractor, support
         self.net_arch, self.activation_fn, self.features_dim = net_arch, activation_fn, int(features_extractor.features_dim)
         self.shape, self.dueling = (-1, grid.n_dims, grid.width, n_outputs), dueling
-        self.is_flat = type(features_extractor) is FlattenExtractor
         layers: list[nn.Module] = []
         for pair in pairwise([self.features_dim, *net_arch, (grid.n_dims * grid.width + dueling) * n_outputs]):
             layers += [nn.Linear(*pair) if noisy_std is None else NoisyLinear(*pair, noisy_std), activation_fn()]
-        self.q_net = nn.Sequential(*layers[:-1])
+        self.q_net = (nn.Sequential if noisy_std is None else _NoisyLayers)(*layers[:-1])
         # The weights of the mean advantage, which leaves out the choices that a dimension doesn't have.
-        shares = (grid.padding == 0) / th.as_tensor(grid.sizes)[:, None]
-        self.register_buffer("centring", shares[..., None].float(), persistent=False)
+        weights = (grid.padding == 0) / th.as_tensor(grid.sizes)[:, None]
+        self.register_buffer("centring", weights[..., None].float(), persistent=False)
 
     def outputs(self, obs: PyTorchObs, noisy: bool = False) -> th.Tensor:
         """(B, n, m, K)"""
-        hidden = self.preprocess.forward(obs)
-        if not self.is_flat:
-            hidden = self.features_extractor(hidden)
-        elif hidden.dim() != 2:
-            hidden = hidden.flatten(1)
-        layer: Any
-        for layer in self.q_net:
-            kind = type(layer)
-            if kind is nn.ReLU:
-                hidden = hidden.relu_()
-            else:
-                hidden = layer.noisy(hidden) if noisy and kind is NoisyLinear else layer.forward(hidden)
+        hidden = self.features_extractor(self.preprocess(obs))
+        hidden = self.q_net(hidden, noisy=True) if noisy and isinstance(self.q_net, _NoisyLayers) else self.q_net(hidden)
         if not self.dueling:
             return hidden.view(self.shape)
         n_outputs = self.shape[-1]
@@ -85,35 +84,23 @@ class QNetwork(nn.Module):
         advantages = advantages.view(self.shape)
         return advantages + (value.view(-1, 1, 1, n_outputs) - (advantages * self.centring).sum(2, keepdim=True))
 
-    def forward(self, obs: PyTorchObs) -> th.Tensor:
-        """Q-values without noise, (B, n * m)."""
-        return action_values(self.outputs(obs), self.support).flatten(1)
+    def forward(self, obs: PyTorchObs, noisy: bool = False, whole: bool = False) -> th.Tensor:
+        """Q-values (B, n * m), or with ``whole`` the :meth:`outputs` that they are the means of."""
+        outputs = self.outputs(obs, noisy)
+        return outputs if whole else action_values(outputs, self.support).flatten(1)
 
-    def best_bins(self, last_layer: np.ndarray) -> np.ndarray:
-        """The greedy bins (B, n) from the last layer's output in NumPy, where all dimensions have equally many choices."""
-        n_outputs = self.shape[-1]
-        choices = last_layer[:, n_outputs:] if self.dueling else last_layer
-        if n_outputs == 1:
-            return choices.reshape(self.shape[:3]).argmax(-1)
-        outputs = choices.reshape(self.shape)
-        # A dueling value is the same for all choices, so it matters only inside a softmax.
-        if self.support is not None:
-            if self.dueling:
-                outputs = outputs + (last_layer[:, None, None, :n_outputs] - outputs.sum(2, keepdims=True) / self.shape[2])
-            weights = np.exp(outputs - outputs.max(-1, keepdims=True))
-            return (weights.dot(np.arange(n_outputs)) / weights.sum(-1)).argmax(-1)
-        return outputs.sum(-1).argmax(-1)
-
-    def heads(self) -> list[Head]:
-        return [(tensor, 0, name == "bias") for name, tensor in self.q_net[-1].named_parameters()]
-
-    def set_training_mode(self, mode: bool) -> None:
-        self.train(mode)
+    def atom_weights(self) -> list[AtomWeights]:
+        last = next(layer for layer in reversed(self.q_net) if isinstance(layer, nn.Linear))
+        return [AtomWeights(tensor, 0, name == "bias") for name, tensor in last.named_parameters()]
 
 
 def outputs_of(network: nn.Module, obs: PyTorchObs, noisy: bool) -> th.Tensor:
     """``QNetwork.outputs``, also for the network of a custom policy that was written for SB3."""
-    return network.outputs(obs, noisy) if isinstance(network, QNetwork) else network(obs)[:, None, :, None]
+    if not isinstance(network, QNetwork):
+        return network(obs)[:, None, :, None]
+    # A hook on a plain network sees what it would see in SB3.
+    is_plain = network.shape[-1] == 1 and not isinstance(network.q_net, _NoisyLayers)
+    return network(obs).view(network.shape) if is_plain else network(obs, noisy, whole=True)
 
 
 def action_values(outputs: th.Tensor, support: Support | None) -> th.Tensor:
@@ -123,5 +110,10 @@ def action_values(outputs: th.Tensor, support: Support | None) -> th.Tensor:
     return outputs.squeeze(-1) if outputs.shape[-1] == 1 else outputs.mean(-1)
 
 
-def among_legal(values: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
-    return values if legal is None else values.masked_fill(~legal, -math.inf)
+def best_bins(
+    policy: BasePolicy, network: nn.Module, grid: ActionGrid, noisy: bool, obs: PyTorchObs, masks: th.Tensor | None
+) -> th.Tensor:
+    """(B, n)"""
+    policy.set_training_mode(False)
+    values = action_values(outputs_of(network, obs, noisy), getattr(network, "support", None))
+    return among_legal(values, grid.spread(masks)).argmax(-1)

@@ -15,7 +15,7 @@ from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor,
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.obs_scaler import make_scaler
 from sb3_extra.common.rl.support import Support
-from sb3_extra.dqn.networks import QNetwork, action_values, among_legal
+from sb3_extra.dqn.networks import QNetwork, best_bins
 
 
 class DQNPolicy(GridPolicy):
@@ -66,7 +66,7 @@ class DQNPolicy(GridPolicy):
         self.preprocess = make_scaler(observation_space, normalize_images, normalize_observations)
         self.q_net = self.make_q_net()
         self.q_net_target = copy.deepcopy(self.q_net, {id(shared): shared for shared in (self.preprocess, self.support)})
-        self.eval()
+        self._finish()
         self.optimizer = self.optimizer_class(self.q_net.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
     def make_q_net(self) -> QNetwork:
@@ -82,15 +82,13 @@ class DQNPolicy(GridPolicy):
             self.noisy_std,
         )
 
-    def choose_bins(self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None) -> th.Tensor:
-        values = action_values(self.q_net.outputs(obs, noisy=not deterministic), self.support)
-        return among_legal(values, self.grid.spread(masks)).argmax(-1)
+    def choose_bins(
+        self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
+    ) -> th.Tensor:
+        return best_bins(self, network or self.q_net, self.grid, not deterministic, obs, masks)
 
-    def deterministic_action(self, obs: PyTorchObs, masks: th.Tensor | None = None) -> th.Tensor:
-        return self.grid(self.choose_bins(obs, True, masks))
-
-    def _online_extractors(self) -> list[nn.Module]:
-        return [self.q_net.features_extractor]
+    def _trained_networks(self) -> list[nn.Module]:
+        return [self.q_net]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return self._arguments_of(DQNPolicy)

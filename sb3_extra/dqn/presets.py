@@ -38,37 +38,35 @@ _QUICK: dict[str, Any] = {
 }
 
 
-class _Preset(DQN):
-    _default_n_steps = 10
-    _default_width = 128
-
-
-class DoubleDQN(_Preset):
+class DoubleDQN(DQN):
     """:class:`DQN` with ``double_q``, and defaults for quick learning."""
 
+    _default_n_steps, _default_width = 10, 128
     __init__ = _init_with(**_QUICK, double_q=True)
 
 
-class DuelingDQN(_Preset):
+class DuelingDQN(DQN):
     """:class:`DQN` with ``dueling``, and defaults for quick learning."""
 
+    _default_n_steps, _default_width = 10, 128
     __init__ = _init_with(**_QUICK, dueling=True)
 
 
-class DuelingDoubleDQN(_Preset):
+class DuelingDoubleDQN(DQN):
     """:class:`DQN` with ``dueling`` and ``double_q``, and defaults for quick learning."""
 
+    _default_n_steps, _default_width = 10, 128
     __init__ = _init_with(**_QUICK, dueling=True, double_q=True)
 
 
-class Rainbow(_Preset):
+class Rainbow(DQN):
     """Double, dueling, prioritized, n-step and categorical DQN (arXiv 1710.02298), with nothing to tune.
 
     It explores by bursts. The paper's weight noise is ``noisy=True``, and docs/results.md shows why that is off.
     """
 
     _default_prioritized_replay = True
-
+    _default_n_steps, _default_width = 10, 128
     __init__ = _init_with(
         **_QUICK,
         double_q=True,

@@ -1,13 +1,10 @@
 """The checks of DQN's own arguments. One that would have no effect is an error."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any
 
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.rl.support import check_support
-
-if TYPE_CHECKING:
-    from sb3_extra.dqn.dqn import DQN
 
 # What None stands for. These values are part of the file format.
 N_ATOMS, NOISY_STD, MUNCHAUSEN_ALPHA, MUNCHAUSEN_TAU = 32, 0.25, 0.9, 0.03
@@ -25,7 +22,7 @@ class ExponentialSchedule:
         return self.start * (self.end / self.start) ** min((1 - progress_remaining) / self.end_fraction, 1)
 
 
-def check_settings(model: "DQN") -> None:
+def check_settings(model: Any) -> None:
     for name in ("double_q", "dueling", "noisy", "munchausen"):
         check_flag(name, getattr(model, name))
     check_choice("distribution", model.distribution, (None, "categorical", "quantile"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sb3_extra.common.saving.records import record
+from sb3_extra.sdac.networks import RULED_OUT
 
 NOVELTY, SAMPLE, ARGMAX = range(3)
 
@@ -34,7 +35,9 @@ class Explorer:
         # The argmax after adding Gumbel noise is a sample from the softmax.
         bins = (logits + np.random.gumbel(size=logits.shape) * (self.modes != ARGMAX)[:, None, None]).argmax(-1)
         novel = np.random.random(bins.shape) < (self.modes == NOVELTY)[:, None] * (novelty_rate / n_dims)
-        return np.where(novel, self.last_used.argmin(-1), bins)
+        if not novel.any():
+            return bins
+        return np.where(novel, np.where(logits > RULED_OUT, self.last_used, np.inf).argmin(-1), bins)
 
     def note(self, bins: np.ndarray) -> None:
         """Record the bins that ran."""

@@ -8,40 +8,42 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.nets.grid_policy import ActingNetwork
+from sb3_extra.common.rl.legal import among_legal
+
+# The logit of a bin that can't be chosen. Minus infinity would turn its share of the entropy into a NaN.
+RULED_OUT = -1e9
 
 
-def _activation(activation_fn: type[nn.Module]) -> nn.Module:
-    return nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn()
-
-
-class Actor(nn.Module):
-    padding: th.Tensor
-
+class Actor(ActingNetwork):
     def __init__(self, extractor: nn.Module, widths: list[int], grid: ActionGrid, activation_fn: type[nn.Module]) -> None:
         """:param widths: Of the features, and then of each hidden layer."""
         super().__init__()
         self.features_extractor = extractor
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, grid.n_dims * grid.width]))
-        self.activation = _activation(activation_fn)
-        self.shape, self.is_even = (-1, grid.n_dims, grid.width), grid.is_even
-        self.register_buffer("padding", grid.padding.clone(), persistent=False)
+        self.activation, self.shape = activation_fn(), (-1, grid.n_dims, grid.width)
 
-    def forward(self, features: th.Tensor) -> th.Tensor:
+    def forward(self, features: th.Tensor, legal: th.Tensor | None = None) -> th.Tensor:
         """(B, features) -> logits (B, n, m)"""
-        activation = self.activation.forward
         for index, layer in enumerate(self.layers):
-            features = F.linear(activation(features) if index else features, layer.weight, layer.bias)  # type: ignore[arg-type]
-        return features.view(self.shape) if self.is_even else features.view(self.shape) + self.padding
+            features = layer(self.activation(features) if index else features)
+        return among_legal(features.view(self.shape), legal, RULED_OUT)
 
 
 class TwinLinear(nn.Module):
-    """The weights of two linear layers, laid out for one batched multiply, and initialised like ``nn.Linear``."""
+    """Two linear layers, laid out for one batched multiply, and initialised like ``nn.Linear``."""
 
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
         bound = 1 / math.sqrt(n_in)
         self.weight = nn.Parameter(th.empty(2, n_in, n_out).uniform_(-bound, bound))
         self.bias = nn.Parameter(th.empty(2, 1, n_out).uniform_(-bound, bound))
+
+    def forward(self, inputs: th.Tensor, which: int | None = None) -> th.Tensor:
+        """(B, n_in) or (2, B, n_in) -> (2, B, n_out), or (B, n_out) from one of the two."""
+        if which is None:
+            return th.baddbmm(self.bias, inputs if inputs.dim() == 3 else inputs.expand(2, -1, -1), self.weight)
+        return th.addmm(self.bias[which], inputs, self.weight[which])
 
 
 class Critics(nn.Module):
@@ -53,26 +55,14 @@ class Critics(nn.Module):
         self.features_extractor = extractor
         self.obs_in, self.action_in = TwinLinear(*widths[:2]), TwinLinear(action_dim, widths[1])
         self.layers = nn.ModuleList(TwinLinear(*pair) for pair in pairwise(widths[1:]))
-        self.activation = _activation(activation_fn)
-        self.layer_norm = layer_norm
+        self.activation, self.layer_norm = activation_fn(), layer_norm
 
-    def forward(self, features: th.Tensor, action: th.Tensor) -> th.Tensor:
-        """(B, features) and an embedded action (B, action_dim) -> both critics' logits (2, B, K)"""
-        obs_in, action_in = self.obs_in, self.action_in
-        hidden = th.baddbmm(obs_in.bias + action_in.bias, features.expand(2, -1, -1), obs_in.weight)
-        hidden = hidden.baddbmm_(action.expand(2, -1, -1), action_in.weight)
+    def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
+        """(B, features) and an embedded action (B, action_dim) -> both critics' logits (2, B, K), or one's (B, K)"""
+        hidden = self.obs_in(features, which) + self.action_in(action, which)
         for layer in self.layers:
-            hidden = th.baddbmm(layer.bias, self._activate(hidden), layer.weight)  # type: ignore[arg-type]
+            hidden = layer(self.activation(F.layer_norm(hidden, hidden.shape[-1:]) if self.layer_norm else hidden), which)
         return hidden
 
-    def first(self, features: th.Tensor, action: th.Tensor) -> th.Tensor:
-        """The first critic's logits (B, K), with a gradient for the action alone."""
-        with th.no_grad():
-            hidden = th.addmm(self.obs_in.bias[0] + self.action_in.bias[0], features, self.obs_in.weight[0])
-        hidden = hidden.addmm_(action, self.action_in.weight.detach()[0])
-        for layer in self.layers:
-            hidden = th.addmm(layer.bias.detach()[0], self._activate(hidden), layer.weight.detach()[0])  # type: ignore[operator]
-        return hidden
-
-    def _activate(self, hidden: th.Tensor) -> th.Tensor:
-        return self.activation.forward(F.layer_norm(hidden, hidden.shape[-1:]) if self.layer_norm else hidden)
+    def set_training_mode(self, mode: bool) -> None:
+        self.train(mode)

@@ -3,6 +3,7 @@
 import copy
 from typing import Any, ClassVar
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, get_actor_critic_arch
@@ -14,7 +15,7 @@ from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.obs_scaler import make_scaler
-from sb3_extra.common.rl.support import Head, Support
+from sb3_extra.common.rl.support import AtomWeights, Support
 from sb3_extra.sdac.embedding import ActionEmbedding
 from sb3_extra.sdac.networks import Actor, Critics
 
@@ -65,6 +66,7 @@ class SDACPolicy(GridPolicy):
         self.layer_norm, self.normalize_observations = layer_norm, normalize_observations
 
         self.grid = ActionGrid(action_space, n_bins)
+        self.max_entropy = float(np.log(self.grid.sizes).sum()) or 1.0
         self.embedding = ActionEmbedding(self.grid, action_embedding)
         self.support = Support(n_atoms)
         self.preprocess = make_scaler(observation_space, normalize_images, normalize_observations)
@@ -77,7 +79,7 @@ class SDACPolicy(GridPolicy):
         extractor = extractor if share_features_extractor else self.make_features_extractor()
         self.actor = Actor(extractor, [n_features, *pi], self.grid, self.activation_fn)
         self.actor_target, self.critic_target = copy.deepcopy((self.actor, self.critic))
-        self.eval()
+        self._finish()
         self.actor_optimizer, self.critic_optimizer = (
             self.optimizer_class(self.own_parameters(network), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
             for network in (self.actor, self.critic)
@@ -91,21 +93,24 @@ class SDACPolicy(GridPolicy):
         skipped = set(borrowed)
         return [parameter for parameter in network.parameters() if parameter not in skipped]
 
-    def heads(self) -> list[Head]:
-        last: list[Any] = [critics.layers[-1] for critics in (self.critic, self.critic_target)]
-        return [head for layer in last for head in ((layer.weight, -1, False), (layer.bias, -1, True))]
+    def atom_weights(self) -> list[AtomWeights]:
+        last = [critics.layers[-1] for critics in (self.critic, self.critic_target)]
+        return [AtomWeights(tensor, -1, name == "bias") for layer in last for name, tensor in layer.named_parameters()]
 
-    def logits(self, actor: Actor, obs: PyTorchObs) -> th.Tensor:
-        return actor(actor.features_extractor(self.preprocess(obs)))
+    def logits(self, actor: Actor, obs: PyTorchObs, masks: th.Tensor | None = None) -> th.Tensor:
+        self.set_training_mode(False)
+        return actor(actor.features_extractor(self.preprocess(obs)), self.grid.spread(masks))
 
-    def choose_bins(self, obs: PyTorchObs, deterministic: bool) -> th.Tensor:
-        logits = self.logits(self.actor_target, obs)
+    def choose_bins(
+        self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
+    ) -> th.Tensor:
+        logits = self.logits(network or self.actor_target, obs, masks)
         if deterministic:
             return logits.argmax(-1)
         return th.multinomial(logits.softmax(-1).flatten(0, 1), 1).view(logits.shape[:2])
 
-    def _online_extractors(self) -> list[nn.Module]:
-        return [self.actor.features_extractor, self.critic.features_extractor]
+    def _trained_networks(self) -> list[nn.Module]:
+        return [self.actor, self.critic]
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return self._arguments_of(SDACPolicy)

@@ -1,6 +1,5 @@
 """SDAC: a distributional actor-critic over binned actions."""
 
-from collections import defaultdict
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -10,21 +9,21 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
 
 from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
-from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer
-from sb3_extra.common.fast.quick_mlp import QuickMLP
-from sb3_extra.common.rl.returns import divergence
+from sb3_extra.common.buffers import Batch
+from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.fast.descent import Descent
 from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.sdac import inspection
 from sb3_extra.sdac.exploration import Explorer
-from sb3_extra.sdac.learner import Learner
-from sb3_extra.sdac.losses import ActorStep, CriticStep
+from sb3_extra.sdac.networks import Actor, Critics
 from sb3_extra.sdac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, SDACPolicy
 from sb3_extra.sdac.settings import check_settings, fixed_ends
+from sb3_extra.sdac.update import UpdateSettings, update, with_terminal_bonus
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,7 +57,9 @@ class SDAC(ExtraOffPolicyAlgorithm):
     :param novelty_rate: The chance per step that a dimension takes its least recently used bin.
     :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
     :param prioritized_replay: Replay transitions by the critics' error, with ``priority_alpha`` and ``priority_beta``.
-    :param compile: Run the losses through ``torch.compile``.
+    :param action_masks: Where the legal actions come from: "method", "info" or "observation".
+    :param compile: Run the whole update through ``torch.compile``.
+    :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
     """
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -72,7 +73,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
     def __init__(
         self,
         policy: str | type[SDACPolicy],
-        env: GymEnv | str | None,
+        env: AnyEnv | None,
         learning_rate: float | Schedule = 1e-3,
         buffer_size: int = 300_000,
         learning_starts: int = 500,
@@ -108,7 +109,9 @@ class SDAC(ExtraOffPolicyAlgorithm):
         prioritized_replay: bool | None = None,
         priority_alpha: float | None = None,
         priority_beta: float | None = None,
+        action_masks: Literal["method", "info", "observation"] | None = None,
         compile: bool = False,
+        shortcuts: bool = True,
         use_sde: bool = False,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
@@ -140,9 +143,10 @@ class SDAC(ExtraOffPolicyAlgorithm):
             verbose=verbose,
             device=device,
             seed=seed,
+            action_masks=action_masks,
+            action_bins=n_bins,
             support_multi_env=True,
             sde_support=False,
-            action_bins=n_bins,
         )
         self.actor_learning_rate = actor_learning_rate
         self.n_bins, self.action_embedding = n_bins, action_embedding
@@ -154,6 +158,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         self.exploration_modes, self.exploration_interval = exploration_modes, exploration_interval
         self.novelty_rate, self.burst_rate, self.use_sde, self.compile = novelty_rate, burst_rate, use_sde, compile
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
+        self.shortcuts = shortcuts
         self._explorer: Explorer | None = None
         #: The size of one unit of ``v_min``, ``v_max`` and ``terminal_bonus``.
         self._unit = 1.0
@@ -169,27 +174,37 @@ class SDAC(ExtraOffPolicyAlgorithm):
         by_space = "square_wave" if isinstance(self.action_space, spaces.Box) else "one_hot"
         return arguments | {"action_embedding": by_space if self.action_embedding == "auto" else self.action_embedding}
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        self._learner = Learner(self.policy, self.compile)
+    @property
+    def actor(self) -> Actor:
+        return self.policy.actor
+
+    @property
+    def actor_target(self) -> Actor:
+        return self.policy.actor_target
+
+    @property
+    def critic(self) -> Critics:
+        return self.policy.critic
+
+    @property
+    def critic_target(self) -> Critics:
+        return self.policy.critic_target
 
     def _stored_action_space(self) -> spaces.Space:
         return self.policy.grid.stored_space
 
-    def _make_quick_network(self) -> QuickMLP | None:
-        policy, actor = self.policy, self.policy.actor
-        if type(policy) is not SDACPolicy or not policy.grid.is_even:
-            return None
-        layers = [part for layer in actor.layers for part in (actor.activation, layer)][1:]
-        return QuickMLP.of(policy.preprocess, actor.features_extractor, layers, self.n_envs)
+    def _predict(
+        self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, Any]:
+        return self.policy.predict(observation, state, episode_start, deterministic, masks)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        grid, warming_up = self.policy.grid, self.num_timesteps < learning_starts
+        grid, warming_up = self._grid, self.num_timesteps < learning_starts
         if self._explorer is None or len(self._explorer.modes) != n_envs:
             self._explorer = Explorer.new(n_envs, grid.sizes)
-        bins = self._with_bursts(partial(grid.random, n_envs) if warming_up else self._explore, grid, warming_up)
+        bins = self._with_bursts(partial(grid.random, n_envs, self._last_masks) if warming_up else self._explore, warming_up)
         if action_noise is not None:
             noise = np.reshape(action_noise(), bins.shape) * grid.per_unit
             bins = np.clip(np.rint(bins + noise), 0, grid.sizes - 1).astype(np.int64)
@@ -197,21 +212,27 @@ class SDAC(ExtraOffPolicyAlgorithm):
         return grid.to_env(bins), grid.to_stored(bins)
 
     def _explore(self) -> np.ndarray:
-        policy = self.policy
-        if (quick := self._quick_network(self._learner.actor.weights)) is not None:
-            logits = quick(self._last_obs).reshape(policy.actor.shape)  # type: ignore[arg-type]
-        else:
-            policy.set_training_mode(False)
-            with th.inference_mode():
-                logits = policy.logits(policy.actor, self._as_tensor(self._last_obs)).cpu().numpy()
         assert self._explorer is not None
+        logits = self._shortcuts.forward(self.policy.logits, self.policy.actor)(self._last_obs, self._last_masks).cpu().numpy()
         return self._explorer.choose(logits, self.exploration_modes, self.exploration_interval, self.novelty_rate)
 
+    def _optimizers(self) -> list[th.optim.Optimizer]:
+        return [self.policy.critic_optimizer, self.policy.actor_optimizer]
+
+    def _update_learning_rate(self, optimizers: Any) -> None:
+        super()._update_learning_rate(optimizers)
+        if self.actor_learning_rate is not None:
+            rate = FloatSchedule(self.actor_learning_rate)(self._current_progress_remaining)
+            update_learning_rate(self.policy.actor_optimizer, rate)
+
+    def _has_ends_by_hand(self) -> bool:
+        return (self.v_min, self.v_max, self.reward_scale) != (None, None, "auto")
+
     def _fit_support(self) -> None:
-        buffer, normalizer, support = self.replay_buffer, self._replay_normalizer, self.policy.support
+        buffer, normalizer, support = self.replay_buffer, self._replay.normalizer, self.policy.support
         if self.reward_scale == "auto":
             low, high = buffer_range(buffer, normalizer, self.gamma, self.terminal_bonus)
-            support.fit(low, high, self.v_min, self.v_max, self.policy.heads())
+            support.fit(low, high, self.v_min, self.v_max, self.policy.atom_weights())
             return
         if self.reward_scale == "max_reward":
             self._unit = max(self._unit, float(buffer._normalize_reward(buffer.rewards[: buffer.size()], normalizer).max()))
@@ -221,48 +242,12 @@ class SDAC(ExtraOffPolicyAlgorithm):
         # As published, the critics are left to find out that the scale has changed.
         support.move(low * self._unit, high * self._unit, [])
 
-    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
-        policy, learner = self.policy, self._learner
-        if self._support_is_due():
-            self._fit_support()
-        self._update_learning_rate([policy.critic_optimizer, policy.actor_optimizer])
-        if self.actor_learning_rate is not None:
-            update_learning_rate(
-                policy.actor_optimizer, FloatSchedule(self.actor_learning_rate)(self._current_progress_remaining)
-            )
-        learner.prepare(self.entropy_floor)
-        metrics = defaultdict(list)
-        for batch in self._batches(gradient_steps, batch_size):
-            critic, actor = self._update(batch)
-            metrics["critic_loss"].append(critic.loss.detach())
-            metrics["clamped_mass"].append(critic.clamped_mass)
-            if actor is not None:
-                metrics["actor_loss"].append(actor.loss.detach())
-                metrics["entropy"].append(actor.entropy.mean())
-                metrics["entropy_floor"].append(actor.entropy_floor.mean())
-        means = self._record_means(metrics)
-        by_hand = (self.v_min, self.v_max, self.reward_scale) != (None, None, "auto")
-        self._record_support(policy.support, means["clamped_mass"], gradient_steps, by_hand)
-
-    def _update(self, batch: Batch) -> tuple[CriticStep, ActorStep | None]:
-        policy, learner = self.policy, self._learner
-        obs = policy.preprocess(batch.observations)
-        rewards = batch.rewards
+    def _update(self, descents: list[Descent], batch: Batch) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
         if self.terminal_bonus:
-            discounts = self.gamma if batch.discounts is None else batch.discounts
-            # The bonus comes with the last reward of an n-step return, and is discounted like it.
-            rewards = rewards + batch.dones * (self.terminal_bonus * self._unit) * (
-                discounts / self.gamma if self.gamma else 1
-            )
-        critic = learner.update_critics(obs, batch, rewards, batch.bootstrap_discounts(self.gamma))
-        if batch.indices is not None:
-            assert isinstance(self.replay_buffer, PrioritizedReplayBuffer)
-            self.replay_buffer.update_priorities(batch.indices, divergence(critic.cross_entropies.mean(0), critic.target_pmf))
-        actor = learner.update_actor(obs, self.ent_coef) if self._n_updates % self.policy_delay == 0 else None
-        if self._n_updates % self.target_update_interval == 0:
-            learner.update_targets(self.tau)
-        self._n_updates += 1
-        return critic, actor
+            batch = with_terminal_bonus(batch, self.terminal_bonus * self._unit, self.gamma)
+        due = self._n_updates % self.policy_delay == 0, self._n_updates % self.target_update_interval == 0
+        settings = UpdateSettings(self.gamma, self.tau, self.ent_coef, tuple(self.entropy_floor), *due)
+        return self._shortcuts.update(update, self.policy, *descents, settings)(batch)
 
     def action_probabilities(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """The value of each bin, of shape (n, m), and the chance that ``predict`` samples it, (n, m) or (batch, n, m).
@@ -277,7 +262,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         :param action: The first action, as the environment takes it. By default, that of ``predict(deterministic=True)``.
         """
         atoms, probabilities = inspection.return_distribution(self.policy, observation, action)
-        return atoms * self._reward_unit, probabilities
+        return atoms * self._return_scale.reward_unit, probabilities
 
     def plot_distributions(self, observation: Any, path: Any = None) -> "Figure":
         """Draw both distributions at one observation, and save the figure if there is a ``path``."""
@@ -285,9 +270,6 @@ class SDAC(ExtraOffPolicyAlgorithm):
         if path is not None:
             figure.savefig(path)
         return figure
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_learner"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.actor_optimizer", "policy.critic_optimizer"], []

@@ -1,7 +1,7 @@
 """The checks of SDAC's own arguments."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -9,9 +9,6 @@ from gymnasium import spaces
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number, check_schedule
 from sb3_extra.common.rl.support import check_support
 from sb3_extra.sdac.embedding import EMBEDDINGS
-
-if TYPE_CHECKING:
-    from sb3_extra.sdac.sdac import SDAC
 
 
 def _numbers(name: str, values: Any, count: int, low: float) -> tuple[float, ...]:
@@ -22,7 +19,7 @@ def _numbers(name: str, values: Any, count: int, low: float) -> tuple[float, ...
     return tuple(map(float, values))
 
 
-def check_settings(model: "SDAC") -> None:
+def check_settings(model: Any) -> None:
     """Also turns lists, which YAML and JSON give, into tuples."""
     check_int("n_bins", model.n_bins, 2)
     check_support(model.n_atoms, model.v_min, model.v_max)
@@ -51,7 +48,7 @@ def check_settings(model: "SDAC") -> None:
         raise ValueError(f"`action_noise` needs Box actions, not {model.action_space}. Use `exploration_modes` instead.")
 
 
-def fixed_ends(model: "SDAC") -> tuple[float, float]:
+def fixed_ends(model: Any) -> tuple[float, float]:
     """``v_min`` and ``v_max`` in units of a ``reward_scale`` that isn't automatic."""
     end = 200.0 if model.reward_scale == "max_reward" else 1.0
     return -end if model.v_min is None else model.v_min, end if model.v_max is None else model.v_max

@@ -1,61 +1,91 @@
-"""Collecting and replaying experience, for SDAC and the DQN family."""
+"""The loop that SDAC and the DQN family share: collect, store, replay."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
-from stable_baselines3.common.utils import should_collect_more_steps
+from stable_baselines3.common.utils import configure_logger, should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm, copy_settings
-from sb3_extra.common.buffers.replay_owner import ReplayOwner
+from sb3_extra.common.base.metrics import Metrics
+from sb3_extra.common.buffers import Batch, TransitionBuffer
+from sb3_extra.common.buffers.replaying import Path, Replay
+from sb3_extra.common.buffers.settings import settle_replay_settings
+from sb3_extra.common.buffers.tools import check_memory, cut_episodes, with_masks
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import by_key
 from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.envs.masks import check_masks
 from sb3_extra.common.exploration.bursts import Bursts
-from sb3_extra.common.fast.optim import FlatParameters
-from sb3_extra.common.fast.quick_mlp import QuickMLP
+from sb3_extra.common.fast.descent import Descent
 from sb3_extra.common.fast.runtime import wants_threads
+from sb3_extra.common.fast.shortcuts import Shortcuts
 from sb3_extra.common.nets.obs_scaler import observe
-from sb3_extra.common.rl.support import ClampWatch, Support, updates_until_refit
+from sb3_extra.common.rl.return_scale import ReturnScale
+from sb3_extra.common.rl.support import Support
+from sb3_extra.common.saving.files import Target
+
+# Reading metrics from a GPU waits for it, so there it is done for the log, and otherwise after this many updates.
+_UPDATES_PER_READ = 1000
 
 
-class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
-    """SB3's off-policy loop with a lean step, and without its ways of losing or inventing a transition."""
+class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
+    """SB3's off-policy loop with a lean step, and without its ways of losing or inventing a transition.
+
+    A subclass says how to act in ``_sample_action``, and how to learn from a batch in ``_update``.
+    """
 
     _evaluation_steps_per_step: ClassVar[float] = 1.5
-
     #: With ``gradient_steps=None``, one update is made for so many transitions, however many environments there are.
     _steps_per_update: ClassVar[int] = 2
+    _default_n_steps: ClassVar[int] = 1
+    _default_prioritized_replay: ClassVar[bool] = False
 
     burst_rate: float
     compile: bool
+    shortcuts: bool
     normalize_observations: bool | str
+    prioritized_replay: bool | None
+    priority_alpha: float | None
+    priority_beta: float | None
 
-    #: The size of the critic's unit of reward in the task's, which is not 1 behind ``VecNormalize``.
-    _reward_unit = 1.0
-    _updates_until_refit = 0
-    _bursts: Bursts | None = None
-    _quick: tuple[th.Tensor, QuickMLP | None] | None = None
+    _grid: ActionGrid
+    #: The atoms, if the critic has any.
+    _support: Support | None
+    #: The remaining progress as exploration and priorities see it. Going on with a run never raises it.
+    _annealing_remaining = 1.0
     #: The widths that the policy was built with, so that a zip doesn't depend on today's default.
     _net_arch: Any = None
+    #: The masks of ``_last_obs``, once they have been asked for.
+    _last_masks: np.ndarray | None = None
+    #: By this a loaded model knows the buffer that it had when it was saved.
+    _buffer_fingerprint: int | None = None
+
+    def __init__(self, *args: Any, device: th.device | str = "auto", **kwargs: Any) -> None:
+        self._replay, self._return_scale, self._metrics = Replay(self), ReturnScale(), Metrics()
+        self._bursts, self._chooses_device = Bursts.none(), device == "auto"
+        super().__init__(*args, device=device, **kwargs)
 
     def _check_settings(self) -> None:
         super()._check_settings()
         check_int("buffer_size", self.buffer_size, 1)
         check_int("batch_size", self.batch_size, 1)
         check_number("learning_starts", self.learning_starts, 0)
-        check_number("tau", self.tau, 0, 1, above=True)
+        check_number("tau", self.tau, 0, 1)
         check_choice("normalize_observations", self.normalize_observations, (False, True, "standard", "range"))
         check_number("burst_rate", self.burst_rate, 0, 1)
         check_flag("compile", self.compile)
+        check_flag("shortcuts", self.shortcuts)
         if self.gradient_steps is not None:
             check_int("gradient_steps", self.gradient_steps, -1)
         if isinstance(self.train_freq, list):
@@ -65,7 +95,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         check_int("train_freq", self.train_freq.frequency, 1)
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError("A `train_freq` in episodes needs a single environment. Give it in steps.")
-        self._check_replay_settings()
+        settle_replay_settings(self, self._default_n_steps, self._default_prioritized_replay)
 
     def _setup_model(self) -> None:
         self._check_settings()
@@ -77,10 +107,17 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         arguments |= copy_settings(self.policy_kwargs)
         if self._net_arch is not None:
             arguments.setdefault("net_arch", self._net_arch)
-        self._clamp_watch = ClampWatch()
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
+        if self._chooses_device and not self._wants_threads():
+            self.device = th.device("cpu")
         self.policy.to(self.device)
-        self._net_arch = getattr(self.policy, "net_arch", None)
+        self._net_arch, self._support = getattr(self.policy, "net_arch", None), getattr(self.policy, "support", None)
+        # A policy that was written for SB3's DQN has no grid.
+        self._grid = getattr(self.policy, "grid", None) or ActionGrid(self.action_space).to(self.device)
+        self._shortcuts = Shortcuts(self.policy, self.shortcuts, self.compile)
+        self._replay.action_space = self._stored_action_space()
+        if (saved := vars(self).pop("replay_buffer", None)) is not None:
+            self._replay.adopt(saved, self._buffer_fingerprint)
         if self.env is not None:
             self._on_new_env()
 
@@ -88,30 +125,40 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         """The model's own settings that its policy must be built with."""
         raise NotImplementedError
 
+    def _stored_action_space(self) -> spaces.Space:
+        return self.action_space
+
     def _on_new_env(self) -> None:
-        self._quick = None
-        self._fit_buffer_to_env()
+        if self._uses_masks and not issubclass(self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
+            raise ValueError("The environment has action masks, which `replay_buffer_class` can't store. Leave it out.")
+        if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
+            self.action_noise = self.action_noise.base_noise  # SB3 makes a copy for each environment again.
+        self._last_masks = None
+        self._replay.follow_env()
 
     def _wants_threads(self) -> bool:
         return wants_threads(self.policy, self.batch_size)
 
+    # Collecting
+
     def _learn(self, total_timesteps: int, callback: Any, log_interval: int | None, **arguments: Any) -> None:  # type: ignore[override]
-        self._check_room(total_timesteps)
-        self._quick = None
+        check_memory(self.replay_buffer, total_timesteps)
         total_timesteps, callback = self._setup_learn(total_timesteps, callback, **arguments)
         self._annealing_remaining = 1.0 if arguments["reset_num_timesteps"] else self._annealing_remaining
+        self._take_in_foreign_rows()
         callback.on_training_start(locals() | arguments, globals())
-        assert self.env is not None and self.replay_buffer is not None and isinstance(self.train_freq, TrainFreq)
+        assert self.env is not None and isinstance(self.train_freq, TrainFreq)
         while self.num_timesteps < total_timesteps:
             rollout = self.collect_rollouts(
                 self.env, callback, self.train_freq, self.replay_buffer, self.action_noise, self.learning_starts, log_interval
             )
             if not rollout.continue_training:
                 break
-            if self.num_timesteps > self.learning_starts and self._can_sample():
+            if self.num_timesteps > self.learning_starts and self._replay.can_sample():
                 n_updates = self._updates_due(rollout.episode_timesteps)
                 if n_updates > 0:
                     self.train(gradient_steps=n_updates, batch_size=self.batch_size)
+        self._log_updates()
         callback.on_training_end()
 
     def _updates_due(self, n_collected: int) -> int:
@@ -120,7 +167,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         return n_collected if self.gradient_steps < 0 else self.gradient_steps
 
     def _start_episodes(self) -> None:
-        self._cut_episodes()
+        self._last_masks = None
+        cut_episodes(self.replay_buffer)
         super()._start_episodes()
 
     def collect_rollouts(
@@ -135,11 +183,12 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
     ) -> RolloutReturn:
         """As in SB3, whose names the local variables keep because callbacks read them."""
         callback.on_rollout_start()
+        self._shortcuts.check(*self._optimizers())
+        if self._uses_masks and self._last_masks is None:
+            self._last_masks = self._ask_masks()
         guard = FiniteGuard(env, self._vec_normalize_env)
         num_collected_steps, num_collected_episodes, continue_training = 0, 0, True
-        seen = []
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
-            seen.append(self._last_obs)
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             new_obs, rewards, dones, infos = guard.step(actions, self.num_timesteps + env.num_envs)
             self.num_timesteps += env.num_envs
@@ -159,10 +208,20 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
                     action_noise.reset(**({"indices": [index]} if env.num_envs > 1 else {}))
                 if log_interval and self._episode_num % log_interval == 0:
                     self.dump_logs()
-        if self.normalize_observations:
-            observe(self.policy.preprocess, seen)  # type: ignore[arg-type]
+        self._take_in_new_rows()
         callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
+
+    def _with_bursts(self, choose: Callable[[], np.ndarray], warming_up: bool) -> np.ndarray:
+        """The bins to collect with: those of ``choose``, or a burst's. The warm-up is all bursts."""
+        if not self.burst_rate:
+            return choose()
+        rate = 1.0 if warming_up else self.burst_rate * self._annealing_remaining
+        return self._bursts.interrupt(choose, self._grid, self.n_envs, rate, self._last_masks)
+
+    def _ask_masks(self) -> np.ndarray:
+        assert self.env is not None
+        return check_masks(self.env.env_method("action_masks"), self.n_envs, self._grid.sizes.tolist())
 
     def _store_transition(
         self,
@@ -173,7 +232,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        normalizer = self._replay_normalizer
+        normalizer = self._replay.normalizer
         obs, stored_obs = self._last_obs, new_obs
         if normalizer is not None:
             obs, stored_obs, reward = self._last_original_obs, normalizer.get_original_obs(), normalizer.old_reward
@@ -185,57 +244,120 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, ReplayOwner):
                 next_obs = copy.deepcopy(stored_obs)
             for key, value in by_key(last if normalizer is None else normalizer.unnormalize_obs(last)).items():
                 by_key(next_obs)[key][index] = value
+        if (masks := self._last_masks) is not None:
+            self._last_masks = self._ask_masks()
+            infos = with_masks(infos, dones, masks, self._last_masks)
         replay_buffer.add(obs, next_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
         self._last_obs, self._last_original_obs = new_obs, stored_obs
 
-    def _with_bursts(
-        self, choose: Callable[[], np.ndarray], grid: ActionGrid, warming_up: bool, masks: np.ndarray | None = None
-    ) -> np.ndarray:
-        """The bins to collect with: those of ``choose``, or a burst's. The warm-up is all bursts."""
-        if not self.burst_rate:
-            return choose()
-        if self._bursts is None or len(self._bursts.left) != self.n_envs:
-            self._bursts = Bursts(np.zeros((self.n_envs, grid.n_dims), np.int64), [0] * self.n_envs)
-        return self._bursts.interrupt(choose, grid, 1.0 if warming_up else self.burst_rate * self._annealing_remaining, masks)
+    def _take_in_new_rows(self) -> None:
+        batches = self._replay.new_observations()
+        for batch in batches if self.normalize_observations else ():
+            observe(self.policy.preprocess, batch)  # type: ignore[arg-type]
 
-    def _quick_network(self, weights: FlatParameters) -> QuickMLP | None:
-        """The acting network in NumPy, if it can be had, made again whenever the weights have moved."""
-        if self._quick is None or self._quick[0] is not weights.data:
-            self._quick = weights.data, self._make_quick_network()
-        return self._quick[1]
+    def _take_in_foreign_rows(self) -> None:
+        """Transitions that were loaded or added by hand are scaled like any others."""
+        if self._replay.has_new_rows():
+            self._take_in_new_rows()
+            self._return_scale.updates_until_refit = 0
 
-    def _make_quick_network(self) -> QuickMLP | None:
+    # Learning
+
+    def _optimizers(self) -> list[th.optim.Optimizer]:
         raise NotImplementedError
 
-    def _as_tensor(self, obs: Any) -> Any:
-        """A batch of observations straight from the environment, on the model's device."""
-        if isinstance(obs, dict):
-            return {key: self._as_tensor(part) for key, part in obs.items()}
-        tensor = th.from_numpy(obs)
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+    def _fit_support(self) -> None:
+        """Move the atoms to where the returns lie."""
+        raise NotImplementedError
 
-    def _record_means(self, metrics: dict[str, list[th.Tensor]]) -> dict[str, float]:
-        """Log the mean of each metric over the updates of one ``train`` call."""
-        means = {name: sum(map(th.Tensor.item, values)) / len(values) for name, values in metrics.items()}
+    def _has_ends_by_hand(self) -> bool:
+        raise NotImplementedError
+
+    def _update(self, descents: list[Descent], batch: Batch) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
+        """One update. Returns its metrics and, for a batch with weights, each item's error."""
+        raise NotImplementedError
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Make so many updates from the replay buffer."""
+        if not hasattr(self, "_logger"):
+            self._logger = configure_logger(self.verbose)
+        self._replay.check_filled()
+        self._take_in_foreign_rows()
+        scale, normalizer = self._return_scale, self._vec_normalize_env
+        if self._support is not None and scale.is_due(gradient_steps, self._replay.n_stored):
+            self._fit_support()
+            scale.ends = tuple(self._support.ends.tolist())  # type: ignore[assignment]
+        scale.reward_unit = 1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))
+        self._update_learning_rate(self._optimizers())
+        descents = self._shortcuts.check(*self._optimizers())
+
+        def update(batch: Batch) -> th.Tensor | None:
+            metrics, errors = self._update(descents, batch)
+            self._metrics.add(metrics)
+            self._n_updates += 1
+            return errors
+
+        self._replay.feed(update, gradient_steps, batch_size or self.batch_size, self._annealing_remaining)
+        if self.device.type == "cpu" or self._metrics.n_updates >= _UPDATES_PER_READ:
+            self._log_updates()
+
+    def _log_updates(self) -> None:
+        if not (n_updates := self._metrics.n_updates):
+            return
+        means = self._metrics.pop()
         for name, mean in means.items():
             self.logger.record(f"train/{name}", mean)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        return means
+        if self._support is not None:
+            self._return_scale.log(self.logger)
+            if self._has_ends_by_hand():
+                self._return_scale.watch(means["clamped_mass"], n_updates)
 
-    def _support_is_due(self) -> bool:
-        return self._updates_until_refit <= 0
+    def dump_logs(self) -> None:
+        self._log_updates()
+        super().dump_logs()
 
-    def _record_support(self, support: Support, clamped_mass: float, n_updates: int, set_by_hand: bool) -> None:
-        """Log the atoms' ends in the task's units and what they cut off, and count down to the next fit."""
-        if self._support_is_due():
-            self._updates_until_refit = updates_until_refit(self.replay_buffer.size() * self.n_envs)
-        self._updates_until_refit -= n_updates
-        normalizer = self._vec_normalize_env
-        self._reward_unit = 1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))
-        for name, end in zip(("v_min", "v_max"), support.ends.tolist(), strict=True):
-            self.logger.record(f"train/{name}", end * self._reward_unit)
-        if set_by_hand:
-            self._clamp_watch.observe(clamped_mass, n_updates, support)
+    # Saving
+
+    @property  # type: ignore[override]
+    def replay_buffer(self) -> ReplayBuffer:
+        return self._replay.buffer
+
+    @replay_buffer.setter
+    def replay_buffer(self, buffer: ReplayBuffer | None) -> None:
+        self._replay.replace(buffer)
+
+    def save_replay_buffer(self, path: Path) -> None:
+        """Pickle the filled part of the buffer. An earlier file stays whole unless this succeeds."""
+        self._replay.save(path)
+
+    def load_replay_buffer(self, path: Path, truncate_last_traj: bool = True) -> None:
+        """Load a buffer saved by this package or by SB3. It is a pickle, so load only files that you trust.
+
+        :param truncate_last_traj: End the unfinished episodes. Pass False only if the environment is still in them.
+        """
+        self._replay.adopt(self._replay.read(path), self._buffer_fingerprint)
+        if truncate_last_traj:
+            cut_episodes(self.replay_buffer)
+
+    def save(self, path: Target, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
+        include, self._buffer_fingerprint = list(include or ()), self._replay.fingerprint() or self._buffer_fingerprint
+        if "replay_buffer" in include:
+            vars(self)["replay_buffer"] = self.replay_buffer
+        try:
+            super().save(path, exclude, include)
+        finally:
+            vars(self).pop("replay_buffer", None)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_clamp_watch", "_quick"]
+        rebuilt = ["_replay", "_metrics", "_shortcuts", "_grid", "_support", "_last_masks", "_chooses_device"]
+        return [*super()._excluded_save_params(), *rebuilt]
+
+    @classmethod
+    def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
+        super()._upgrade(data, tensors)
+        data["_return_scale"] = ReturnScale(reward_unit=data.pop("_reward_unit", 1.0))
+        data["_return_scale"].updates_until_refit = data.pop("_updates_until_refit", 0)
+        if (ends := tensors["policy"].get("support.ends")) is not None:
+            data["_return_scale"].ends = tuple(ends.tolist())
+        data["_bursts"] = data.get("_bursts") or Bursts.none()

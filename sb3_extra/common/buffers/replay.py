@@ -1,6 +1,5 @@
 """The replay buffer that the off-policy algorithms use by default."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -8,12 +7,14 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
 from sb3_extra.common.checks import check_int, check_number
-from sb3_extra.common.envs.dict_obs import by_key, unkeyed
+from sb3_extra.common.envs.dict_obs import by_key, space_parts, unkeyed
+from sb3_extra.common.fast.runtime import to_device
 
 #: The key in an ``info`` of the masks before and after the step, as one array of shape (2, choices).
 MASKS_KEY = "action_mask_pair"
@@ -39,6 +40,11 @@ class Batch(NamedTuple):
         """(batch, 1): the weight of the next observation's value, which is zero after a termination."""
         discounts = th.full_like(self.dones, gamma) if self.discounts is None else self.discounts
         return th.addcmul(discounts, discounts, self.dones, value=-1)
+
+
+def stored_shapes(space: spaces.Space) -> Any:
+    """SB3's ``get_obs_shape``, which takes every MultiDiscrete for a vector."""
+    return unkeyed({key: part.shape or get_obs_shape(part) for key, part in space_parts(space).items()})
 
 
 def _split(value: Any, n_batches: int) -> Any:
@@ -88,7 +94,8 @@ class TransitionBuffer(ReplayBuffer):
         BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         self.optimize_memory_usage, self.handle_timeout_termination = optimize_memory_usage, handle_timeout_termination
         self.n_steps, self.gamma = n_steps, gamma
-        size = (self.buffer_size, n_envs)
+        size, self.action_dim = (self.buffer_size, n_envs), math.prod(action_space.shape or ())
+        self.obs_shape = stored_shapes(observation_space)
         observations: dict[Any, Any] = {}
         next_observations: dict[Any, Any] = {}
         for key, shape in by_key(self.obs_shape).items():
@@ -103,10 +110,6 @@ class TransitionBuffer(ReplayBuffer):
         self.actions = np.zeros((*size, self.action_dim), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (np.zeros(size, np.float32) for _ in range(3))
         self.action_masks: np.ndarray | None = None
-
-    @functools.cached_property
-    def obs_size(self) -> int:
-        return sum(map(math.prod, by_key(self.obs_shape).values()))
 
     def add(
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[dict[str, Any]]
@@ -197,5 +200,4 @@ class TransitionBuffer(ReplayBuffer):
         return {key: self._tensor(part) for key, part in by_key(parts).items()}
 
     def _tensor(self, array: Any) -> th.Tensor:
-        tensor = th.from_numpy(array)
-        return tensor if self.device.type == "cpu" else tensor.to(self.device)
+        return to_device(array, self.device)

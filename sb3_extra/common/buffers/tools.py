@@ -14,6 +14,7 @@ from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
 from sb3_extra.common.buffers.replay import MASKS_KEY, TransitionBuffer
 from sb3_extra.common.envs.dict_obs import by_key, take_rows
+from sb3_extra.common.envs.masks import LAST_MASK_KEY
 
 
 def oldest_first(buffer: ReplayBuffer) -> np.ndarray:
@@ -21,6 +22,15 @@ def oldest_first(buffer: ReplayBuffer) -> np.ndarray:
     shares_rows = buffer.optimize_memory_usage and not isinstance(buffer, TransitionBuffer)
     n_rows = buffer.size() - (buffer.full and shares_rows)
     return np.arange(buffer.pos - n_rows, buffer.pos) % buffer.buffer_size
+
+
+def with_masks(infos: list[dict[str, Any]], dones: np.ndarray, before: np.ndarray, after: np.ndarray) -> list[dict[str, Any]]:
+    """A step's infos, with the action masks that a buffer takes from them."""
+    pairs = np.stack([before, after], axis=1)
+    for index in dones.nonzero()[0]:  # There, ``after`` belongs to the next episode.
+        timed_out = infos[index].get("TimeLimit.truncated", False)
+        pairs[index, 1] = np.ravel(infos[index].get(LAST_MASK_KEY, False)) if timed_out else True
+    return [info | {MASKS_KEY: pair} for info, pair in zip(infos, pairs, strict=True)]
 
 
 def cut_episodes(buffer: ReplayBuffer) -> None:

@@ -20,13 +20,24 @@ class Bursts:
     bins: np.ndarray
     left: list[int]
 
+    @classmethod
+    def none(cls) -> "Bursts":
+        return cls(np.zeros((0, 0), np.int64), [])
+
     def interrupt(
-        self, choose: Callable[[], np.ndarray], grid: action_grid.ActionGrid, rate: float, masks: np.ndarray | None
+        self,
+        choose: Callable[[], np.ndarray],
+        grid: action_grid.ActionGrid,
+        n_envs: int,
+        rate: float,
+        masks: np.ndarray | None,
     ) -> np.ndarray:
         """The bins of ``choose``, except where a burst is under way. One ends early when its action becomes illegal.
 
         :param rate: The chance that one starts, in each environment that has none.
         """
+        if len(self.left) != n_envs:
+            self.bins, self.left = np.zeros((n_envs, grid.n_dims), np.int64), [0] * n_envs
         legal = None if masks is None else grid.allows(self.bins, masks)
         for index, left in enumerate(self.left):
             self.left[index] = max(left - 1, 0) if legal is None or legal[index] else 0

@@ -5,15 +5,12 @@ import ctypes
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 import torch as th
 from threadpoolctl import threadpool_limits
 from torch import nn
-
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 # Below this many multiply-adds in a batch's largest layer, a second thread gains little. An SDAC update takes 5% longer
 # with two threads at width 128 and batch 64, and 27% less time at width 256 and batch 128.
@@ -78,22 +75,6 @@ def training_runtime(threads: bool) -> Iterator[None]:
         _flush_denormals(True)
         with _BLAS_LIMIT:
             yield
-
-
-def maybe_compile(function: FunctionT, enabled: bool, device: th.device) -> FunctionT:
-    """Hand a function that returns a named tuple of tensors to ``torch.compile``, with CUDA graphs on a GPU."""
-    if not enabled:
-        return function
-    on_gpu = device.type == "cuda"
-    compiled = th.compile(function, dynamic=False, mode="reduce-overhead" if on_gpu else None)
-
-    def with_own_outputs(*args: Any) -> Any:
-        # A CUDA graph writes its next outputs over these, and the metrics outlive that.
-        th.compiler.cudagraph_mark_step_begin()
-        outputs = compiled(*args)
-        return outputs._make(None if output is None else output.clone() for output in outputs)
-
-    return with_own_outputs if on_gpu else compiled  # type: ignore[return-value]
 
 
 def default_start_method() -> str:

@@ -137,18 +137,22 @@ class Shortcuts:
     def forward(self, function: Callable[..., Any], *constants: Hashable) -> Callable[..., Any]:
         """``function(*constants, *inputs)`` as a function of the inputs, which are arrays, tensors or None, nested at will.
 
-        It must give tensors, and these are overwritten by the next call. Only its effects on tensors are repeated.
+        It has no gradients. It must give tensors, which the next call overwrites. Only its effects on tensors are repeated.
         """
-        return self._functions.get((function, constants)) or self._prepare(function, constants, self._can_record, False)
+        key = function, constants
+        return self._functions.get(key) or self._prepare(key, th.no_grad()(partial(function, *constants)), self._can_record)
 
     def update(self, function: Callable[..., Any], *constants: Hashable) -> Callable[..., Any]:
         """:meth:`forward` for a function that steps optimizers, by the objects that :meth:`check` gave."""
-        return self._functions.get((function, constants)) or self._prepare(
-            function, constants, self._can_record and all(descent.is_fused for descent in self._descents), self.compile
+        key = function, constants
+        return self._functions.get(key) or self._prepare(
+            key,
+            partial(function, *constants),
+            self._can_record and all(each.is_fused for each in self._descents),
+            self.compile,
         )
 
-    def _prepare(self, function: Callable, constants: tuple, can_record: bool, compile: bool) -> Callable[..., Any]:
-        bound = partial(function, *constants)
+    def _prepare(self, key: Hashable, bound: Callable, can_record: bool, compile: bool = False) -> Callable[..., Any]:
         if len(self._functions) >= _MOST_RECORDINGS:
             return partial(_call, bound, self._device)
         ready: Callable[..., Any]
@@ -156,7 +160,7 @@ class Shortcuts:
             ready = _Replayed(bound, self._device, self._begin_compiled if compile else self._begin)
         else:
             ready = partial(_call, th.compile(bound, dynamic=False) if compile else bound, self._device)
-        self._functions[function, constants] = ready
+        self._functions[key] = ready
         return ready
 
     def _begin(self, function: Callable[[], Any]) -> tuple[Any, Callable[[], Any]]:

@@ -1,4 +1,4 @@
-"""The base of the policies that choose among bins."""
+"""The base of the policies that choose among bins, and of their networks that can act alone."""
 
 import inspect
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.utils import get_device
 from torch import nn
 
 from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.envs.dict_obs import map_obs
 from sb3_extra.common.saving.files import atomic_write
 
 
@@ -19,24 +20,41 @@ def to_batch(policy: BasePolicy, observation: Any) -> tuple[PyTorchObs, bool]:
     if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
         raise ValueError("This is the tuple that Gymnasium's reset() returns. Use `obs, info = env.reset()` and pass `obs`.")
     policy.set_training_mode(False)
-    return policy.obs_to_tensor(observation)
+    return policy.obs_to_tensor(observation if policy.device.type == "cpu" else map_obs(_without_float64, observation))
+
+
+def _without_float64(part: Any) -> np.ndarray:
+    part = np.asarray(part)
+    return part.astype(np.float32) if part.dtype == np.float64 else part
 
 
 class GridPolicy(BasePolicy):
     grid: ActionGrid
 
-    def choose_bins(self, obs: PyTorchObs, deterministic: bool) -> th.Tensor:
-        """(batch, n)"""
+    def choose_bins(
+        self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
+    ) -> th.Tensor:
+        """(batch, n)
+
+        :param network: Acts in place of the usual one.
+        """
         raise NotImplementedError
 
-    def _online_extractors(self) -> list[nn.Module]:
+    def _trained_networks(self) -> list[nn.Module]:
         raise NotImplementedError
+
+    def _finish(self) -> None:
+        """Call when the networks and their targets are built."""
+        self.eval()
+        for network in self.children():
+            if isinstance(network, ActingNetwork):
+                vars(network)["policy"] = self  # Past torch, which would make it the network's child.
 
     def set_training_mode(self, mode: bool) -> None:
-        """Only an extractor can have layers with modes, and the targets never leave evaluation mode."""
-        if mode != self.training and self.features_extractor_class is not FlattenExtractor:
-            for extractor in self._online_extractors():
-                extractor.train(mode)
+        """The targets never leave evaluation mode."""
+        for network in self._trained_networks():
+            if network.training != mode:
+                network.train(mode)
         vars(self)["training"] = mode
 
     def train(self, mode: bool = True) -> "GridPolicy":
@@ -50,16 +68,24 @@ class GridPolicy(BasePolicy):
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> th.Tensor:
         return self.grid(self.choose_bins(observation, deterministic))
 
-    def deterministic_action(self, obs: PyTorchObs) -> th.Tensor:
+    def deterministic_action(self, obs: PyTorchObs, masks: th.Tensor | None = None) -> th.Tensor:
         """``predict(obs, deterministic=True)`` for a batch, in torch operations alone."""
-        return self._predict(obs, True)
+        return self.grid(self.choose_bins(obs, True, masks))
 
+    @th.inference_mode()
     def predict(
-        self, observation: Any, state: Any = None, episode_start: np.ndarray | None = None, deterministic: bool = False
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+        network: nn.Module | None = None,
     ) -> tuple[np.ndarray, Any]:
+        """:param action_masks: Booleans of shape (batch, choices)."""
         obs, several = to_batch(self, observation)
-        with th.no_grad():
-            actions = self.grid.to_env(self.choose_bins(obs, deterministic).cpu().numpy())
+        masks = None if action_masks is None else th.as_tensor(action_masks, device=self.device)
+        actions = self.grid.to_env(self.choose_bins(obs, deterministic, masks, network).cpu().numpy())
         return actions if several else actions.squeeze(axis=0), state
 
     def save(self, path: str) -> None:
@@ -70,3 +96,31 @@ class GridPolicy(BasePolicy):
         """What rebuilds this policy, given that ``cls`` stores each of its arguments under the same name."""
         names = inspect.signature(cls).parameters
         return {name: self._dummy_schedule if name == "lr_schedule" else getattr(self, name) for name in names}
+
+
+class ActingNetwork(nn.Module):
+    """A network with SB3's ``predict``, ``save`` and ``load``. It needs its policy's scaling, so its file holds the policy."""
+
+    policy: GridPolicy
+
+    def set_training_mode(self, mode: bool) -> None:
+        self.train(mode)
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: np.ndarray | None = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, Any]:
+        return self.policy.predict(observation, state, episode_start, deterministic, network=self)
+
+    def save(self, path: str) -> None:
+        policy = self.policy
+        name = next(name for name, network in policy.named_children() if network is self)
+        with atomic_write(path) as file:
+            th.save((type(policy), policy._get_constructor_parameters(), policy.state_dict(), name), file)
+
+    @classmethod
+    def load(cls, path: str, device: th.device | str = "auto") -> Any:
+        """The file is a pickle, as SB3's is, so load only one that you trust."""
+        policy_class, arguments, weights, name = th.load(path, map_location="cpu", weights_only=False)
+        policy = policy_class(**arguments)
+        policy.load_state_dict(weights)
+        return getattr(policy.to(get_device(device)), name)

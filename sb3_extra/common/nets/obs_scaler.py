@@ -1,5 +1,9 @@
 """Observation scaling that lives in the policy, so that a saved model needs no second file."""
 
+import warnings
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -26,16 +30,22 @@ class Scaler(nn.Module):
     def __init__(self, shape: tuple[int, ...], kind: str) -> None:
         super().__init__()
         self.kind = kind
-        self.register_buffer("count", th.zeros((), dtype=th.int64))
+        self.register_buffer("count", th.zeros((), dtype=th.float64))
         # The mean, the variance, the minimum and the maximum.
         self.register_buffer("statistics", th.zeros((4, *shape), dtype=th.float64))
         # The mean, and the factors below and above it.
         self.register_buffer("transform", th.stack([th.zeros(shape), th.ones(shape), th.ones(shape)]))
 
+    def _apply(self, fn: Callable[[th.Tensor], th.Tensor], recurse: bool = True) -> "Scaler":
+        """The statistics stay on the CPU, which updates them, since not every device has float64."""
+        self.transform = fn(self.transform)
+        return self
+
     def observe(self, batch: np.ndarray) -> None:
         count = int(self.count) + len(batch)
+        is_precise = batch.dtype.itemsize == 8
         batch = batch.astype(np.float64)
-        mean, variance, low, high = self.statistics.cpu().numpy() if count > len(batch) else (batch[0], 0, batch[0], batch[0])
+        mean, variance, low, high = self.statistics.numpy() if count > len(batch) else (batch[0], 0, batch[0], batch[0])
         rate, offsets = 1 / min(count, max(_LONGEST_MEMORY, len(batch))), batch - mean
         shift = offsets.sum(axis=0) * rate
         mean, variance = mean + shift, variance * (1 - rate * len(batch)) + (offsets**2).sum(axis=0) * rate - shift**2
@@ -45,15 +55,24 @@ class Scaler(nn.Module):
         else:
             # A rare event, such as a leg's first contact, would otherwise come out many deviations large.
             spans = np.array([np.maximum(np.sqrt(np.abs(variance)), (high - low) / LIMIT)] * 2)
-        # A feature that has been constant, as far as float32 can tell, is only centred.
-        spans[spans <= 1e-6 * np.abs(mean) + 1e-30] = 1.0
+        # A feature that has been constant, as far as its dtype can tell, is only centred.
+        is_constant = spans <= (1e-12 if is_precise else 1e-6) * np.abs(mean) + 1e-30
+        if not self.transform.is_cpu and (is_blurred := ~is_constant & (spans <= 1e-6 * np.abs(mean))).any():
+            is_constant |= is_blurred
+            warnings.warn(
+                "A part of the observation varies by less than a millionth of its size, which is lost in the float32 of "
+                f'{self.transform.device}. Subtract its offset in the environment, or pass device="cpu".',
+                stacklevel=2,
+            )
+        spans[is_constant] = 1.0
         self.count.fill_(count)
         self.statistics.copy_(th.from_numpy(np.array([mean, variance, low, high])))
-        self.transform.copy_(th.from_numpy(np.array([mean, *(1 / spans)])))
+        self.transform.copy_(th.from_numpy(np.array([mean, *(1 / spans)])).to(self.transform.dtype))
 
     def forward(self, obs: th.Tensor) -> th.Tensor:
         mean, below, above = self.transform.unbind()
-        centred = obs - mean if obs.dtype == mean.dtype else obs.to(mean.dtype) - mean
+        # In float32, a large offset would round the signal away.
+        centred = (obs - self.statistics[0]).to(mean.dtype) if obs.is_cpu and obs.itemsize == 8 else obs.to(mean.dtype) - mean
         return (centred * (th.where(centred > 0, above, below) if self.kind == "range" else above)).clamp_(-LIMIT, LIMIT)
 
 
@@ -66,10 +85,10 @@ def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -
     return make_preprocessor(space, normalize_images)
 
 
-def observe(scaler: nn.Module, batches: list) -> None:
-    """Update the statistics with a list of batches of observations."""
+def observe(scaler: nn.Module, batch: Any) -> None:
+    """Update the statistics with a batch of observations."""
     if isinstance(scaler, ByKey):
         for key, part in zip(scaler.keys, scaler.parts, strict=True):
-            observe(part, [batch[key] for batch in batches])
-    elif isinstance(scaler, Scaler) and batches:
-        scaler.observe(np.concatenate(batches))
+            observe(part, batch[key])
+    elif isinstance(scaler, Scaler):
+        scaler.observe(batch)

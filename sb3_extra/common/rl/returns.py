@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch as th
+from torch.nn import functional as F
 
 
 def pessimistic_pmf(pmfs: th.Tensor) -> th.Tensor:
@@ -41,6 +42,15 @@ def cross_entropy(logits: th.Tensor, target: th.Tensor) -> th.Tensor:
 def divergence(cross_entropies: th.Tensor, target: th.Tensor) -> th.Tensor:
     """KL(target || prediction), which unlike the cross-entropy is zero for a perfect prediction. (B,), (B, K) -> (B,)"""
     return cross_entropies + (target * target.clamp(min=1e-12).log()).sum(-1)
+
+
+def quantile_loss(quantiles: th.Tensor, targets: th.Tensor) -> th.Tensor:
+    """sb3-contrib's ``quantile_huber_loss`` for each item, which weights need. (B, n, K) and (B, 1, K) -> (B, n)"""
+    count = quantiles.shape[-1]
+    levels = (th.arange(count, dtype=quantiles.dtype, device=quantiles.device)[:, None] + 0.5) / count
+    predicted, observed = th.broadcast_tensors(quantiles[..., :, None], targets[..., None, :])
+    asymmetry = th.where(observed < predicted, 1 - levels, levels)
+    return (F.smooth_l1_loss(predicted, observed, reduction="none") * asymmetry).sum((-2, -1)) / count
 
 
 def discounted_sums(rewards: np.ndarray, discounts: np.ndarray) -> np.ndarray:

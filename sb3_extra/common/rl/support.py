@@ -1,7 +1,7 @@
 """Where the atoms of a categorical return distribution lie, and how they follow a task's returns."""
 
-import warnings
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -25,7 +25,6 @@ _MOST_OUTLIERS = 32
 _NEXT_TO_NOTHING = 1e-12
 # The ends move when they miss by this share of their width, or when this share of it is idle.
 _GROW_AT, _SHRINK_AT = 0.04, 0.2
-_WARN_AT, _WARN_AFTER = 0.05, 500
 
 
 def check_support(n_atoms: int, v_min: float | None, v_max: float | None) -> None:
@@ -116,9 +115,13 @@ def buffer_range(
     return low, high
 
 
-def updates_until_refit(n_stored: int) -> int:
-    """A fit reads much of the buffer, so fits get rarer as it fills."""
-    return max(50, n_stored // 100)
+class AtomWeights(NamedTuple):
+    """A parameter of a layer whose outputs are logits over the atoms."""
+
+    tensor: th.Tensor
+    #: Along this axis it holds whole groups of atoms.
+    axis: int
+    is_bias: bool
 
 
 class Support(nn.Module):
@@ -138,7 +141,7 @@ class Support(nn.Module):
         low, high = (low, high) if low < high else (-1, 1)
         self.atoms.copy_(th.linspace(low, high, len(self.atoms), dtype=self.atoms.dtype))
 
-    def fit(self, low: float, high: float, v_min: float | None, v_max: float | None, heads: Iterable["Head"]) -> None:
+    def fit(self, low: float, high: float, v_min: float | None, v_max: float | None, heads: Iterable[AtomWeights]) -> None:
         """Follow the range of returns [low, high] with the ends that aren't set by hand, if they are far enough off."""
         width = high - low
         low, high = low if v_min is None else v_min, high if v_max is None else v_max
@@ -158,7 +161,7 @@ class Support(nn.Module):
             self.move(low, high, heads)
 
     @th.no_grad()
-    def move(self, low: float, high: float, heads: Iterable["Head"]) -> None:
+    def move(self, low: float, high: float, heads: Iterable[AtomWeights]) -> None:
         """Move the ends, and rewrite the output layers so that they predict about the same returns as before.
 
         Each new atom takes the mean logit of the old ones around its place. Beyond the old ends the logits fall away.
@@ -174,31 +177,6 @@ class Support(nn.Module):
         mix = (1 - (position[:, None] - th.arange(last + 1, device=position.device)).abs() / spacing).clamp(min=0)
         mix /= mix.sum(1, keepdim=True)
         falloff = -(1 - (wanted - position).abs() / spacing).clamp(min=1e-4).log()
-        for tensor, axis, is_offset in heads:
+        for tensor, axis, is_bias in heads:
             rows = tensor.unflatten(axis, (-1, last + 1)).movedim(axis % tensor.dim() + 1, -1)
-            rows.copy_(rows @ mix.T - falloff * is_offset)
-
-
-#: A parameter of an output layer, the axis along which it holds whole groups of atoms, and whether it is the logits' bias.
-Head = tuple[th.Tensor, int, bool]
-
-
-class ClampWatch:
-    """Warns once when hand-set ends keep cutting off much of the targets' mass."""
-
-    def __init__(self) -> None:
-        self.total, self.count, self.warned = 0.0, 0, False
-
-    def observe(self, clamped_mass: float, n_updates: int, support: Support) -> None:
-        self.total, self.count = self.total + clamped_mass * n_updates, self.count + n_updates
-        if self.count < _WARN_AFTER:
-            return
-        share, self.total, self.count = self.total / self.count, 0.0, 0
-        if share > _WARN_AT and not self.warned:
-            self.warned = True
-            low, high = support.ends.tolist()
-            warnings.warn(
-                f"{share:.0%} of the targets' mass lies outside the returns from {low:g} to {high:g} and is clamped, so the "
-                "critic can't tell those returns apart. Widen `v_min` and `v_max`, or leave the scale to be found for you.",
-                stacklevel=2,
-            )
+            rows.copy_(rows @ mix.T - falloff * is_bias)

@@ -1,0 +1,47 @@
+"""The checks of the arguments that choose a model's replay buffer."""
+
+from typing import Any
+
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+
+from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
+from sb3_extra.common.buffers.replay import TransitionBuffer
+from sb3_extra.common.checks import check_flag, check_int, check_number
+
+
+def settle_replay_settings(model: Any, default_n_steps: int, default_prioritized: bool) -> None:
+    """Where ``n_steps`` or ``prioritized_replay`` is None, it becomes the default, unless the buffer can't follow that."""
+    if model.replay_buffer_class in (ReplayBuffer, DictReplayBuffer):
+        model.replay_buffer_class = None
+    custom = model.replay_buffer_class or TransitionBuffer
+    if not (isinstance(custom, type) and issubclass(custom, ReplayBuffer)):
+        raise ValueError(f"`replay_buffer_class` must be a subclass of SB3's ReplayBuffer, not {custom!r}.")
+    takes_n_steps = issubclass(custom, TransitionBuffer | NStepReplayBuffer)
+    for name in ("n_steps", "gamma"):
+        given, own = model.replay_buffer_kwargs.pop(name, None) if takes_n_steps else None, getattr(model, name)
+        if name == "n_steps" and given is not None and own in (None, 1):
+            model.n_steps = given
+        elif given not in (None, own):
+            raise ValueError(f"`{name}` is {own} but `replay_buffer_kwargs` says {given}. Give it once, to the model.")
+    if model.n_steps is None:
+        model.n_steps = default_n_steps if takes_n_steps else 1
+    check_int("n_steps", model.n_steps, 1)
+    if model.n_steps > 1 and not takes_n_steps:
+        raise ValueError(f"{custom.__name__} gives one-step returns, but `n_steps` is {model.n_steps}. Leave it out.")
+
+    has_priorities = issubclass(custom, PrioritizedReplayBuffer)
+    if has_priorities and model.prioritized_replay is False:
+        raise ValueError(f"{custom.__name__} has priorities, but `prioritized_replay` is False. Leave one of them out.")
+    if model.prioritized_replay is None:
+        model.prioritized_replay = has_priorities or (default_prioritized and not model.replay_buffer_class)
+    check_flag("prioritized_replay", model.prioritized_replay)
+    if model.prioritized_replay and model.replay_buffer_class and not has_priorities:
+        raise ValueError(f"{custom.__name__} samples uniformly, but `prioritized_replay` is set. Leave one of them out.")
+    for name, high in (("alpha", float("inf")), ("beta", 1)):
+        if (value := getattr(model, f"priority_{name}")) is None:
+            continue
+        check_number(f"priority_{name}", value, 0, high)
+        if not model.prioritized_replay:
+            raise ValueError(f"`priority_{name}` has no effect without `prioritized_replay=True`. Set that too.")
+        if name in model.replay_buffer_kwargs:
+            raise ValueError(f"`priority_{name}` is also given as {name!r} in `replay_buffer_kwargs`. Give it once.")
