@@ -14,8 +14,8 @@ def play(space, n_steps, n_envs, rate, masks=lambda: None):
     """The bins of each step. -1 stands for the policy's own choice."""
     np.random.seed(0)
     grid = ActionGrid(space)
-    bursts, own = Bursts(np.zeros((n_envs, grid.n_dims), int), [0] * n_envs), np.full((n_envs, grid.n_dims), -1)
-    return np.array([bursts.interrupt(lambda: own, grid, rate, masks()) for _ in range(n_steps)])
+    bursts, own = Bursts.none(), np.full((n_envs, grid.n_dims), -1)
+    return np.array([bursts.interrupt(lambda: own, grid, n_envs, rate, masks()) for _ in range(n_steps)])
 
 
 def test_starts_and_lengths_follow_their_laws_in_each_environment():
@@ -48,6 +48,6 @@ def test_models_hold_their_actions_in_the_warm_up_only_if_asked(cls):
 
 def test_the_rate_falls_to_zero_over_a_run(monkeypatch):
     rates, interrupt = [], Bursts.interrupt
-    monkeypatch.setattr(Bursts, "interrupt", lambda *args: rates.append(args[3]) or interrupt(*args))
+    monkeypatch.setattr(Bursts, "interrupt", lambda *args: rates.append(args[4]) or interrupt(*args))
     DQN("MlpPolicy", RandomEnv(), learning_starts=2, burst_rate=0.4).learn(8)
     assert rates == pytest.approx([1, 1, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05])

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_extra import DQN, export, load
-from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, same_weights, tiny, weights
+from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, has_trained, tiny, weights
 
 OBSERVATIONS = {
     "float64 matrix": spaces.Box(-2, 2, (2, 3, 2, 1), np.float64),
@@ -47,7 +47,7 @@ def test_space(cls, case):
         return
     model = tiny(cls, env)
     before = weights(model)
-    assert not same_weights(model.learn(48), before)
+    assert has_trained(model.learn(48), before)
 
     observations = [observation_space.sample() for _ in range(5)]
     actions = model.predict(stack(observations), deterministic=True)[0]

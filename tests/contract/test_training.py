@@ -15,7 +15,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_extra import A3C
-from tests.envs import VECTOR, Counter, Poisoned, RandomEnv, same_weights, tiny, weights
+from tests.envs import VECTOR, Counter, Poisoned, RandomEnv, has_trained, same_weights, tiny, weights
 
 OBS = np.random.default_rng(0).uniform(-1, 1, (20, 3)).astype(np.float32)
 
@@ -33,13 +33,13 @@ def test_a_second_learn_and_another_number_of_environments(cls):
     model = tiny(cls, envs(2)).learn(48)
     steps, before = model.num_timesteps, weights(model)
     assert model.learn(48, reset_num_timesteps=False).num_timesteps >= steps + 48
-    assert not same_weights(model, before)
+    assert has_trained(model, before)
     steps, before = model.num_timesteps, weights(model)
     with pytest.raises(ValueError, match="Observation spaces"):
         model.set_env(envs(3, Counter))
     assert model.n_envs == 2
     model.set_env(envs(3))
-    assert model.learn(48, reset_num_timesteps=False).n_envs == 3 and not same_weights(model, before)
+    assert model.learn(48, reset_num_timesteps=False).n_envs == 3 and has_trained(model, before)
     if hasattr(model, "replay_buffer"):
         assert 3 * model.replay_buffer.size() == model.num_timesteps
     assert 48 <= model.learn(48).num_timesteps < steps
@@ -53,7 +53,7 @@ def test_parameters_move_between_models_with_their_optimizers(cls):
     th.testing.assert_close(target.get_parameters()["policy"], parameters["policy"])
     for name in parameters.keys() - {"policy"}:
         th.testing.assert_close(target.get_parameters()[name]["state"], parameters[name]["state"])
-    assert not same_weights(target.learn(48), source)
+    assert has_trained(target.learn(48), weights(source))
 
 
 def test_a_policy_saves_alone(cls, tmp_path):
@@ -144,7 +144,7 @@ def test_vec_normalize_and_frame_stack_in_either_order(cls, stack_first):
     model = tiny(cls, make()).learn(64, evaluation)
     assert model.get_vec_normalize_env().obs_rms.mean[-1] > 5 and evaluation.best_mean_reward == 5
     if hasattr(model, "replay_buffer"):
-        (batch,) = model._batches(1, 64)
+        (batch,) = model._replay.sample(1, 64)
         assert batch.observations.shape == (64, 2) and batch.observations.abs().max() < 4
 
 

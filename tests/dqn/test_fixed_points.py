@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import log_softmax
 
 from sb3_extra import DQN
+from sb3_extra.common.fast.descent import move_target
 
 GAMMA = 0.8
 # For each state and action, the equally likely (next state, reward) pairs. None ends the episode.
@@ -61,7 +62,7 @@ def trained(n_updates=500, **switches):
     for update in range(0, n_updates, 5):
         model._current_progress_remaining = model._annealing_remaining = 1 - update / n_updates
         model.train(5, 128)
-        model._tracker.update(0.5)
+        move_target(model.q_net, model.q_net_target, 0.5)
     assert model.predict(np.arange(3), deterministic=True)[0].tolist() == OPTIMAL
     return model
 

@@ -8,8 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import DQN, Rainbow, export
 from sb3_extra.common.envs import door
-from sb3_extra.dqn.losses import dqn_step
-from tests.envs import tiny
+from tests.envs import loss_and_errors, tiny
 
 
 class Masked(gym.Env):
@@ -53,17 +52,17 @@ def test_the_target_ignores_illegal_actions(switches):
     model = tiny(DQN, Masked(), **switches).learn(64)
     batch = model.replay_buffer.transitions(np.arange(64))
     batch = model.replay_buffer.transitions(np.flatnonzero(~batch.next_action_masks[:, 0] & ~batch.action_masks[:, 0]))
-    before = dqn_step(model._recipe(), batch).loss
+    before = loss_and_errors(model, batch)[0]
     for network in (model.q_net, model.q_net_target):
         network.q_net[-1].bias.data[0] += 100
-    assert dqn_step(model._recipe(), batch).loss == before
+    assert loss_and_errors(model, batch)[0] == before
 
 
 def test_a_transition_whose_last_mask_is_hidden_is_left_out(monkeypatch):
     # As with SubprocVecEnv, whose environments are out of reach.
     monkeypatch.setattr(door, "record_last_masks", lambda env: None)
     model = tiny(DQN, DummyVecEnv([Masked]), prioritized_replay=True).learn(24)
-    losses = [dqn_step(model._recipe(), model.replay_buffer.transitions(np.array([row]))).loss.item() for row in range(10)]
+    losses = [loss_and_errors(model, model.replay_buffer.transitions(np.array([row])))[0] for row in range(10)]
     assert [loss == 0 for loss in losses] == [False, False, False, False, True] * 2
 
 

@@ -24,10 +24,9 @@ from sb3_extra import (
     load,
 )
 from sb3_extra.common.buffers import tools
-from sb3_extra.common.fast.quick_mlp import QuickMLP
-from sb3_extra.dqn.losses import dqn_step, quantile_loss
-from sb3_extra.dqn.networks import NoisyLinear, action_values
-from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, same_weights, tiny, weights
+from sb3_extra.common.rl.returns import quantile_loss
+from sb3_extra.dqn.networks import NoisyLinear
+from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, has_trained, loss_and_errors, same_weights, tiny, weights
 
 FLAGS = (False, True)
 COMBINATIONS = [
@@ -54,7 +53,7 @@ def test_every_combination_trains_saves_and_loads(index):
     before = weights(model)
     model.learn(32).save(file := io.BytesIO())
     loaded, obs = load(file, allow_pickle=False), env.reset()
-    assert not same_weights(model, before) and same_weights(model, loaded)
+    assert has_trained(model, before) and same_weights(model, loaded)
     assert np.isfinite(model.logger.name_to_value["train/loss"])
     np.testing.assert_array_equal(loaded.predict(obs, deterministic=True)[0], model.predict(obs, deterministic=True)[0])
 
@@ -78,9 +77,9 @@ def test_the_branching_loss_against_a_loop(double_q):
         gaps = th.cat([now[item, d, batch.actions[item, d]] - wanted for d in range(2)])
         expected += batch.weights[item].item() * gaps.square().mean().item() / 16
         errors.append(gaps.abs().mean())
-    step = dqn_step(model._recipe(), batch)
-    assert step.loss.item() == pytest.approx(expected, rel=1e-5) and batch.weights.min() < 1
-    np.testing.assert_allclose(step.errors, errors, atol=1e-5)
+    loss, actual_errors = loss_and_errors(model, batch)
+    assert loss == pytest.approx(expected, rel=1e-5) and batch.weights.min() < 1
+    np.testing.assert_allclose(actual_errors, errors, atol=1e-5)
 
 
 def test_the_quantile_loss_is_sb3_contribs():
@@ -96,14 +95,13 @@ def test_dueling_values_average_to_the_value_head():
     th.testing.assert_close([values[:, 0, :2].mean(1), values[:, 1].mean(1)], [value_head, value_head])
 
 
-def test_noise_has_the_factorised_variance_in_torch_and_numpy():
+def test_noise_has_the_factorised_variance():
     th.manual_seed(0)
     layer, inputs = NoisyLinear(4, 300, 0.5), th.tensor([[1.0, -2.0, 0.0, 3.0]])
-    quick, mean = QuickMLP(th.nn.Identity(), [layer]), layer(inputs).detach().numpy()
     # f(x) = sign(x) sqrt|x| of a standard normal has the variance sqrt(2 / pi).
     expected = 0.25**2 * (14 * 2 / np.pi + np.sqrt(2 / np.pi))
-    for draw in (lambda: layer.noisy(inputs).detach().numpy(), lambda: quick(inputs.numpy())):
-        assert np.mean([(draw() - mean) ** 2 for _ in range(1000)]) == pytest.approx(expected, rel=0.1)
+    draws = th.stack([layer(inputs, noisy=True) for _ in range(1000)])
+    assert (draws - layer(inputs)).square().mean().item() == pytest.approx(expected, rel=0.1)
 
 
 @pytest.mark.parametrize("space", [spaces.Discrete(1), IMAGE], ids=["one state", "image"])
@@ -113,18 +111,6 @@ def test_noise_is_on_while_collecting_and_off_when_deterministic(space):
     obs = env.reset()[0]
     assert len({int(action) for action in env.actions}) > 1 and len({int(model.predict(obs)[0]) for _ in range(30)}) > 1
     assert len({int(model.predict(obs, deterministic=True)[0]) for _ in range(30)}) == 1
-
-
-@pytest.mark.parametrize(("dueling", "distribution"), list(itertools.product(FLAGS, (None, "categorical", "quantile"))))
-def test_acting_through_numpy_equals_torch(dueling, distribution):
-    env = RandomEnv(action_space=spaces.MultiDiscrete([4, 4]))
-    model = tiny(DQN, env, dueling=dueling, distribution=distribution, normalize_observations="standard").learn(32)
-    model.policy.load_from_vector(3 * np.random.randn(len(model.policy.parameters_to_vector())) / 4)
-    model.train(1, 8)
-    obs = np.random.randn(50, 3).astype(np.float32)
-    bins = model.q_net.best_bins(model._quick_network(model._optimizer.weights)(obs))
-    values = action_values(model.q_net.outputs(th.from_numpy(obs)), model._support).detach().numpy()
-    np.testing.assert_allclose(np.take_along_axis(values, bins[..., None], 2)[..., 0], values.max(-1), atol=1e-4)
 
 
 def test_epsilon_is_drawn_for_each_row_and_has_an_evaluation_value():

@@ -74,17 +74,6 @@ def test_exploration_modes_last_and_novelty_takes_the_stalest_bin():
     assert (modes != explorer.modes).any()
 
 
-@pytest.mark.parametrize("scaling", [False, "standard", "range"])
-def test_acting_through_numpy_equals_torch(scaling):
-    model = tiny(SDAC, RandomEnv(spaces.Box(-9, 2, (2, 2)), BOX), normalize_observations=scaling).learn(64)
-    obs = np.random.uniform(-90, 20, (5, 2, 2)).astype(np.float32)
-    for _ in range(2):
-        expected = model.policy.logits(model.policy.actor, th.from_numpy(obs)).flatten(1).detach()
-        np.testing.assert_allclose(model._quick_network(model._learner.actor.weights)(obs), expected, atol=1e-5)
-        model.policy.load_from_vector(model.policy.parameters_to_vector() * 2)
-        model.train(2, 8)
-
-
 def test_the_published_reward_scale():
     env = RandomEnv(action_space=BOX)
     model = tiny(SDAC, env, reward_scale="max_reward", n_atoms=401).learn(24)
@@ -94,9 +83,9 @@ def test_the_published_reward_scale():
 
 def test_the_actor_can_have_its_own_learning_rate():
     model = tiny(SDAC, TrapCheese(), actor_learning_rate=0.0)
-    actor, critic = (th.nn.utils.parameters_to_vector(net.parameters()) for net in (model.policy.actor, model.policy.critic))
+    before = model.actor.layers[0].weight.clone(), model.critic.layers[0].weight.clone()
     model.learn(40)
-    assert th.equal(actor, model._learner.actor.weights.data) and not th.equal(critic, model._learner.critic.weights.data)
+    assert model.actor.layers[0].weight.equal(before[0]) and not model.critic.layers[0].weight.equal(before[1])
 
 
 def test_priorities_follow_the_critics_error():

@@ -9,7 +9,9 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_extra import SDAC
+from sb3_extra.common.rl.returns import project
 from sb3_extra.sdac.embedding import square_wave
+from sb3_extra.sdac.update import next_returns
 from tests.envs import RandomEnv
 
 VECTORS = json.loads((Path(__file__).parent / "sdac_vectors.json").read_text())
@@ -40,8 +42,8 @@ def test_square_wave(m):
     np.testing.assert_allclose(square_wave(int(m)) * int(m), VECTORS["embedding"][m])
 
 
-@pytest.mark.parametrize("in_numpy", [False, True])
-def test_train_reproduces_the_vectors(float64, monkeypatch, in_numpy):
+@pytest.mark.parametrize("shortcuts", [False, True])
+def test_train_reproduces_the_vectors(float64, monkeypatch, shortcuts):
     sizes, data = VECTORS["sizes"], {name: np.array(value) for name, value in VECTORS["batch"].items()}
     env = RandomEnv(spaces.Box(-9, 9, (sizes["obs"],), np.float64), spaces.Box(-1, 1, (sizes["action_dims"],)))
     model = SDAC(
@@ -49,13 +51,12 @@ def test_train_reproduces_the_vectors(float64, monkeypatch, in_numpy):
         env,
         n_bins=sizes["n_bins"],
         n_steps=1,
+        shortcuts=shortcuts,
         layer_norm=False,
         normalize_observations=False,
         policy_kwargs={"net_arch": [sizes["hidden"]] * 3},
         **VECTORS["settings"],
     ).learn(0)
-    if not in_numpy:
-        model._learner.numpy.make = None
     model.policy.preprocess = th.nn.Identity()
     for network, tensors in tensors_by_reference_name(model.policy).items():
         for name, tensor in tensors.items():
@@ -65,24 +66,20 @@ def test_train_reproduces_the_vectors(float64, monkeypatch, in_numpy):
     for row in zip(*(data[name] for name in ("obs", "next_obs", "bins", "reward", "terminated")), strict=True):
         buffer.add(row[0], row[1], model.policy.grid.to_stored(row[2]), row[3], row[4], [{}])
     monkeypatch.setattr(buffer, "_draw", lambda *_: buffer.transitions(np.arange(8)))
-    steps, update = [], model._update
-    monkeypatch.setattr(model, "_update", lambda batch: steps.append(update(batch)) or steps[-1])
+    batch, policy = buffer.transitions(np.arange(8)), model.policy
 
     def check(actual, expected):
         np.testing.assert_allclose(actual.detach(), expected, rtol=1e-8, atol=1e-9)
 
     for expected in VECTORS["updates"]:
+        next_pmf, model.logger.name_to_value = next_returns(policy, batch.next_observations, None), {}
         model.train(1, 8)
-        assert (model._learner.numpy.steps is not None) == in_numpy
-        critic, actor = steps[-1]
-        check(critic.next_pmf, expected["next_pmf"])
-        check(critic.target_pmf, expected["target_pmf"])
-        check(critic.loss, expected["critic_loss"])
-        assert (actor is None) == (expected.get("actor_loss") is None)
-        if actor is not None:
-            check(actor.entropy, expected["entropy"])
-            check(actor.entropy_floor, expected["entropy_floor"])
-            check(actor.loss, expected["actor_loss"])
+        check(next_pmf, expected["next_pmf"])
+        target, _ = project(next_pmf, batch.rewards, batch.bootstrap_discounts(model.gamma), policy.support.atoms)
+        check(target, expected["target_pmf"])
+        for name in ("critic_loss", "actor_loss", "entropy", "entropy_floor"):
+            logged = model.logger.name_to_value.get(f"train/{name}")
+            assert logged is None if expected.get(name) is None else logged == pytest.approx(np.mean(expected[name]), 1e-8)
     for network, tensors in tensors_by_reference_name(model.policy).items():
         assert tensors.keys() == VECTORS["weights_after"][network].keys()
         for name, tensor in tensors.items():
