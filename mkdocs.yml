@@ -1,7 +1,25 @@
 site_name: sb3-extra
 theme: readthedocs
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: sphinx
+            docstring_options: {warnings: false}
+            docstring_section_style: list
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            merge_init_into_class: true
+            show_bases: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - Algorithms:
       - SDAC: sdac.md
       - The DQN family: dqn.md
@@ -9,11 +27,14 @@ nav:
       - REINFORCE: reinforce.md
       - Recipes for DDPG and A2C: recipes.md
   - Using them:
+      - Watching a run: watching.md
       - Coming from SB3: sb3.md
       - Saving and resuming: saving.md
       - Command line: cli.md
+      - Which is better?: compare.md
       - Configs: configs.md
       - Tuning: tuning.md
       - Scaling out: scaling.md
   - Results: results.md
+  - API reference: api.md
   - Architecture: architecture.md

@@ -25,3 +25,8 @@ def test_samples_run(page, tmp_path, monkeypatch):
         code = compile(source, page.name, "exec")
         if fence == "python":
             exec(code, namespace)
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: sb3_extra\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(sb3_extra.__all__)

@@ -18,16 +18,16 @@ _FEWEST_FOR_PLATEAU, _FEWEST_FOR_TREND = 5, 4
 class Evaluation:
     """The episodes that a policy played at one moment of a run."""
 
-    #: The model's step count.
     steps: int
-    #: The training time so far, without that of evaluations.
+    """The model's step count."""
     seconds: float
-    #: The mean of the episodes' returns.
+    """The training time so far, without that of evaluations."""
     score: float
-    #: Their standard deviation.
+    """The mean of the episodes' returns."""
     spread: float
-    #: How many there were.
+    """Their standard deviation."""
     episodes: int
+    """How many there were."""
 
     @property
     def error(self) -> float:

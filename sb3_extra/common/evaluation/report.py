@@ -31,32 +31,32 @@ class Report:
     Every score is a mean return in the task's own units.
     """
 
-    #: The name of the model's class.
     algorithm: str
-    #: Why the run stopped: ``"solved"``, ``"plateau"``, ``"budget"`` or ``"callback"``.
+    """The name of the model's class."""
     stop_reason: str
-    #: The model's step count at the end.
+    """Why the run stopped: ``"solved"``, ``"plateau"``, ``"budget"`` or ``"callback"``."""
     steps: int
-    #: The step at which the kept policy was taken.
+    """The model's step count at the end."""
     best_step: int
-    #: The kept policy's score, on episodes that had no part in choosing it. NaN if no episode ended.
+    """The step at which the kept policy was taken."""
     score: float
-    #: The lower end of the score's 95% interval.
+    """The kept policy's score, on episodes that had no part in choosing it. NaN if no episode ended."""
     low: float
-    #: Its upper end.
+    """The lower end of the score's 95% interval."""
     high: float
-    #: How many episodes the score rests on.
+    """Its upper end."""
     episodes: int
-    #: False where the environment couldn't be copied, so that training episodes stood in for all evaluation.
+    """How many episodes the score rests on."""
     fresh: bool
-    #: A random policy's score, if one could be played.
+    """False where the environment couldn't be copied, so that training episodes stood in for all evaluation."""
     random_score: float | None
-    #: The environment's ``reward_threshold``, if it states one.
+    """A random policy's score, if one could be played."""
     threshold: float | None
-    #: The evaluations, in order.
+    """The environment's ``reward_threshold``, if it states one."""
     history: list[Evaluation]
-    #: What went wrong, by kind, with what was seen and what to try. Empty after a healthy run.
+    """The evaluations, in order."""
     findings: dict[str, str] = field(default_factory=dict)
+    """What went wrong, by kind, with what was seen and what to try. Empty after a healthy run."""
 
     def __repr__(self) -> str:
         took = f" ({timedelta(seconds=round(self.history[-1].seconds))} of training)" if self.history else ""
