@@ -11,7 +11,7 @@ from gymnasium import spaces
 from sb3_extra import SDAC
 from sb3_extra.common.rl.returns import project
 from sb3_extra.sdac.embedding import square_wave
-from sb3_extra.sdac.update import next_returns
+from sb3_extra.sdac.update import next_returns, with_terminal_bonus
 from tests.envs import RandomEnv
 
 VECTORS = json.loads((Path(__file__).parent / "sdac_vectors.json").read_text())
@@ -67,6 +67,7 @@ def test_train_reproduces_the_vectors(float64, monkeypatch, shortcuts):
         buffer.add(row[0], row[1], model.policy.grid.to_stored(row[2]), row[3], row[4], [{}])
     monkeypatch.setattr(buffer, "_draw", lambda *_: buffer.transitions(np.arange(8)))
     batch, policy = buffer.transitions(np.arange(8)), model.policy
+    batch = with_terminal_bonus(batch, model.terminal_bonus * model.reward_scale, model.gamma)
 
     def check(actual, expected):
         np.testing.assert_allclose(actual.detach(), expected, rtol=1e-8, atol=1e-9)

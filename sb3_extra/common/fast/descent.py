@@ -3,6 +3,9 @@
 import torch as th
 from torch import nn
 from torch.optim import optimizer as optimizers
+from torch.optim.adam import adam
+
+_ADAM_STATE = "exp_avg", "exp_avg_sq", "step"
 
 
 class Descent:
@@ -13,8 +16,8 @@ class Descent:
     :param fuse: False always takes ``step``.
     """
 
-    def __init__(self, optimizer: th.optim.Optimizer, fuse: bool) -> None:
-        self.optimizer = optimizer
+    def __init__(self, optimizer: th.optim.Optimizer, fuse: bool, for_compiler: bool = False) -> None:
+        self.optimizer, self.for_compiler = optimizer, for_compiler
         self.groups = [[part for part in group["params"] if part.requires_grad] for group in optimizer.param_groups]
         self.trained = [part for group in self.groups for part in group]
         self.is_fused = fuse and self._is_plain()
@@ -27,7 +30,7 @@ class Descent:
         for part in self.trained:
             state = optimizer.state[part]
             state["step"] = state.get("step", th.zeros(())).to(part.device, th.float32)
-            for moment in ("exp_avg", "exp_avg_sq"):
+            for moment in _ADAM_STATE[:2]:
                 state.setdefault(moment, th.zeros_like(part))
 
     def hooks(self) -> list[dict]:
@@ -79,28 +82,20 @@ class Descent:
                 gradients = {part: gradient * factor for part, gradient in gradients.items()}
             for part, gradient in gradients.items():
                 part.grad = self._gradients[part].copy_(gradient)
-            diverged = (loss - loss).isnan().float()
+            diverged = (loss - loss).isnan()
             for group, parts, rate in zip(self.optimizer.param_groups, self.groups, self._rates, strict=True):
                 parts = [part for part in parts if part in gradients]
-                if not parts:
-                    continue
-                states = [self.optimizer.state[part] for part in parts]
-                (th._fused_adamw_ if group["decoupled_weight_decay"] else th._fused_adam_)(
-                    parts,
-                    [part.grad for part in parts],
-                    [state["exp_avg"] for state in states],
-                    [state["exp_avg_sq"] for state in states],
-                    [],
-                    [state["step"].add_(1) for state in states],
-                    lr=rate,
-                    beta1=group["betas"][0],
-                    beta2=group["betas"][1],
-                    weight_decay=group["weight_decay"],
-                    eps=group["eps"],
-                    amsgrad=False,
-                    maximize=False,
-                    found_inf=diverged,
-                )
+                means, squares, steps = ([self.optimizer.state[part][name] for part in parts] for name in _ADAM_STATE)
+                options = {
+                    name: group[name] for name in ("weight_decay", "decoupled_weight_decay", "eps", "amsgrad", "maximize")
+                }
+                options |= {"lr": rate, "beta1": group["betas"][0], "beta2": group["betas"][1]}
+                if self.for_compiler:  # It can't see into the fused kernel. This form looks at no value either.
+                    grads = [gradients[part].masked_fill(diverged, 0) for part in parts]
+                    adam(parts, grads, means, squares, [], steps, foreach=False, differentiable=True, **options)
+                else:
+                    grads = [self._gradients[part] for part in parts]
+                    adam(parts, grads, means, squares, [], steps, fused=True, found_inf=diverged.float(), **options)
 
 
 @th.no_grad()

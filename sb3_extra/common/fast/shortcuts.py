@@ -126,7 +126,7 @@ class Shortcuts:
         """Call before a run of calls, always with all the optimizers. Returns what steps each of them."""
         if self._snapshot is None or not self._snapshot.holds(optimizers):
             self.forget()
-            self._descents = [Descent(optimizer, self.enabled) for optimizer in optimizers]
+            self._descents = [Descent(optimizer, self.enabled, self.compile) for optimizer in optimizers]
             self._snapshot = _Snapshot(self.policy, self._descents)
             self._device = self._snapshot.parameters[0].device
             self._can_record = self.enabled and self._snapshot.is_stock and self._device.type in ("cpu", "cuda")
