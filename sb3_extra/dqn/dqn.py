@@ -24,7 +24,15 @@ from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.dqn import settings
 from sb3_extra.dqn.networks import best_bins
-from sb3_extra.dqn.policies import CnnPolicy, DQNPolicy, MlpPolicy, MultiInputPolicy
+from sb3_extra.dqn.policies import (
+    CnnLstmPolicy,
+    CnnPolicy,
+    DQNPolicy,
+    MlpLstmPolicy,
+    MlpPolicy,
+    MultiInputLstmPolicy,
+    MultiInputPolicy,
+)
 from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, update
 
 _OUR_POLICIES = {sb3_dqn.MlpPolicy: MlpPolicy, sb3_dqn.CnnPolicy: CnnPolicy, sb3_dqn.MultiInputPolicy: MultiInputPolicy}
@@ -52,6 +60,8 @@ class DQN(ExtraOffPolicyAlgorithm):
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
+    :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
+    :param burn_in: The steps before a stretch that the LSTM runs through first (16).
     :param action_masks: Where the legal actions come from: "method", "info" or "observation". None uses the
         environment's ``action_masks()`` if it has one.
     :param compile: Run the whole update through ``torch.compile``.
@@ -62,6 +72,9 @@ class DQN(ExtraOffPolicyAlgorithm):
         "MlpPolicy": MlpPolicy,
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
+        "MlpLstmPolicy": MlpLstmPolicy,
+        "CnnLstmPolicy": CnnLstmPolicy,
+        "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
     default_timesteps = 200_000
     _evaluation_steps_per_step = 0.5
@@ -120,6 +133,8 @@ class DQN(ExtraOffPolicyAlgorithm):
         burst_rate: float = 0.0,
         max_grad_value: float | None = None,
         normalize_observations: bool | Literal["standard", "range"] = False,
+        sequence_length: int | None = None,
+        burn_in: int | None = None,
         action_masks: Literal["method", "info", "observation"] | None = None,
         compile: bool = False,
         shortcuts: bool = True,
@@ -146,6 +161,8 @@ class DQN(ExtraOffPolicyAlgorithm):
             device=device,
             seed=seed,
             sde_support=False,
+            sequence_length=sequence_length,
+            burn_in=burn_in,
             action_masks=action_masks,
             support_multi_env=True,
             supported_action_spaces=(spaces.Discrete, spaces.MultiDiscrete),
@@ -197,7 +214,7 @@ class DQN(ExtraOffPolicyAlgorithm):
 
     def _best_bins(self) -> np.ndarray:
         choose = self._shortcuts.forward(best_bins, self.policy, self.policy.q_net, self._grid, True)
-        return choose(self._last_obs, self._last_masks).cpu().numpy()
+        return choose(self._network_input, self._last_masks).cpu().numpy()
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -214,6 +231,8 @@ class DQN(ExtraOffPolicyAlgorithm):
     ) -> tuple[np.ndarray, Any]:
         """Each row of a batch draws its own epsilon."""
         obs, several = to_batch(self.policy, observation)
+        if isinstance(self.policy, DQNPolicy):
+            obs, state = self.policy.in_context(obs, state, episode_start)
         legal = None if masks is None else th.as_tensor(masks, device=self.device)
         best = best_bins(self.policy, self.policy.q_net, self._grid, not deterministic, obs, legal).cpu().numpy()
         epsilon = self.exploration_rate if self.exploration_eval_eps is None else self.exploration_eval_eps

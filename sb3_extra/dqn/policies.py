@@ -13,7 +13,7 @@ from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
 from sb3_extra.common.nets.grid_policy import GridPolicy
-from sb3_extra.common.nets.obs_scaler import make_scaler
+from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import Support
 from sb3_extra.dqn.networks import QNetwork, best_bins
 
@@ -63,7 +63,7 @@ class DQNPolicy(GridPolicy):
 
         self.grid = ActionGrid(action_space)
         self.support = Support(n_atoms) if distribution == "categorical" else None
-        self.preprocess = make_scaler(observation_space, normalize_images, normalize_observations)
+        self.preprocess = self.make_preprocessor(normalize_observations)
         self.q_net = self.make_q_net()
         self.q_net_target = copy.deepcopy(self.q_net, {id(shared): shared for shared in (self.preprocess, self.support)})
         self._finish()
@@ -100,6 +100,18 @@ class CnnPolicy(DQNPolicy):
 
 class MultiInputPolicy(DQNPolicy):
     default_extractor = FittedCombinedExtractor
+
+
+class MlpLstmPolicy(WithMemory, DQNPolicy):
+    pass
+
+
+class CnnLstmPolicy(WithMemory, CnnPolicy):
+    pass
+
+
+class MultiInputLstmPolicy(WithMemory, MultiInputPolicy):
+    pass
 
 
 MlpPolicy = DQNPolicy

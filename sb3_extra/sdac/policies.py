@@ -14,7 +14,7 @@ from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
-from sb3_extra.common.nets.obs_scaler import make_scaler
+from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import AtomWeights, Support
 from sb3_extra.sdac.embedding import ActionEmbedding
 from sb3_extra.sdac.networks import Actor, Critics
@@ -69,7 +69,7 @@ class SDACPolicy(GridPolicy):
         self.max_entropy = float(np.log(self.grid.sizes).sum()) or 1.0
         self.embedding = ActionEmbedding(self.grid, action_embedding)
         self.support = Support(n_atoms)
-        self.preprocess = make_scaler(observation_space, normalize_images, normalize_observations)
+        self.preprocess = self.make_preprocessor(normalize_observations)
         pi, qf = get_actor_critic_arch(list(self.net_arch) if isinstance(self.net_arch, tuple) else self.net_arch)
         if not qf:
             raise ValueError("`net_arch` must give the critics at least one hidden layer, where observation and action meet.")
@@ -104,10 +104,14 @@ class SDACPolicy(GridPolicy):
     def choose_bins(
         self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
     ) -> th.Tensor:
-        logits = self.logits(network or self.actor_target, obs, masks)
+        logits = self.logits(network or self.predicting_network, obs, masks)
         if deterministic:
             return logits.argmax(-1)
         return th.multinomial(logits.softmax(-1).flatten(0, 1), 1).view(logits.shape[:2])
+
+    @property
+    def predicting_network(self) -> Actor:
+        return self.actor_target
 
     def _trained_networks(self) -> list[nn.Module]:
         return [self.actor, self.critic]
@@ -122,6 +126,18 @@ class CnnPolicy(SDACPolicy):
 
 class MultiInputPolicy(SDACPolicy):
     default_extractor = FittedCombinedExtractor
+
+
+class MlpLstmPolicy(WithMemory, SDACPolicy):
+    pass
+
+
+class CnnLstmPolicy(WithMemory, CnnPolicy):
+    pass
+
+
+class MultiInputLstmPolicy(WithMemory, MultiInputPolicy):
+    pass
 
 
 MlpPolicy = SDACPolicy

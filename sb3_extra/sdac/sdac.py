@@ -21,7 +21,15 @@ from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.sdac import inspection
 from sb3_extra.sdac.exploration import Explorer
 from sb3_extra.sdac.networks import Actor, Critics
-from sb3_extra.sdac.policies import CnnPolicy, MlpPolicy, MultiInputPolicy, SDACPolicy
+from sb3_extra.sdac.policies import (
+    CnnLstmPolicy,
+    CnnPolicy,
+    MlpLstmPolicy,
+    MlpPolicy,
+    MultiInputLstmPolicy,
+    MultiInputPolicy,
+    SDACPolicy,
+)
 from sb3_extra.sdac.settings import check_settings, fixed_ends
 from sb3_extra.sdac.update import UpdateSettings, update, with_terminal_bonus
 
@@ -57,6 +65,8 @@ class SDAC(ExtraOffPolicyAlgorithm):
     :param novelty_rate: The chance per step that a dimension takes its least recently used bin.
     :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
     :param prioritized_replay: Replay transitions by the critics' error, with ``priority_alpha`` and ``priority_beta``.
+    :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
+    :param burn_in: The steps before a stretch that the LSTM runs through first (16).
     :param action_masks: Where the legal actions come from: "method", "info" or "observation".
     :param compile: Run the whole update through ``torch.compile``.
     :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
@@ -66,6 +76,9 @@ class SDAC(ExtraOffPolicyAlgorithm):
         "MlpPolicy": MlpPolicy,
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
+        "MlpLstmPolicy": MlpLstmPolicy,
+        "CnnLstmPolicy": CnnLstmPolicy,
+        "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
     _default_n_steps = 5
     policy: SDACPolicy
@@ -109,6 +122,8 @@ class SDAC(ExtraOffPolicyAlgorithm):
         prioritized_replay: bool | None = None,
         priority_alpha: float | None = None,
         priority_beta: float | None = None,
+        sequence_length: int | None = None,
+        burn_in: int | None = None,
         action_masks: Literal["method", "info", "observation"] | None = None,
         compile: bool = False,
         shortcuts: bool = True,
@@ -143,6 +158,8 @@ class SDAC(ExtraOffPolicyAlgorithm):
             verbose=verbose,
             device=device,
             seed=seed,
+            sequence_length=sequence_length,
+            burn_in=burn_in,
             action_masks=action_masks,
             action_bins=n_bins,
             support_multi_env=True,
@@ -213,7 +230,9 @@ class SDAC(ExtraOffPolicyAlgorithm):
 
     def _explore(self) -> np.ndarray:
         assert self._explorer is not None
-        logits = self._shortcuts.forward(self.policy.logits, self.policy.actor)(self._last_obs, self._last_masks).cpu().numpy()
+        logits = (
+            self._shortcuts.forward(self.policy.logits, self.policy.actor)(self._network_input, self._last_masks).cpu().numpy()
+        )
         return self._explorer.choose(logits, self.exploration_modes, self.exploration_interval, self.novelty_rate)
 
     def _optimizers(self) -> list[th.optim.Optimizer]:

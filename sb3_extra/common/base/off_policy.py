@@ -18,8 +18,9 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.common.base.algorithm import ExtraAlgorithm, copy_settings
 from sb3_extra.common.base.metrics import Metrics
 from sb3_extra.common.buffers import Batch, TransitionBuffer
+from sb3_extra.common.buffers.replay import MEMORY_KEY
 from sb3_extra.common.buffers.replaying import Path, Replay
-from sb3_extra.common.buffers.settings import settle_replay_settings
+from sb3_extra.common.buffers.settings import settle_replay_settings, settle_sequence_settings
 from sb3_extra.common.buffers.tools import check_memory, cut_episodes, with_masks
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.envs.action_grid import ActionGrid
@@ -30,7 +31,9 @@ from sb3_extra.common.exploration.bursts import Bursts
 from sb3_extra.common.fast.descent import Descent
 from sb3_extra.common.fast.runtime import wants_threads
 from sb3_extra.common.fast.shortcuts import Shortcuts
+from sb3_extra.common.nets.memory import Sequences
 from sb3_extra.common.nets.obs_scaler import observe
+from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.return_scale import ReturnScale
 from sb3_extra.common.rl.support import Support
 from sb3_extra.common.saving.files import Target
@@ -71,7 +74,15 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     #: By this a loaded model knows the buffer that it had when it was saved.
     _buffer_fingerprint: int | None = None
 
-    def __init__(self, *args: Any, device: th.device | str = "auto", **kwargs: Any) -> None:
+    #: For a policy with memory, each environment's state before ``_last_obs``.
+    _last_state: np.ndarray | None = None
+    #: What the acting network takes for ``_last_obs``.
+    _network_input: Any
+
+    def __init__(
+        self, *args: Any, sequence_length: int | None = None, burn_in: int | None = None, device: Any = "auto", **kwargs: Any
+    ) -> None:
+        self.sequence_length, self.burn_in = sequence_length, burn_in
         self._replay, self._return_scale, self._metrics = Replay(self), ReturnScale(), Metrics()
         self._bursts, self._chooses_device = Bursts.none(), device == "auto"
         super().__init__(*args, device=device, **kwargs)
@@ -96,6 +107,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         if self.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError("A `train_freq` in episodes needs a single environment. Give it in steps.")
         settle_replay_settings(self, self._default_n_steps, self._default_prioritized_replay)
+        settle_sequence_settings(self, issubclass(self.policy_class, WithMemory))
 
     def _setup_model(self) -> None:
         self._check_settings()
@@ -168,6 +180,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
 
     def _start_episodes(self) -> None:
         self._last_masks = None
+        self._last_state = self.policy.memory.blank(self.n_envs) if isinstance(self.policy, WithMemory) else None
         cut_episodes(self.replay_buffer)
         super()._start_episodes()
 
@@ -189,6 +202,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         guard = FiniteGuard(env, self._vec_normalize_env)
         num_collected_steps, num_collected_episodes, continue_training = 0, 0, True
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+            self._network_input, next_state = self._recall()
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             new_obs, rewards, dones, infos = guard.step(actions, self.num_timesteps + env.num_envs)
             self.num_timesteps += env.num_envs
@@ -197,6 +211,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             # The step has happened, so it is stored even when a callback stops the run.
             continue_training = bool(callback.on_step())
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            self._last_state = None if next_state is None else next_state * ~dones[:, None]
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._annealing_remaining = min(self._annealing_remaining, self._current_progress_remaining)
             self._on_step()
@@ -211,6 +226,15 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         self._take_in_new_rows()
         callback.on_rollout_end()
         return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
+
+    def _recall(self) -> tuple[Any, np.ndarray | None]:
+        """The acting network's input and its next state. A memory moves on at every step, whoever chooses the action."""
+        if self._last_state is None:
+            return self._last_obs, None
+        assert isinstance(self.policy, WithMemory)
+        recall = self._shortcuts.forward(self.policy.recall, self.policy.collecting_network)
+        recalled, state = recall(Sequences.step(self._last_obs, self._last_state))
+        return recalled, state.cpu().numpy()
 
     def _with_bursts(self, choose: Callable[[], np.ndarray], warming_up: bool) -> np.ndarray:
         """The bins to collect with: those of ``choose``, or a burst's. The warm-up is all bursts."""
@@ -247,6 +271,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         if (masks := self._last_masks) is not None:
             self._last_masks = self._ask_masks()
             infos = with_masks(infos, dones, masks, self._last_masks)
+        if self._last_state is not None:
+            infos = [info | {MEMORY_KEY: state} for info, state in zip(infos, self._last_state, strict=True)]
         replay_buffer.add(obs, next_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
         self._last_obs, self._last_original_obs = new_obs, stored_obs
 
@@ -350,7 +376,16 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             vars(self).pop("replay_buffer", None)
 
     def _excluded_save_params(self) -> list[str]:
-        rebuilt = ["_replay", "_metrics", "_shortcuts", "_grid", "_support", "_last_masks", "_chooses_device"]
+        rebuilt = [
+            "_replay",
+            "_metrics",
+            "_shortcuts",
+            "_grid",
+            "_support",
+            "_last_masks",
+            "_chooses_device",
+            "_network_input",
+        ]
         return [*super()._excluded_save_params(), *rebuilt]
 
     @classmethod

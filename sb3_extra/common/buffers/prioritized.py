@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.buffers.replay import Batch, TransitionBuffer
 from sb3_extra.common.buffers.sum_tree import SumTree
@@ -59,14 +58,17 @@ class PrioritizedReplayBuffer(TransitionBuffer):
             self.tree.set(np.arange(first * self.n_envs, self.pos * self.n_envs) % self.rewards.size, self.top_priority or 1.0)
             self._n_new_rows = 0
 
-    def _draw(self, n_batches: int, batch_size: int, env: VecNormalize | None) -> Batch:
+    def draw_positions(self, n: int) -> np.ndarray:
         self._enter_new_rows()
-        indices = self.tree.sample(n_batches * batch_size)
-        priorities = self.tree.weights.take(indices).reshape(n_batches, batch_size)
+        return self.tree.sample(n)
+
+    def chances(self, positions: np.ndarray) -> np.ndarray:
+        return self.tree.weights.take(positions)
+
+    def with_weights(self, batch: Batch, indices: np.ndarray, n_batches: int) -> Batch:
+        priorities = self.chances(indices).reshape(n_batches, -1)
         weights = (priorities.min(axis=1, keepdims=True) / priorities) ** self.beta
-        return self.transitions(indices, env)._replace(
-            weights=self._tensor(weights.astype(np.float32).reshape(-1, 1)), indices=indices
-        )
+        return batch._replace(weights=self.tensor(weights.astype(np.float32).reshape(-1, 1)), indices=indices)
 
     def update_priorities(self, indices: np.ndarray, errors: np.ndarray | th.Tensor) -> None:
         """Set the priorities of a sampled batch from its errors, one for each index."""

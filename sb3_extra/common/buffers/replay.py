@@ -1,6 +1,7 @@
 """The replay buffer that the off-policy algorithms use by default."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
 from sb3_extra.common.checks import check_int, check_number
-from sb3_extra.common.envs.dict_obs import by_key, space_parts, unkeyed
+from sb3_extra.common.envs.dict_obs import by_key, map_obs, space_parts, unkeyed
 from sb3_extra.common.fast.runtime import to_device
 
 #: The key in an ``info`` of the masks before and after the step, as one array of shape (2, choices).
 MASKS_KEY = "action_mask_pair"
+#: The key of the state that a policy with memory had before the step.
+MEMORY_KEY = "memory_state"
 
 
 class Batch(NamedTuple):
@@ -76,6 +79,8 @@ class TransitionBuffer(ReplayBuffer):
     :param frame_stacking: ``(n_frames, axis)`` of a stacked observation, or a dict of those by key.
     """
 
+    memory_states: np.ndarray | None = None
+
     def __init__(
         self,
         buffer_size: int,
@@ -131,6 +136,12 @@ class TransitionBuffer(ReplayBuffer):
             self.action_masks[row] = [info[MASKS_KEY] for info in infos]
         elif self.action_masks is not None:
             self.action_masks[row] = True
+        if MEMORY_KEY in infos[0]:
+            shape = (self.buffer_size, self.n_envs, len(infos[0][MEMORY_KEY]))
+            if self.memory_states is None or self.memory_states.shape != shape:
+                self.memory_states = np.zeros(shape, np.float32)
+        if self.memory_states is not None:
+            self.memory_states[row] = [info[MEMORY_KEY] for info in infos] if MEMORY_KEY in infos[0] else 0
         self.pos = (row + 1) % self.buffer_size
         self.full |= self.pos == 0
 
@@ -153,15 +164,34 @@ class TransitionBuffer(ReplayBuffer):
         return [Batch(*fields) for fields in zip(*(_split(field, n_batches) for field in batch), strict=True)]
 
     def _draw(self, n_batches: int, batch_size: int, env: VecNormalize | None) -> Batch:
-        return self._get_samples(np.random.randint(0, self.size(), n_batches * batch_size), env)
+        indices = self.draw_positions(n_batches * batch_size)
+        return self.with_weights(self.transitions(indices, env), indices, n_batches)
+
+    def draw_positions(self, n: int) -> np.ndarray:
+        return self._in_any_env(np.random.randint(0, self.size(), n))
+
+    def chances(self, positions: np.ndarray) -> np.ndarray | float:
+        """How likely each position is to be drawn, up to a factor."""
+        return 1.0
+
+    def with_weights(self, batch: Batch, indices: np.ndarray, n_batches: int) -> Batch:
+        """Add what corrects for uneven chances."""
+        return batch
+
+    def _in_any_env(self, rows: np.ndarray) -> np.ndarray:
+        return rows * self.n_envs + np.random.randint(0, self.n_envs, len(rows)) if self.n_envs > 1 else rows
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Batch:  # type: ignore[override]
-        if self.n_envs > 1:
-            batch_inds = batch_inds * self.n_envs + np.random.randint(0, self.n_envs, len(batch_inds))
-        return self.transitions(batch_inds, env)
+        return self.transitions(self._in_any_env(batch_inds), env)
 
-    def transitions(self, indices: np.ndarray, env: VecNormalize | None = None) -> Batch:
-        """The n-step transitions that start at the given positions, each of which is ``row * n_envs + env_index``."""
+    def transitions(
+        self, indices: np.ndarray, env: VecNormalize | None = None, look: Callable[[int, np.ndarray], Any] | None = None
+    ) -> Batch:
+        """The n-step transitions that start at the given positions, each of which is ``row * n_envs + env_index``.
+
+        :param look: Gives the networks' input for the observations (0) or the next observations (1) at some positions.
+        """
+        look = look or (lambda side, positions: map_obs(self.tensor, self.observations_at(side, positions, env)))
         if self.n_steps == 1:
             last, discounts = indices, None
             rewards = self._normalize_reward(self.rewards.take(indices), env)
@@ -175,29 +205,27 @@ class TransitionBuffer(ReplayBuffer):
             last = (indices + n_more * self.n_envs) % self.rewards.size
             powers = (self.gamma**steps).astype(np.float32)
             rewards = (self._normalize_reward(self.rewards.take(window), env) * (steps <= n_more[:, None])) @ powers
-            discounts = self._tensor((powers * np.float32(self.gamma)).take(n_more)[:, None])
+            discounts = self.tensor((powers * np.float32(self.gamma)).take(n_more)[:, None])
         masks = self.action_masks
         return Batch(
-            self._observations(self.observations, indices, env),
-            self._tensor(self._take(self.actions, indices)),
-            self._observations(self.next_observations, last, env),
-            self._tensor((self.dones.take(last) * (1 - self.timeouts.take(last)))[:, None]),
-            self._tensor(rewards[:, None]),
+            look(0, indices),
+            self.tensor(self.take(self.actions, indices)),
+            look(1, last),
+            self.tensor((self.dones.take(last) * (1 - self.timeouts.take(last)))[:, None]),
+            self.tensor(rewards[:, None]),
             discounts,
-            action_masks=None if masks is None else self._tensor(self._take(masks, indices)[:, 0]),
-            next_action_masks=None if masks is None else self._tensor(self._take(masks, last)[:, 1]),
+            action_masks=None if masks is None else self.tensor(self.take(masks, indices)[:, 0]),
+            next_action_masks=None if masks is None else self.tensor(self.take(masks, last)[:, 1]),
         )
 
-    def _take(self, store: Any, indices: np.ndarray) -> np.ndarray:
+    def take(self, store: Any, indices: np.ndarray) -> np.ndarray:
         if isinstance(store, FrameView):
             return store[np.divmod(indices, self.n_envs)]
         return store.reshape(-1, *store.shape[2:]).take(indices, axis=0)
 
-    def _observations(self, stores: Any, indices: np.ndarray, env: VecNormalize | None) -> PyTorchObs:
-        if not isinstance(stores, dict):
-            return self._tensor(self._normalize_obs(self._take(stores, indices), env))
-        parts = self._normalize_obs({key: self._take(store, indices) for key, store in stores.items()}, env)
-        return {key: self._tensor(part) for key, part in by_key(parts).items()}
+    def observations_at(self, side: int, indices: np.ndarray, env: VecNormalize | None) -> Any:
+        stores = self.next_observations if side else self.observations
+        return self._normalize_obs(map_obs(lambda store: self.take(store, indices), stores), env)
 
-    def _tensor(self, array: Any) -> th.Tensor:
+    def tensor(self, array: Any) -> th.Tensor:
         return to_device(array, self.device)

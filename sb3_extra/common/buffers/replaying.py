@@ -19,6 +19,7 @@ from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer, TransitionB
 from sb3_extra.common.buffers.frames import detect_stacking
 from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.buffers.replay import stored_shapes
+from sb3_extra.common.buffers.sequences import sample_sequences
 from sb3_extra.common.buffers.tools import transfer
 from sb3_extra.common.envs.dict_obs import by_key, map_obs
 from sb3_extra.common.envs.layers import vec_layers
@@ -175,6 +176,10 @@ class Replay:
 
     def sample(self, n_batches: int, batch_size: int) -> list[Batch]:
         buffer = self.buffer
+        if (memory := getattr(self.model.policy, "memory", None)) is not None:
+            assert isinstance(buffer, TransitionBuffer)
+            sizes = self.model.sequence_length, self.model.burn_in, memory.state_size
+            return [sample_sequences(buffer, batch_size, *sizes, self.normalizer) for _ in range(n_batches)]
         if isinstance(buffer, TransitionBuffer):
             return buffer.sample_batches(n_batches, batch_size, self.normalizer)
         samples = [buffer.sample(batch_size, env=self.normalizer) for _ in range(n_batches)]

@@ -45,3 +45,18 @@ def settle_replay_settings(model: Any, default_n_steps: int, default_prioritized
             raise ValueError(f"`priority_{name}` has no effect without `prioritized_replay=True`. Set that too.")
         if name in model.replay_buffer_kwargs:
             raise ValueError(f"`priority_{name}` is also given as {name!r} in `replay_buffer_kwargs`. Give it once.")
+
+
+def settle_sequence_settings(model: Any, has_memory: bool) -> None:
+    for name, default, least in (("sequence_length", 32, 1), ("burn_in", 16, 0)):
+        if has_memory:
+            setattr(model, name, default if getattr(model, name) is None else getattr(model, name))
+            check_int(name, getattr(model, name), least)
+        elif getattr(model, name) is not None:
+            raise ValueError(
+                f'`{name}` has no effect without memory. Choose a policy such as "MlpLstmPolicy", or leave it out.'
+            )
+    if has_memory and not issubclass(model.replay_buffer_class or TransitionBuffer, TransitionBuffer):
+        raise ValueError(
+            f"A policy with memory replays sequences, which {model.replay_buffer_class.__name__} can't give. Leave it out."
+        )

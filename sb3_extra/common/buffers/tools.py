@@ -12,7 +12,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
-from sb3_extra.common.buffers.replay import MASKS_KEY, TransitionBuffer
+from sb3_extra.common.buffers.replay import MASKS_KEY, MEMORY_KEY, TransitionBuffer
 from sb3_extra.common.envs.dict_obs import by_key, take_rows
 from sb3_extra.common.envs.masks import LAST_MASK_KEY
 
@@ -66,13 +66,13 @@ def transfer(source: ReplayBuffer, target: ReplayBuffer) -> None:
     cut &= source.dones[rows, envs] == 0
     dones = np.maximum(source.dones[rows, envs], cut)
     timeouts = np.maximum(source.timeouts[rows, envs], cut) > 0
-    masks, old_infos = getattr(source, "action_masks", None), getattr(source, "infos", None)
+    tables = {MASKS_KEY: getattr(source, "action_masks", None), MEMORY_KEY: getattr(source, "memory_states", None)}
+    old_infos = getattr(source, "infos", None)
 
     for step, index in enumerate(zip(rows, envs, strict=True)):
         infos: list[dict[str, Any]] = [{"TimeLimit.truncated": timeout} for timeout in timeouts[step]]
         for position, info in zip(zip(*index, strict=True), infos, strict=True):
-            if masks is not None:
-                info[MASKS_KEY] = masks[position]
+            info.update({key: table[position] for key, table in tables.items() if table is not None})
             if old_infos is not None:
                 info.update(old_infos[position] | info)
         if hasattr(source, "next_observations"):

@@ -12,6 +12,7 @@ from torch import nn
 
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import map_obs
+from sb3_extra.common.nets.obs_scaler import make_scaler
 from sb3_extra.common.saving.files import atomic_write
 
 
@@ -36,12 +37,27 @@ class GridPolicy(BasePolicy):
     ) -> th.Tensor:
         """(batch, n)
 
-        :param network: Acts in place of the usual one.
+        :param network: Acts in place of ``predicting_network``.
         """
         raise NotImplementedError
 
     def _trained_networks(self) -> list[nn.Module]:
         raise NotImplementedError
+
+    @property
+    def collecting_network(self) -> Any:
+        return self._trained_networks()[0]
+
+    @property
+    def predicting_network(self) -> Any:
+        return self.collecting_network
+
+    def make_preprocessor(self, normalize_observations: bool | str) -> nn.Module:
+        return make_scaler(self.observation_space, self.normalize_images, normalize_observations)
+
+    def in_context(self, obs: Any, state: Any, episode_start: np.ndarray | None, network: Any = None) -> tuple[Any, Any]:
+        """The networks' input for a batch of observations, and the state that ``predict`` returns."""
+        return obs, state
 
     def _finish(self) -> None:
         """Call when the networks and their targets are built."""
@@ -84,6 +100,7 @@ class GridPolicy(BasePolicy):
     ) -> tuple[np.ndarray, Any]:
         """:param action_masks: Booleans of shape (batch, choices)."""
         obs, several = to_batch(self, observation)
+        obs, state = self.in_context(obs, state, episode_start, network)
         masks = None if action_masks is None else th.as_tensor(action_masks, device=self.device)
         actions = self.grid.to_env(self.choose_bins(obs, deterministic, masks, network).cpu().numpy())
         return actions if several else actions.squeeze(axis=0), state

@@ -92,3 +92,6 @@ def observe(scaler: nn.Module, batch: Any) -> None:
             observe(part, batch[key])
     elif isinstance(scaler, Scaler):
         scaler.observe(batch)
+    else:
+        for inner in scaler.children():
+            observe(inner, batch)
