@@ -6,11 +6,13 @@ import pytest
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
+from sb3_extra import A3C
 from sb3_extra.common.evaluation.baselines import IdlePolicy, RandomPolicy
 from sb3_extra.common.evaluation.watcher import Watcher
-from tests.envs import Counter, same_weights, weights
+from tests.envs import Counter, same_weights, tiny, weights
 from tests.evaluation.scripted import Pays, Scripted, course
 
 HEALTHY, COLLAPSING = course((0, -50), (0.5, 80)), course((0, -50), (0.4, 90), (0.6, 90), (0.7, -40))
@@ -72,19 +74,39 @@ def test_each_failure_is_named_and_a_healthy_run_has_none(script, env, kinds, wo
     assert words in str(report) and capsys.readouterr().out.endswith(f"{report}\n")
 
 
-@pytest.mark.parametrize("wrapper", ["VecNormalize", "NormalizeObservation"])
+def normalized():
+    return Monitor(gym.wrappers.NormalizeObservation(Pays()))
+
+
+NORMALIZED = {
+    "VecNormalize": lambda: VecNormalize(make_vec_env(Pays)),
+    "NormalizeObservation": normalized,
+    "in a VectorEnv": lambda: gym.wrappers.vector.NormalizeObservation(gym.vector.SyncVectorEnv([Pays])),
+    "in another process": lambda: SubprocVecEnv([normalized], "fork"),
+}
+
+
+@pytest.mark.parametrize("wrapper", NORMALIZED)
 def test_the_best_policy_comes_with_the_statistics_of_its_moment(wrapper):
-    is_vec = wrapper == "VecNormalize"
-    env = VecNormalize(make_vec_env(Pays)) if is_vec else gym.wrappers.NormalizeObservation(Pays())
-    counts = {}
+    def count():
+        return (env.obs_rms if "obs_rms" in vars(env) else model.env.get_attr("obs_rms")[0]).count
 
     def note(*_):
-        counts[model.num_timesteps] = env.obs_rms.count
+        counts[model.num_timesteps] = count()
         return True
 
-    model = Scripted(course((0, 0), (0.51, 90), (1, 0)), env)
-    model.learn(callback=note)
-    assert model.skill == model.report.score == 90 and env.obs_rms.count == counts[1020] < counts[2000]
+    env, counts = NORMALIZED[wrapper](), {}
+    model = Scripted(COLLAPSING, env)
+    step = model.learn(callback=note).report.best_step
+    assert model.skill == 90 and count() == counts[step] < counts[2000]
+    env.close()
+
+
+def test_a3c_is_watched_while_its_workers_have_the_environments():
+    model = tiny(A3C, make_vec_env(Counter, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}))
+    model.default_timesteps = 80
+    assert model.learn().report.score == 7 and len(model.report.history) == 2
+    model.env.close()
 
 
 def test_the_plot_shows_the_history_and_the_score(tmp_path):

@@ -9,7 +9,8 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_extra.common.evaluation.history import has_levelled_off
 from sb3_extra.common.evaluation.playing import player, reward_threshold
-from sb3_extra.common.evaluation.progress import RECENT_EPISODES, AutoRun
+from sb3_extra.common.evaluation.progress import RECENT_EPISODES, AutoRun, Candidate
+from sb3_extra.common.evaluation.snapshots import Snapshot
 from sb3_extra.common.evaluation.verdict import FEW_EPISODES, SEED_GAP, summarize
 from sb3_extra.common.evaluation.watcher import MOST_EPISODES, Watcher
 
@@ -72,9 +73,10 @@ class AutoLearnCallback(Watcher):
     def _evaluate(self) -> None:
         run, now, self._steps_played = self.run, self.model.num_timesteps, 0
         super()._evaluate()
-        if self.threshold is not None:
-            run.stop_reason = "solved" if self._is_solved(self.threshold) else None
-        elif self._has_levelled_off():
+        if self.threshold is not None and self._is_solved(self.threshold):
+            # The rest of this rollout may still change the policy.
+            run.stop_reason, run.candidates = "solved", [Candidate(run.history[-1], Snapshot.of(self.model))]
+        elif self.threshold is None and self._has_levelled_off():
             run.stop_reason = "plateau"
         run.next_evaluation = now + max(run.interval, math.ceil(self._steps_played / self.steps_per_step))
         self._clock = time.monotonic()

@@ -1,12 +1,25 @@
 """A policy as it was at one moment."""
 
+import contextlib
 import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
 
-from sb3_extra.common.envs.layers import normalizer_statistics
+from sb3_extra.common.envs.layers import all_layers, normalizer_statistics
+
+
+def _gym_normalizers(env: VecEnv) -> list[Any]:
+    return [layer for layer in all_layers(env) if "obs_rms" in vars(layer) and not isinstance(layer, VecEnv)]
+
+
+def _remote_statistics(env: VecEnv) -> list[Any]:
+    with contextlib.suppress(RuntimeError):  # A3C's workers have the pipes while it trains.
+        if isinstance(env.unwrapped, SubprocVecEnv) and env.unwrapped.has_attr("obs_rms"):
+            return env.unwrapped.get_attr("obs_rms")
+    return []
 
 
 @dataclass
@@ -14,23 +27,26 @@ class Snapshot:
     """The weights, with the statistics by which wrappers normalised the policy's observations at that moment.
 
     :param statistics: Those of ``VecNormalize``.
-    :param member_statistics: Those of Gymnasium's ``NormalizeObservation`` in each environment.
+    :param local: Those of each of Gymnasium's ``NormalizeObservation`` in this process.
+    :param remote: The same, in each process of a ``SubprocVecEnv``.
     """
 
     steps: int
     weights: dict[str, Any]
     statistics: dict[str, Any]
-    member_statistics: list[Any] = field(default_factory=list)
+    local: list[Any] = field(default_factory=list)
+    remote: list[Any] = field(default_factory=list)
 
     @classmethod
     def of(cls, model: BaseAlgorithm) -> "Snapshot":
         assert model.env is not None
-        normalizer, members = model.get_vec_normalize_env(), model.env.unwrapped
+        normalizer = model.get_vec_normalize_env()
         return cls(
             model.num_timesteps,
             {name: value.to("cpu", copy=True) for name, value in model.policy.state_dict().items()},
             {} if normalizer is None else normalizer_statistics(normalizer),
-            copy.deepcopy(members.get_attr("obs_rms")) if members.has_attr("obs_rms") else [],
+            [copy.deepcopy(layer.obs_rms) for layer in _gym_normalizers(model.env)],
+            _remote_statistics(model.env),
         )
 
     def restore(self, model: BaseAlgorithm) -> None:
@@ -38,5 +54,7 @@ class Snapshot:
         model.policy.load_state_dict(self.weights)
         if (normalizer := model.get_vec_normalize_env()) is not None:
             vars(normalizer).update(copy.deepcopy(self.statistics))
-        for index, statistics in enumerate(copy.deepcopy(self.member_statistics)):
+        for layer, statistics in zip(_gym_normalizers(model.env), self.local, strict=False):
+            layer.obs_rms = copy.deepcopy(statistics)
+        for index, statistics in enumerate(self.remote):
             model.env.unwrapped.env_method("set_wrapper_attr", "obs_rms", statistics, indices=index)

@@ -89,7 +89,7 @@ class Verdict:
     def _play_off(self, last: Snapshot) -> Snapshot:
         """The candidates and the last policy play the same new episodes, and the better half plays on."""
         if self.run.stop_reason is not None:
-            return last if self.run.stop_reason == "solved" else self.run.candidates[0].policy
+            return self.run.candidates[0].policy
         policies = {each.steps: each for each in [*(candidate.policy for candidate in self.run.candidates), last]}
         totals, seed = dict.fromkeys(sorted(policies, reverse=True), 0.0), self.seed
         while len(totals) > 1:
