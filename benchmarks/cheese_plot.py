@@ -4,7 +4,7 @@ python -m benchmarks.cheese_plot
 """
 
 from benchmarks.envs import TrapCheese
-from benchmarks.report import DOCS
+from benchmarks.records import DOCS
 from sb3_extra import SDAC
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# SB3's DQN where rl-zoo has no tuned entry. It has MinAtar's network, and our entry's 8 replayed samples per step.
+# SB3's DQN where rl-zoo has no tuned entry. It has MinAtar's network, and 8 replayed samples per step.
 
 MinAtar/Breakout-v1: &minatar
   policy: CnnPolicy

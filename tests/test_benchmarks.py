@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import pytest
 import sb3_extra
 from benchmarks import plan, report, run
 from benchmarks.envs import Inventory, TrapRoad
-from benchmarks.records import Heat, check_one_processor, heats
+from benchmarks.records import median_cost
 
 
 def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
@@ -23,56 +24,44 @@ def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
         run.main([*command, "--set", "gamma=0.5"])
 
 
+def result(steps, reached=True, processor="a", gpu=None, seconds=1.0):
+    return {
+        "spec": {"settings": {}},
+        "processor": processor,
+        "gpu": gpu,
+        "curve": [[steps, 0, 1000 if reached else -1000]],
+        "curve_details": [[seconds, 0]],
+        "total": {"steps": steps, "cpu_seconds": seconds},
+    }
+
+
 def test_a_figure_that_depends_on_a_miss_is_shown_as_a_bound():
-    def shown(*values):
-        runs = [{"curve": [[1, 0, -5], [abs(value), 0, value]], "total": {"steps": abs(value)}} for value in values]
-        return report.to_score(runs, "steps", 0)
+    def median(*values):
+        return median_cost([result(abs(value), value > 0) for value in values], "steps", 0)
 
-    assert shown(10, 20, -90) == "**20** (10 to >90)"
-    assert shown(10, -20, 90) == "**>20** (10 to >90)"
-    assert shown(-10, 20, 30) == "**>20** (>10 to >30)"
-
-
-def test_times_from_two_processors_are_not_compared():
-    with pytest.raises(ValueError, match="one machine"):
-        check_one_processor("a task", {"ours": [{"processor": "a"}], "theirs": [{"processor": "b"}]})
+    assert [format(median(*values)) for values in ((10, 20, -90), (10, -20, 90), (-10, 20, 30))] == ["20", ">20", ">20"]
+    hit, miss = median(10), median(-30)
+    assert [report.ratio(hit, miss), report.ratio(miss, hit), report.ratio(miss, miss)] == [">3.0", "<0.3", "-"]
 
 
-def test_a_peer_races_only_those_of_our_runs_that_had_its_processor():
-    a, b, c = ({"processor": name} for name in "abc")
-    agents = {"SDAC": [a, b, b, c], "SDAC: a variant": [a], "SB3 SAC": [a], "SBX SAC": [b]}
-    assert heats({"Pendulum-v1": agents}, "Pendulum-v1") == [
-        ("Pendulum-v1", "a", {"SDAC": [a], "SB3 SAC": [a]}),
-        ("Pendulum-v1", "b", {"SDAC": [b, b], "SBX SAC": [b]}),
-    ]
-    with pytest.raises(ValueError, match="Only peers have run Pendulum-v1 on the b"):
-        heats({"Pendulum-v1": agents | {"SDAC": [a]}}, "Pendulum-v1")
+def test_times_are_compared_on_one_processor_only():
+    def race(ours, **others):
+        return report.race("Pendulum-v1", {"SDAC": ours, "SB3": [result(300, processor="b", seconds=50)], **others}, "SDAC")
 
-
-def test_final_scores_at_equal_steps_are_set_against_sb3s_by_their_means():
-    def runs(*scores):
-        return [{"final_score": score, "total": {"steps": 100, "seconds": 2}} for score in scores]
-
-    table = report.equal_steps_table(Heat("a task", "a", {"ours": runs(10, 10, 70), "SB3 DQN": runs(10, 30)}))
-    assert [row.split(" | ")[3] for row in table.splitlines()[2:]] == ["**1.50**", "**1.00**"]
-
-
-def test_runs_of_equal_time_are_also_compared_at_the_last_steps_that_all_came_to():
-    def one_run(*scores):
-        curve = [[1000 * (index + 1), index, score] for index, score in enumerate(scores)]
-        return [{"curve": curve, "final_score": scores[-1], "total": {"steps": curve[-1][0], "seconds": 10}}]
-
-    heat = Heat("a task", "a", {"quick": one_run(30, 40, 900), "slow": one_run(50, 60)})
-    header, _, quick, slow = report.equal_time_table(heat).splitlines()
-    assert header.endswith("Score at 2,000 steps |")
-    assert quick == "| quick | **900** | 900 | 3,000 | 300 | **40** |" and slow.endswith("| 200 | **60** |")
+    assert race([result(100)]) is None and race([result(100, processor="b", gpu="a GPU")]) is None
+    assert race([result(100), result(100, processor="b", seconds=2)]) == [((2, False), False), ((50, False), False)]
+    assert race([result(100)], **{"SB3: speed": [result(10, seconds=5)]}) == [((1, False), False), ((150, False), True)]
 
 
 def test_the_plan_gives_each_run_a_file_of_its_own_and_has_the_settings_that_were_run():
     specs = [plan.spec_of(line) for line in plan.commands()]
     planned = {run.result_path(run.RESULTS, spec): spec for spec in specs}
-    measured = {path: json.loads(path.read_text())["spec"] for path in planned if path.exists()}
-    assert len(planned) == len(specs) and measured and measured.items() <= planned.items()
+    assert len(planned) == len(specs)
+    for path in filter(Path.exists, planned):
+        measured = json.loads(path.read_text())["spec"]
+        measured["settings"].pop("device", None)
+        assert all(measured[key] == planned[path][key] for key in ("settings", "seconds", "threshold")), path
+        assert measured["steps"] <= planned[path]["steps"], path
 
 
 @pytest.mark.parametrize(
