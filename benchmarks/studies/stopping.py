@@ -1,6 +1,6 @@
 """Replay ``learn()``'s plateau rule on the recorded curves of our algorithms, as if no task stated a threshold.
 
-python -m benchmarks.stopping
+python -m benchmarks.studies.stopping
 """
 
 import argparse

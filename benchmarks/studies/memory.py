@@ -1,6 +1,6 @@
 """Memory over a long run, and the memory of stacked Atari frames against SB3's buffer.
 
-python -m benchmarks.memory
+python -m benchmarks.studies.memory
 """
 
 import argparse

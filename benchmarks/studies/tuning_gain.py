@@ -1,6 +1,6 @@
 """Tune a poor config, then train it and the winner on seeds that neither the search nor its recheck has seen.
 
-python -m benchmarks.tuning_gain
+python -m benchmarks.studies.tuning_gain
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Draw what SDAC believes on trap cheese, for docs/sdac.md.
 
-python -m benchmarks.cheese_plot
+python -m benchmarks.studies.cheese_plot
 """
 
 from benchmarks.envs import TrapCheese

@@ -1,6 +1,6 @@
 """Time the same search with one worker and with two. It needs two idle cores.
 
-python -m benchmarks.tuning_workers
+python -m benchmarks.studies.tuning_workers
 """
 
 import argparse

@@ -1,6 +1,6 @@
-"""The time of one SDAC update, over that of its matrix multiplies alone: in NumPy, with autograd, and compiled.
+"""The time of one SDAC update, over that of its matrix multiplies alone: with the shortcuts, without, and compiled.
 
-python -m benchmarks.update_cost
+python -m benchmarks.studies.update_cost
 """
 
 import argparse
@@ -13,7 +13,7 @@ import gymnasium as gym
 import torch as th
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.run import RESULTS
+from benchmarks.records import RESULTS
 from sb3_extra import SDAC
 from sb3_extra.common.fast.runtime import training_runtime
 
@@ -40,14 +40,12 @@ class Multiplies(TorchDispatchMode):
 
 
 def measure(task: str, net_arch: list[int], batch_size: int) -> dict:
-    def updater(compile: bool = False, numpy: bool = False) -> Callable[[], None]:
+    def updater(**switches: bool) -> Callable[[], None]:
         settings = {"batch_size": batch_size, "policy_kwargs": {"net_arch": net_arch}, "learning_starts": 2000}
-        model = SDAC("MlpPolicy", gym.make(task), compile=compile, seed=0, device="cpu", **settings).learn(2000)
-        if not numpy:
-            model._learner.numpy.make = None
+        model = SDAC("MlpPolicy", gym.make(task), seed=0, device="cpu", **settings, **switches).learn(2000)
         return lambda: model.train(UPDATES, batch_size)
 
-    jobs = {"numpy": updater(numpy=True), "eager": updater(), "compiled": updater(compile=True)}
+    jobs = {"shortcuts": updater(), "eager": updater(shortcuts=False), "compiled": updater(compile=True)}
     with training_runtime(threads=False):
         start = time.perf_counter()
         jobs["compiled"]()

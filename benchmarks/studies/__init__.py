@@ -1,0 +1,1 @@
+"""Measurements of one question each, which have a command of their own."""
