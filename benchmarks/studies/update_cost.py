@@ -1,6 +1,6 @@
-"""The time of one SDAC update, over that of its matrix multiplies alone: with the shortcuts, without, and compiled.
+"""The time of one SDAC update: replayed, called plainly and compiled, beside that of its matrix multiplies alone.
 
-python -m benchmarks.studies.update_cost
+python -m benchmarks.studies.update_cost [--device cuda]
 """
 
 import argparse
@@ -8,16 +8,15 @@ import json
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 
-import gymnasium as gym
 import torch as th
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from benchmarks.records import RESULTS
 from sb3_extra import SDAC
 from sb3_extra.common.fast.runtime import training_runtime
 
-UPDATES, ROUNDS = 8, 15
+UPDATES, ROUNDS = 8, 9
 
 
 class Multiplies(TorchDispatchMode):
@@ -39,44 +38,45 @@ class Multiplies(TorchDispatchMode):
         return lambda: [th.mm(*tensors[pair][:2], out=tensors[pair][2]) for pair in self.shapes]
 
 
-def measure(task: str, net_arch: list[int], batch_size: int) -> dict:
+def measure(width: int, batch_size: int, device: str, compile: bool) -> dict:
     def updater(**switches: bool) -> Callable[[], None]:
-        settings = {"batch_size": batch_size, "policy_kwargs": {"net_arch": net_arch}, "learning_starts": 2000}
-        model = SDAC("MlpPolicy", gym.make(task), seed=0, device="cpu", **settings, **switches).learn(2000)
-        return lambda: model.train(UPDATES, batch_size)
+        settings = {"batch_size": batch_size, "policy_kwargs": {"net_arch": [width] * 2}, "learning_starts": 1000}
+        model = SDAC("MlpPolicy", "HalfCheetah-v5", seed=0, device=device, **settings, **switches).learn(1000)
+        return lambda: model.train(UPDATES)
 
-    jobs = {"shortcuts": updater(), "eager": updater(shortcuts=False), "compiled": updater(compile=True)}
+    jobs = {"replayed": updater(), "plain": updater(shortcuts=False)} | (
+        {"compiled": updater(compile=True)} if compile else {}
+    )
+    clock = time.process_time if device == "cpu" else lambda: th.cuda.synchronize() or time.perf_counter()
     with training_runtime(threads=False):
-        start = time.perf_counter()
-        jobs["compiled"]()
-        compile_seconds = time.perf_counter() - start
-        with Multiplies() as multiplies:
-            jobs["eager"]()
-        jobs["multiplies"] = multiplies.replay()
+        if device == "cpu":
+            with Multiplies() as multiplies:
+                jobs["plain"]()
+            jobs["multiplies"] = multiplies.replay()
         times: dict[str, list[float]] = {name: [] for name in jobs}
         for _ in range(ROUNDS):
             for name, job in jobs.items():
-                start = time.perf_counter()
+                start = clock()
                 job()
-                times[name].append((time.perf_counter() - start) * 1000 / UPDATES)
-    milliseconds = {f"{name}_ms": round(statistics.median(values), 2) for name, values in times.items()}
-    return {
-        "task": task,
-        "net_arch": net_arch,
-        "batch_size": batch_size,
-        **milliseconds,
-        "compile_seconds": round(compile_seconds),
-    }
+                times[name].append((clock() - start) * 1000 / UPDATES)
+    row = {f"{name}_ms": round(statistics.median(values), 2) for name, values in times.items()}
+    return {"device": device, "width": width, "batch_size": batch_size, **row}
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", nargs="+", default=["cpu"], choices=["cpu", "cuda"])
+    parser.add_argument("--compile", action="store_true", help="time compile=True too, at the larger size")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "results" / "update_cost.json")
+    arguments, rows = parser.parse_args(), []
     th.set_num_threads(1)
-    rows = []
-    for net_arch, batch_size in (([256] * 3, 256), ([128] * 2, 64)):
-        rows.append(measure("LunarLanderContinuous-v3", net_arch, batch_size))
-        print(rows[-1], flush=True)
-        (RESULTS / "update_cost.json").write_text(json.dumps(rows, indent=1) + "\n")
+    for width, batch_size in ((64, 32), (128, 64), (256, 256)):
+        for device in arguments.device:
+            rows.append(
+                measure(width, batch_size, device, arguments.compile and width == 256 and device == arguments.device[-1])
+            )
+            print(rows[-1], flush=True)
+            arguments.out.write_text(json.dumps(rows, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,8 @@ from torch import nn
 # Below this many multiply-adds in a batch's largest layer, a second thread gains little. An SDAC update takes 5% longer
 # with two threads at width 128 and batch 64, and 27% less time at width 256 and batch 128.
 _WORK_FOR_THREADS = 256 * 256 * 128
+# NumPy's limit holds for the process, so of several threads that train, only the first sets it and lifts it.
+_BLAS_LOCK = threading.Lock()
 
 
 def wants_threads(policy: nn.Module, batch_size: int) -> bool:
@@ -31,28 +33,6 @@ def to_device(array: np.ndarray, device: th.device) -> th.Tensor:
         return tensor
     tensor = tensor.float() if tensor.dtype == th.float64 else tensor
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
-
-
-class _BlasLimit:
-    """NumPy's limit holds for the process, so of several threads that train, the first sets it and the last lifts it."""
-
-    def __init__(self) -> None:
-        self.lock, self.n_users, self.limits = threading.Lock(), 0, contextlib.ExitStack()
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if not self.n_users:
-                self.limits.enter_context(threadpool_limits(th.get_num_threads(), "blas"))
-            self.n_users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.n_users -= 1
-            if not self.n_users:
-                self.limits.close()
-
-
-_BLAS_LIMIT = _BlasLimit()
 
 
 def _flush_denormals(flush: bool) -> None:
@@ -73,8 +53,10 @@ def training_runtime(threads: bool) -> Iterator[None]:
             th.set_num_threads(1)
         undo.callback(_flush_denormals, (th.tensor(1e-30) * 1e-10).item() == 0)
         _flush_denormals(True)
-        with _BLAS_LIMIT:
-            yield
+        if _BLAS_LOCK.acquire(blocking=False):
+            undo.callback(_BLAS_LOCK.release)
+            undo.enter_context(threadpool_limits(th.get_num_threads(), "blas"))
+        yield
 
 
 def default_start_method() -> str:

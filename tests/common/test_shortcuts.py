@@ -1,0 +1,217 @@
+"""Shortcuts change nothing that is trained, and SB3's habits work."""
+
+import copy
+import threading
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from threadpoolctl import threadpool_info, threadpool_limits
+from torch import nn
+
+from sb3_extra import DQN, SDAC, Rainbow, load
+from sb3_extra.common.fast import shortcuts
+from sb3_extra.common.fast.recording import record
+from sb3_extra.common.fast.runtime import training_runtime
+from sb3_extra.common.nets.obs_scaler import Scaler
+from tests.envs import DICT, VECTOR, RandomEnv, has_trained, same_weights, tiny, weights
+
+BOX = spaces.Box(-1, 1, (2,))
+CASES = {
+    "SDAC": (SDAC, VECTOR, BOX, {}),
+    "SDAC as published": (SDAC, DICT, spaces.MultiDiscrete([2, 3]), {"terminal_bonus": 1.0, "prioritized_replay": True}),
+    "DQN": (DQN, spaces.Discrete(4), None, {"target_update_interval": 10, "learning_rate": lambda left: 0.01 * left}),
+    "Rainbow": (Rainbow, VECTOR, spaces.MultiDiscrete([[2, 3], [3, 2]]), {"noisy": True}),
+    "quantiles": (DQN, DICT, None, {"distribution": "quantile", "munchausen": True, "max_grad_value": 0.01}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_training_is_the_same_without_shortcuts(case, monkeypatch):
+    cls, observations, actions, settings = CASES[case]
+    replays = []
+    monkeypatch.setattr(shortcuts, "record", lambda *args, **kwargs: note(replays, *args, **kwargs))
+    quick = tiny(cls, RandomEnv(observations, actions), **settings).learn(64)
+    n_recorded = len(replays)
+    plain = tiny(cls, RandomEnv(observations, actions), shortcuts=False, **settings).learn(64)
+    assert len(replays) == n_recorded > 0 and all(replays)
+    th.testing.assert_close(weights(quick), weights(plain), atol=2e-4, rtol=1e-3)
+
+
+def note(replays, function, with_numpy):
+    result, replay = record(function, with_numpy)
+    replays.append(replay is not function)
+    return result, replay
+
+
+def test_a_function_that_looks_at_a_value_is_called_again():
+    value = th.ones(2)
+    _, replay = record(lambda: value + 1 if value.sum() > 0 else value - 1, with_numpy=True)
+    value.neg_()
+    assert replay().tolist() == [-2, -2]
+
+
+def test_a_constant_that_is_written_to_is_laid_again():
+    value = th.ones(2)
+    _, replay = record(lambda: th.zeros(2).add_(value) * th.tensor([2.0, 3.0]).mul_(value), with_numpy=True)
+    value.fill_(2)
+    assert replay().tolist() == replay().tolist() == [8, 12]
+
+
+class Drifting(nn.Module):
+    """Has state that only Python sees."""
+
+    calls = 0
+
+    def forward(self, inputs):
+        self.calls += 1
+        return inputs + self.calls / 100
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Softsign(), Drifting()], ids=lambda x: type(x).__name__
+)
+def test_a_layer_after_the_extractor_acts_as_without_shortcuts(layer):
+    def trained(shortcuts, layer):
+        model = tiny(
+            DQN, RandomEnv(), shortcuts=shortcuts, learning_rate=0.01, policy_kwargs={"optimizer_kwargs": {"eps": 1e-3}}
+        )
+        for network in (model.q_net, model.q_net_target):
+            network.q_net.insert(2, copy.deepcopy(layer).eval())
+        return model.learn(64).q_net.q_net
+
+    quick, plain, without = trained(True, layer), trained(False, layer), trained(True, nn.Identity())
+    th.testing.assert_close(quick.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-3)
+    assert not th.allclose(quick[0].weight, without[0].weight, atol=1e-3)
+
+
+@pytest.mark.parametrize("cls", [SDAC, DQN])
+def test_hooks_and_optimizers_that_come_in_mid_run_take_effect(cls):
+    model, calls = tiny(cls, RandomEnv()).learn(32), []
+    network, name = (model.critic, "critic_optimizer") if cls is SDAC else (model.q_net, "optimizer")
+    layer = next(module for module in network.modules() if hasattr(module, "bias"))
+    for register in (layer.register_forward_hook, getattr(model.policy, name).register_step_post_hook):
+        with register(lambda *_: calls.append(1)):
+            model.train(3)
+        assert len(calls) >= 3
+        calls.clear()
+        model.train(3)
+        assert not calls
+    setattr(model.policy, name, own := th.optim.RMSprop(network.parameters()))
+    model.train(3)
+    assert {int(state["step"]) for state in own.state.values()} == {3}
+
+
+def test_a_users_extractor_trains_in_training_mode_and_acts_in_evaluation_mode():
+    class Watching(BaseFeaturesExtractor):
+        def __init__(self, space):
+            super().__init__(space, 3)
+
+        def forward(self, obs):
+            modes.add((len(obs), self.training, th.is_grad_enabled()))
+            return obs
+
+    modes = set()
+    tiny(DQN, RandomEnv(), policy_kwargs={"features_extractor_class": Watching}, exploration_initial_eps=0).learn(40)
+    assert modes == {(1, False, False), (8, True, True), (8, False, False)}
+
+
+def test_a_copy_of_a_model_trains_its_own_weights():
+    model = tiny(Rainbow, RandomEnv()).learn(32)
+    before, twin = weights(model), copy.deepcopy(model)
+    twin.train(2)
+    assert same_weights(model, before) and has_trained(twin, before)
+
+
+def test_divergence_is_named_and_leaves_the_weights_whole():
+    model = tiny(DQN, RandomEnv()).learn(32)
+    before, model.replay_buffer.rewards[:] = weights(model), np.nan
+    with pytest.raises(ValueError, match="diverged"):
+        model.train(2)
+    assert same_weights(model, before)
+
+
+@pytest.mark.parametrize("cls", [SDAC, Rainbow])
+def test_the_acting_network_predicts_saves_and_loads(cls, tmp_path):
+    model = tiny(cls, RandomEnv(spaces.Box(50, 90, (3,)))).learn(48)
+    network, obs = model.actor if cls is SDAC else model.q_net, np.random.uniform(50, 90, (40, 3))
+    network.save(tmp_path / "network")
+    loaded = type(network).load(tmp_path / "network", "cpu")
+    th.testing.assert_close(loaded.state_dict(), network.state_dict())
+    np.testing.assert_array_equal(loaded.predict(obs, deterministic=True)[0], network.predict(obs, deterministic=True)[0])
+
+
+@pytest.mark.parametrize("cls", [SDAC, Rainbow])
+def test_each_stored_observation_is_scaled_once_wherever_it_came_from(cls, tmp_path):
+    def count(model):
+        model.train(1)
+        return int(model.policy.preprocess.count)
+
+    model = tiny(cls, RandomEnv())
+    for value in range(20):
+        model.replay_buffer.add(np.full((1, 3), value), np.zeros((1, 3)), np.zeros(1), np.ones(1), np.ones(1), [{}])
+    assert count(model) == 20 and model.policy.preprocess.statistics[0].tolist() == [9.5] * 3
+    assert count(model.learn(32)) == 52
+    model.save(tmp_path / "model")
+    model.save(tmp_path / "both", include=["replay_buffer"])
+    model.save_replay_buffer(tmp_path / "buffer")
+    same, other = load(tmp_path / "model"), tiny(cls, make_vec_env(RandomEnv, 2))
+    for each in (same, other):
+        each.load_replay_buffer(tmp_path / "buffer")
+    assert count(same) == count(other) == count(load(tmp_path / "both", RandomEnv())) == 52
+
+
+def test_a_large_offset_keeps_its_signal():
+    scaler, signal = Scaler((1,), "standard"), np.linspace(-1, 1, 9)[:, None]
+    scaler.observe(1e9 + signal)
+    np.testing.assert_allclose(scaler(th.tensor(1e9 + signal)), signal / signal.std(), atol=1e-5)
+
+
+def test_action_noise_follows_the_number_of_environments():
+    def env(n_envs):
+        return make_vec_env(lambda: RandomEnv(action_space=BOX), n_envs)
+
+    model = tiny(SDAC, env(2), action_noise=NormalActionNoise(np.zeros(2), np.ones(2))).learn(16)
+    for n_envs in (3, 1):
+        model.set_env(env(n_envs))
+        assert model.learn(24).action_noise().size == 2 * n_envs
+
+
+def test_denormals_are_flushed_in_every_thread_and_then_no_more():
+    def n_left():
+        return int((th.full((500_000,), 1e-30) * 1e-10).view(th.int32).count_nonzero())
+
+    th.set_num_threads(2)
+    try:
+        assert n_left() == 500_000
+        with training_runtime(threads=True):
+            assert n_left() == 0
+        assert n_left() == 500_000
+    finally:
+        th.set_num_threads(1)
+
+
+def test_overlapping_runs_give_numpy_its_threads_back():
+    def limits():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    entered, left = threading.Event(), threading.Event()
+
+    def second():
+        with training_runtime(threads=False):
+            entered.set()
+            left.wait(10)
+
+    with threadpool_limits(2, "blas"):
+        before, thread = limits(), threading.Thread(target=second)
+        with training_runtime(threads=False):
+            thread.start()
+            entered.wait(10)
+            assert limits() == {1}
+        left.set()
+        thread.join()
+        assert limits() == before
