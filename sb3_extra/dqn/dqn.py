@@ -21,7 +21,6 @@ from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.exploration.epsilon import epsilon_greedy
 from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.nets.grid_policy import to_batch
-from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.dqn import settings
 from sb3_extra.dqn.networks import best_bins
 from sb3_extra.dqn.policies import (
@@ -260,7 +259,7 @@ class DQN(ExtraOffPolicyAlgorithm):
 
     def _fit_support(self) -> None:
         assert self._support is not None
-        low, high = buffer_range(self.replay_buffer, self._replay.normalizer, self.gamma)
+        low, high = self._replay.return_range(self.gamma)
         if (munchausen := self._munchausen()) is not None:
             # The bonus lowers the worse actions' values, and the entropy that it doesn't cancel raises all.
             scale, temperature = munchausen

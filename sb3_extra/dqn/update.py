@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.fast.descent import Descent
+from sb3_extra.common.rl.imitation import conservative_loss
 from sb3_extra.common.rl.legal import among_legal, next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, project, quantile_loss
 from sb3_extra.common.rl.support import Support
@@ -38,7 +39,8 @@ def update(
     policy.set_training_mode(True)
     bins, (legal, is_known) = settings.grid.from_stored(batch.actions), next_legal(batch, settings.grid)
     target, metrics = bellman_target(policy, settings, batch, bins, legal)
-    predicted, target = _pick(outputs_of(policy.q_net, batch.observations, True), bins), target.unsqueeze(1)
+    outputs = outputs_of(policy.q_net, batch.observations, True)
+    predicted, target = _pick(outputs, bins), target.unsqueeze(1)
 
     if settings.loss == "categorical":
         losses = cross_entropy(predicted, target)
@@ -48,7 +50,11 @@ def update(
         regression = F.mse_loss if settings.loss == "mse" else F.smooth_l1_loss
         losses = regression(predicted, target.expand_as(predicted), reduction="none").squeeze(-1)
     metrics["loss"] = weighted_mean(losses, batch.weights, is_known)
-    descent.minimize(metrics["loss"], settings.max_grad_norm, settings.max_grad_value)
+    loss = metrics["loss"]
+    if batch.imitation is not None:
+        values, allowed = action_values(outputs, settings.support), settings.grid.spread(batch.action_masks)
+        loss = loss + conservative_loss(values, allowed, bins, batch.imitation, settings.support)
+    descent.minimize(loss, settings.max_grad_norm, settings.max_grad_value)
 
     if batch.weights is None:
         return metrics, None

@@ -17,7 +17,6 @@ from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.sdac import inspection
 from sb3_extra.sdac.exploration import Explorer
 from sb3_extra.sdac.networks import Actor, Critics
@@ -248,13 +247,16 @@ class SDAC(ExtraOffPolicyAlgorithm):
         return (self.v_min, self.v_max, self.reward_scale) != (None, None, "auto")
 
     def _fit_support(self) -> None:
-        buffer, normalizer, support = self.replay_buffer, self._replay.normalizer, self.policy.support
+        normalizer, support = self._replay.normalizer, self.policy.support
         if self.reward_scale == "auto":
-            low, high = buffer_range(buffer, normalizer, self.gamma, self.terminal_bonus)
+            low, high = self._replay.return_range(self.gamma, self.terminal_bonus)
             support.fit(low, high, self.v_min, self.v_max, self.policy.atom_weights())
             return
         if self.reward_scale == "max_reward":
-            self._unit = max(self._unit, float(buffer._normalize_reward(buffer.rewards[: buffer.size()], normalizer).max()))
+            for buffer in self._replay.filled():
+                self._unit = max(
+                    self._unit, float(buffer._normalize_reward(buffer.rewards[: buffer.size()], normalizer).max())
+                )
         else:
             self._unit = float(self.reward_scale)
         low, high = fixed_ends(self)

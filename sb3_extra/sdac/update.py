@@ -7,6 +7,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.fast.descent import Descent, move_target
+from sb3_extra.common.rl.imitation import imitation_loss
 from sb3_extra.common.rl.legal import next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
 from sb3_extra.sdac.policies import SDACPolicy
@@ -41,7 +42,7 @@ def update(
     errors = None if batch.weights is None else divergence(losses.detach() / 2, target)
 
     if settings.trains_actor:
-        loss, entropy, floor = actor_loss(policy, obs, policy.grid.spread(batch.action_masks), settings)
+        loss, entropy, floor = actor_loss(policy, obs, policy.grid.spread(batch.action_masks), settings, batch)
         actor_descent.minimize(loss)
         metrics |= {"actor_loss": loss, "entropy": entropy.mean(), "entropy_floor": floor.mean()}
 
@@ -68,7 +69,7 @@ def critic_losses(policy: SDACPolicy, obs: PyTorchObs, bins: th.Tensor, target: 
 
 
 def actor_loss(
-    policy: SDACPolicy, obs: PyTorchObs, legal: th.Tensor | None, settings: UpdateSettings
+    policy: SDACPolicy, obs: PyTorchObs, legal: th.Tensor | None, settings: UpdateSettings, logged: Batch | None = None
 ) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
     """Raise the chance of beating every threshold, and keep some entropy where the return is likely to fall short.
 
@@ -87,6 +88,8 @@ def actor_loss(
     floor_by_threshold = th.linspace(low, high, cdf.shape[1], dtype=cdf.dtype, device=cdf.device).clamp(0, 1)
     floor = (cdf.detach() * floor_by_threshold).amax(-1)
     loss = settings.ent_coef * (floor - entropy).relu().mean() - (1 - cdf).log().mean()
+    if logged is not None and logged.imitation is not None:
+        loss = loss + imitation_loss(logs, policy.grid.from_stored(logged.actions), logged.imitation, policy.grid.is_box)
     return loss, entropy.detach(), floor
 
 

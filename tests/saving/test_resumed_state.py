@@ -140,3 +140,20 @@ def test_new_action_noise_is_used(tmp_path):
     with pytest.raises(ValueError, match="allow_pickle"):
         resume(tmp_path, allow_pickle=False)
     assert resume(tmp_path, action_noise=NormalActionNoise(np.full(1, 5), np.zeros(1))).action_noise() == 5
+
+
+@pytest.mark.parametrize(("size", "oldest"), [(1000, 1), (30, 35)])
+def test_the_buffer_follows_new_settings(size, oldest, tmp_path):
+    crash(tiny(DQN, Counter(length=1000), buffer_size=50, prioritized_replay=True), tmp_path)
+    buffer = resume(tmp_path, buffer_size=size, priority_alpha=0.0).replay_buffer
+    assert (buffer.buffer_size, buffer.alpha, buffer.observations[: buffer.size()].min()) == (size, 0, oldest)
+    assert (buffer.priorities[: buffer.size()] == 1).all()
+
+
+def test_a_loaded_buffer_does_not_overrule_buffer_size_in_silence(tmp_path):
+    tiny(DQN, Counter(), buffer_size=50).learn(40).save_replay_buffer(path := tmp_path / "buffer")
+    large, small = (tiny(DQN, Counter(), buffer_size=size) for size in (80, 10))
+    large.load_replay_buffer(path)
+    with pytest.warns(UserWarning, match="`buffer_size` is 10, but all 40"):
+        small.load_replay_buffer(path)
+    assert (large.replay_buffer.buffer_size, large.replay_buffer.size(), small.replay_buffer.size()) == (80, 40, 40)

@@ -316,6 +316,9 @@ class ExtraAlgorithm(BaseAlgorithm):
         """Write an SB3 zip with a manifest. An earlier file stays whole unless this succeeds."""
         save_model(self, path, exclude, include)
 
+    def _on_load(self, changed: Iterable[str]) -> None:
+        """The last step of ``load``, with the names of the settings that it was given."""
+
     @classmethod
     def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
         """Turn what a zip of format 1 holds into what today's code would have saved, in place.

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
@@ -29,8 +29,9 @@ from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.envs.masks import check_masks
 from sb3_extra.common.exploration.bursts import Bursts
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.common.fast.runtime import wants_threads
+from sb3_extra.common.fast.runtime import training_runtime, wants_threads
 from sb3_extra.common.fast.shortcuts import Shortcuts
+from sb3_extra.common.logged.reading import read_log
 from sb3_extra.common.nets.memory import Sequences
 from sb3_extra.common.nets.obs_scaler import observe
 from sb3_extra.common.nets.recurrent import WithMemory
@@ -40,6 +41,9 @@ from sb3_extra.common.saving.files import Target
 
 # Reading metrics from a GPU waits for it, so there it is done for the log, and otherwise after this many updates.
 _UPDATES_PER_READ = 1000
+_MOST_UPDATES_FOR_WARM_UP = 1000
+
+SelfOffPolicy = TypeVar("SelfOffPolicy", bound="ExtraOffPolicyAlgorithm")
 
 
 class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
@@ -67,6 +71,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     _support: Support | None
     #: The remaining progress as exploration and priorities see it. Going on with a run never raises it.
     _annealing_remaining = 1.0
+    #: Whether the policy comes from a file or from logged data, so that ``learn`` doesn't begin with random actions.
+    _is_informed = False
     #: The widths that the policy was built with, so that a zip doesn't depend on today's default.
     _net_arch: Any = None
     #: The masks of ``_last_obs``, once they have been asked for.
@@ -156,22 +162,32 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     def _learn(self, total_timesteps: int, callback: Any, log_interval: int | None, **arguments: Any) -> None:  # type: ignore[override]
         check_memory(self.replay_buffer, total_timesteps)
         total_timesteps, callback = self._setup_learn(total_timesteps, callback, **arguments)
-        self._annealing_remaining = 1.0 if arguments["reset_num_timesteps"] else self._annealing_remaining
+        if arguments["reset_num_timesteps"] and not self._is_informed:
+            self._annealing_remaining = 1.0
         self._take_in_foreign_rows()
+        if self._replay.demonstrations is not None and not self._n_updates:
+            self._train_offline(int(min(self.learning_starts, total_timesteps, _MOST_UPDATES_FOR_WARM_UP)))
         callback.on_training_start(locals() | arguments, globals())
         assert self.env is not None and isinstance(self.train_freq, TrainFreq)
+        random_until = 0 if self._is_informed else self.learning_starts
         while self.num_timesteps < total_timesteps:
             rollout = self.collect_rollouts(
-                self.env, callback, self.train_freq, self.replay_buffer, self.action_noise, self.learning_starts, log_interval
+                self.env, callback, self.train_freq, self.replay_buffer, self.action_noise, random_until, log_interval
             )
             if not rollout.continue_training:
                 break
-            if self.num_timesteps > self.learning_starts and self._replay.can_sample():
-                n_updates = self._updates_due(rollout.episode_timesteps)
-                if n_updates > 0:
-                    self.train(gradient_steps=n_updates, batch_size=self.batch_size)
+            if self._has_enough_data() and (n_updates := self._updates_due(rollout.episode_timesteps)) > 0:
+                self.train(gradient_steps=n_updates, batch_size=self.batch_size)
         self._log_updates()
         callback.on_training_end()
+
+    def _has_enough_data(self) -> bool:
+        replay = self._replay
+        if replay.demonstrations is not None:
+            return True
+        # A loaded model's step count goes on, but its buffer starts empty.
+        is_refilling = self._auto_run is not None and replay.n_stored <= self.learning_starts and not replay.buffer.full
+        return self.num_timesteps > self.learning_starts and not is_refilling and replay.can_sample()
 
     def _updates_due(self, n_collected: int) -> int:
         if self.gradient_steps is None:
@@ -310,7 +326,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         self._replay.check_filled()
         self._take_in_foreign_rows()
         scale, normalizer = self._return_scale, self._vec_normalize_env
-        if self._support is not None and scale.is_due(gradient_steps, self._replay.n_stored):
+        if self._support is not None and scale.is_due(gradient_steps, self._replay.count_all()):
             self._fit_support()
             scale.ends = tuple(self._support.ends.tolist())  # type: ignore[assignment]
         scale.reward_unit = 1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))
@@ -326,6 +342,54 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         self._replay.feed(update, gradient_steps, batch_size or self.batch_size, self._annealing_remaining)
         if self.device.type == "cpu" or self._metrics.n_updates >= _UPDATES_PER_READ:
             self._log_updates()
+
+    def add_demonstrations(self: SelfOffPolicy, source: Any, *, share: float = 0.5, imitation: float = 1.0) -> SelfOffPolicy:
+        """Add logged episodes, which are never overwritten. ``learn`` then takes no random warm-up.
+
+        :param source: A Minari dataset or its local id, a replay buffer or its file (a pickle, so one that you trust), or a
+            list of episodes. An episode is a list of ``(observation, action, reward, next_observation, terminated,
+            truncated)``, in the environment's own units. If any step is wrong, nothing is added.
+        :param share: The share of each batch that all the demonstrations keep.
+        :param imitation: How near the logged actions the policy stays. It fades as the model gathers its own experience.
+        """
+        check_number("share", share, 0, 1, above=True)
+        check_number("imitation", imitation, 0)
+        batches = self._replay.add_demonstrations(read_log(source, self), share, imitation)
+        for batch in batches if self.normalize_observations else ():
+            observe(self.policy.preprocess, batch)  # type: ignore[arg-type]
+        self._return_scale.updates_until_refit, self._is_informed, self._annealing_remaining = 0, True, 0.0
+        return self
+
+    def learn_offline(self: SelfOffPolicy, n_updates: int) -> SelfOffPolicy:
+        """Learn from the demonstrations, or without any from the replay buffer, and take no step in the environment.
+
+        The policy stays near the logged actions: by a cloning term in SDAC (TD3+BC), and by CQL in the DQN family.
+        """
+        check_int("n_updates", n_updates, 0)
+        self._replay.check_filled()
+        if not hasattr(self, "_logger"):
+            self._logger = configure_logger(self.verbose, self.tensorboard_log, type(self).__name__)
+        self._is_informed, self._annealing_remaining = True, 0.0
+        with training_runtime(self._wants_threads()):
+            self._train_offline(n_updates)
+        return self
+
+    def _train_offline(self, n_updates: int) -> None:
+        """Schedules run their course over these updates, and what is timed in steps keeps its usual pace."""
+        assert isinstance(self.train_freq, TrainFreq)
+        n_steps, remaining = self.train_freq.frequency, self._current_progress_remaining
+        at_once, self._replay.is_offline = max(self._updates_due(n_steps * self.n_envs), 1), True
+        try:
+            for done in range(0, n_updates, at_once):
+                self._current_progress_remaining = 1 - done / n_updates
+                for _ in range(n_steps):
+                    self._on_step()
+                self.train(min(at_once, n_updates - done), self.batch_size)
+                if (done + at_once) % _UPDATES_PER_READ < at_once:
+                    self._log_updates()
+                    self.logger.dump(self.num_timesteps)
+        finally:
+            self._current_progress_remaining, self._replay.is_offline = remaining, False
 
     def _log_updates(self) -> None:
         if not (n_updates := self._metrics.n_updates):
@@ -374,6 +438,10 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             super().save(path, exclude, include)
         finally:
             vars(self).pop("replay_buffer", None)
+
+    def _on_load(self, changed: Iterable[str]) -> None:
+        asks_to_explore = not {"exploration_initial_eps", "exploration_fraction", "burst_rate"}.isdisjoint(changed)
+        self._is_informed = (self._is_informed or self._n_updates > 0) and not asks_to_explore
 
     def _excluded_save_params(self) -> list[str]:
         rebuilt = [

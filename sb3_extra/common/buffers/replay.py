@@ -24,7 +24,7 @@ MEMORY_KEY = "memory_state"
 
 
 class Batch(NamedTuple):
-    """SB3's ``ReplayBufferSamples`` and four more fields. ``dones`` is 1 at a termination, not at a time limit."""
+    """SB3's ``ReplayBufferSamples`` and more fields. ``dones`` is 1 at a termination, not at a time limit."""
 
     observations: PyTorchObs
     actions: th.Tensor
@@ -38,6 +38,8 @@ class Batch(NamedTuple):
     #: The legal actions at each of the two observations. At the next one, none is legal if that is unknown.
     action_masks: th.Tensor | None = None
     next_action_masks: th.Tensor | None = None
+    #: Of shape (batch, 1): the weight of staying near each action, which is 0 unless it was logged.
+    imitation: th.Tensor | None = None
 
     def bootstrap_discounts(self, gamma: float) -> th.Tensor:
         """(batch, 1): the weight of the next observation's value, which is zero after a termination."""

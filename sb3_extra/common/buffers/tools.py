@@ -84,8 +84,9 @@ def transfer(source: ReplayBuffer, target: ReplayBuffer) -> None:
         )
     if isinstance(source, PrioritizedReplayBuffer) and isinstance(target, PrioritizedReplayBuffer):
         positions = np.arange(n_rows * target.n_envs) % target.priorities.size
-        target.tree.set(positions, source.priorities[rows, envs].reshape(-1))
-        target.top_priority = source.top_priority
+        power = target.alpha / source.alpha if source.alpha else 1.0
+        target.tree.set(positions, source.priorities[rows, envs].reshape(-1) ** power)
+        target.top_priority = source.top_priority**power if source.top_priority else 0.0
 
 
 def _machine_memory() -> int:

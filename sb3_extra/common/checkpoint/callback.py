@@ -14,6 +14,7 @@ import cloudpickle
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.checkpoint import folder as files
 from sb3_extra.common.checkpoint.env_state import EnvState, env_parts
@@ -171,6 +172,9 @@ class ResumeCallback(BaseCallback):
             if (buffer := getattr(model, "replay_buffer", None)) is not None:
                 with atomic_write(checkpoint / files.BUFFER) as file:
                     dump_buffer(buffer, file)
+            if isinstance(model, ExtraOffPolicyAlgorithm) and model._replay.demonstrations is not None:
+                with atomic_write(checkpoint / files.DEMONSTRATIONS) as file:
+                    cloudpickle.dump(model._replay.demonstrations, file)
             run, env = RunState.of(model, watch.progress(self._env_parts)), EnvState.of(model.env, self._env_parts)
             for name, state in ((files.RUN, run), (files.ENVIRONMENT, env)):
                 with atomic_write(checkpoint / name) as file:

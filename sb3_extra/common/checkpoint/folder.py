@@ -17,6 +17,7 @@ from sb3_extra.common.saving.files import PARTIAL, atomic_write, sync_folder
 
 FORMAT_VERSION = 2
 INFO, MODEL, BUFFER, RUN, ENVIRONMENT = "checkpoint.json", "model.zip", "replay_buffer.pkl", "run.pkl", "environment.pkl"
+DEMONSTRATIONS = "demonstrations.pkl"
 _NAME = re.compile(r"checkpoint-(\d+)-step-\d+")
 
 

@@ -44,6 +44,10 @@ def move_first(callback: BaseCallback, root: BaseCallback) -> None:
             )
 
 
+def _keeps_progress(callback: BaseCallback) -> bool:
+    return not hasattr(callback, "_keeps_no_progress") and not isinstance(callback, ProgressBarCallback)
+
+
 def _settings(callback: BaseCallback) -> set[str]:
     return {name for cls in type(callback).__mro__[:-1] for name in inspect.signature(cls.__init__).parameters}  # type: ignore[misc]
 
@@ -67,7 +71,9 @@ class Progress:
 
     def restore(self, root: BaseCallback) -> None:
         callbacks, lost = family(root), list(self.lost)
-        states: dict[str, dict[str, Any]] = {owner: {} for owner in self.values if owner in callbacks}
+        states: dict[str, dict[str, Any]] = {
+            owner: {} for owner in self.values if owner in callbacks and _keeps_progress(callbacks[owner])
+        }
         for owner, state in states.items():
             for name, data in self.values[owner].items():
                 try:
@@ -114,7 +120,7 @@ class ProgressWatch:
                 and not any(map(self._is_link, value if isinstance(value, list | tuple) else [value]))
             }
             for owner, callback in family(self.root).items()
-            if not hasattr(callback, "_keeps_no_progress") and not isinstance(callback, ProgressBarCallback)
+            if _keeps_progress(callback)
         }
 
     def _pickle(self, value: Any) -> bytes | None:

@@ -13,12 +13,24 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from sb3_extra.common.base.algorithm import callback_list
+from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.checkpoint import folder as files
 from sb3_extra.common.checkpoint.callback import ResumeCallback
 from sb3_extra.common.checkpoint.env_state import EnvState
 from sb3_extra.common.checkpoint.progress import family
 from sb3_extra.common.checkpoint.run_state import RunState
 from sb3_extra.common.envs.door import AnyEnv
+
+
+def _restore_experience(model: Any, checkpoint: Path, has_new_size: bool) -> None:
+    if not (path := checkpoint / files.BUFFER).exists():
+        warnings.warn(f"{path} is missing, so the replay buffer starts empty.", stacklevel=3)
+    elif has_new_size and isinstance(model, ExtraOffPolicyAlgorithm):
+        model._replay.adopt(model._replay.read(path), model._buffer_fingerprint, may_drop=True)
+    else:
+        model.load_replay_buffer(path, truncate_last_traj=False)
+    if (path := checkpoint / files.DEMONSTRATIONS).exists():
+        model._replay.keep_demonstrations(pickle.loads(path.read_bytes()))
 
 
 def resume(
@@ -72,10 +84,8 @@ def resume(
             f"{', '.join(run.progress.shared)} was shared with the environment, which now has a copy. Pass `env=` too.",
             stacklevel=2,
         )
-    if (checkpoint / files.BUFFER).exists():
-        model.load_replay_buffer(checkpoint / files.BUFFER, truncate_last_traj=False)
-    elif isinstance(model, OffPolicyAlgorithm):
-        warnings.warn(f"{checkpoint / files.BUFFER} is missing, so the replay buffer starts empty.", stacklevel=2)
+    if isinstance(model, OffPolicyAlgorithm):
+        _restore_experience(model, checkpoint, "buffer_size" in kwargs)
     if "seed" in kwargs:
         run.generators = {}
     if "action_noise" in kwargs:

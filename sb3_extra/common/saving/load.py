@@ -174,4 +174,5 @@ def load_as(
     _set_tensors(model, tensors, file.name)
     if model.use_sde:
         model.policy.reset_noise()
+    model._on_load(changes)
     return model

@@ -1,0 +1,128 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import SAC
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+
+from sb3_extra import DQN, SDAC
+from sb3_extra.common.logged.sources import write_dataset
+from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, same_weights, tiny, weights
+from tests.logged.helpers import logged, play
+
+BOX = spaces.Box(np.float32([0, -50]), np.float32([600, 10]))
+NESTED = spaces.Tuple((spaces.Dict(a=VECTOR, b=IMAGE), spaces.Discrete(2)))
+
+
+class Logger(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.episodes = []
+
+    def reset(self, **kwargs):
+        self.obs, info = self.env.reset(**kwargs)
+        self.episodes.append([])
+        return self.obs, info
+
+    def step(self, action):
+        result = self.env.step(action)
+        self.episodes[-1].append((self.obs, action, result[1], result[0], *result[2:4]))
+        self.obs = result[0]
+        return result
+
+
+def assert_same(first, second):
+    for name in ("observations", "actions", "rewards", "next_observations", "dones", "discounts"):
+        th.testing.assert_close(getattr(first, name), getattr(second, name))
+
+
+def stack(env):
+    return VecFrameStack(make_vec_env(lambda: env), 3)
+
+
+@pytest.mark.parametrize(
+    ("cls", "observations", "actions", "wrap"),
+    [
+        (SDAC, VECTOR, BOX, None),
+        (SDAC, DICT, spaces.MultiBinary(2), None),
+        (SDAC, NESTED, spaces.Dict(on=spaces.Discrete(2, start=1), flow=BOX), None),
+        (SDAC, VECTOR, spaces.Box(0, 3, (2,), np.int64), stack),
+        (DQN, IMAGE, spaces.MultiDiscrete([[2, 3]], start=[[1, -1]]), stack),
+        (DQN, spaces.Discrete(4), spaces.Discrete(3, start=5), None),
+        (DQN, VECTOR, spaces.Discrete(2), lambda env: VecNormalize(make_vec_env(lambda: env))),
+    ],
+)
+def test_a_log_is_stored_as_the_models_own_steps_would_be(cls, observations, actions, wrap):
+    env = Logger(RandomEnv(observations, actions))
+    model = tiny(cls, wrap(env) if wrap else env, n_steps=3, learning_starts=100).learn(24)
+    model.add_demonstrations(env.episodes)
+    assert_same(logged(model), model.replay_buffer.transitions(np.arange(24)))
+
+
+def test_minari_saved_buffers_and_lists_agree(tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env = Logger(RandomEnv(spaces.Dict(a=VECTOR, b=spaces.Discrete(3)), BOX))
+    SAC("MultiInputPolicy", env, buffer_size=30, seed=0).learn(20).save_replay_buffer(tmp_path / "buffer")
+    episodes = [episode for episode in env.episodes if episode]
+    write_dataset("plant/rule-v0", episodes, env.observation_space, BOX)
+    expected = logged(tiny(SDAC, env, n_steps=2).add_demonstrations(episodes))
+    for source in ("plant/rule-v0", minari.load_dataset("plant/rule-v0"), tmp_path / "buffer", f"{tmp_path}/buffer.pkl"):
+        assert_same(logged(tiny(SDAC, env, n_steps=2).add_demonstrations(source)), expected)
+    with pytest.raises(FileNotFoundError, match="minari list local"):
+        tiny(SDAC, env).add_demonstrations("plant/other-v0")
+
+
+def test_no_return_runs_across_a_gap_or_from_one_addition_into_the_next():
+    first, second = play(Counter(length=6), 2)
+    model = tiny(DQN, Counter(), n_steps=4, gamma=1.0)
+    batch = logged(model.add_demonstrations([first[:2] + first[3:5]]).add_demonstrations([second[:1], [], second[1:3]]))
+    assert batch.rewards.ravel().tolist() == [2, 1, 2, 1, 1, 2, 1] and not batch.dones.any()
+    assert (batch.next_observations - batch.observations).equal(batch.rewards)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "message"),
+    [
+        (0, {"a": np.zeros(4), "b": 0}, r"`observation\['a'\]` has shape \(4,\)"),
+        (0, {"a": np.zeros(3)}, r"`observation\['b'\]` is missing"),
+        (0, {"a": np.zeros(3), "b": 0.5}, "outside Discrete"),
+        (3, {"a": [0, np.nan, 0], "b": 0}, "next_observation.*NaN"),
+        (1, [601, 0], "`action`.*outside Box"),
+        (1, [np.nan, 0], "`action` has a NaN"),
+        (1, 3.0, "`action` has shape"),
+        (2, 1e300, "`reward`.*infinity"),
+        (2, None, "`reward` isn't made of numbers"),
+        (4, 2, "`terminated`"),
+        (slice(4, 6), [True], "a step must be"),
+    ],
+)
+def test_a_wrong_step_is_named_and_nothing_is_added(field, value, message):
+    env = RandomEnv(spaces.Dict(a=VECTOR, b=spaces.Discrete(3)), BOX)
+    step = play(env, 1)[0][0]
+    model, wrong = tiny(SDAC, env).add_demonstrations([[step]]), list(step)
+    before, wrong[field] = weights(model), value
+    with pytest.raises(ValueError, match=f"episode 1, step 2 .*{message}"):
+        model.add_demonstrations([[step], [step, step, wrong, step]])
+    assert len(logged(model).rewards) == 1 and same_weights(model, before)
+
+
+def test_a_wrong_buffer_is_refused_in_the_same_way():
+    buffer, model = tiny(DQN, Counter(length=5)).learn(16).replay_buffer, tiny(DQN, Counter())
+    buffer.actions[7] = 2
+    with pytest.raises(ValueError, match=r"episode 1, step 2 .*`action`"):
+        model.add_demonstrations(buffer)
+    with pytest.raises(ValueError, match="same task"):
+        tiny(DQN, RandomEnv()).add_demonstrations(buffer)
+    with pytest.raises(ValueError, match="no steps"):
+        model.add_demonstrations([[]])
+
+
+def test_a_log_is_scaled_like_the_steps_that_vec_normalize_has_seen():
+    env = Logger(RandomEnv())
+    played = tiny(DQN, VecNormalize(make_vec_env(lambda: env), gamma=0.9), learning_starts=999).learn(200).env
+    fresh = tiny(DQN, VecNormalize(make_vec_env(RandomEnv), gamma=0.9)).add_demonstrations(env.episodes).env
+    assert fresh.ret_rms.var == pytest.approx(played.ret_rms.var, rel=1e-4)
+    np.testing.assert_allclose(fresh.obs_rms.var, played.obs_rms.var, rtol=0.02)
