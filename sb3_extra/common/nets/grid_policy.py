@@ -126,7 +126,9 @@ class ActingNetwork(nn.Module):
     def predict(
         self, observation: Any, state: Any = None, episode_start: np.ndarray | None = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
-        return self.policy.predict(observation, state, episode_start, deterministic, network=self)
+        """The trained network answers as its policy does, which for SDAC's actor is by its average over time."""
+        network = None if self is self.policy.collecting_network else self
+        return self.policy.predict(observation, state, episode_start, deterministic, network=network)
 
     def save(self, path: str) -> None:
         policy = self.policy
