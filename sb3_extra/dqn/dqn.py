@@ -15,14 +15,15 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name
 
 from sb3_extra.common.base.algorithm import copy_settings
-from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.common.base.beliefs import DistributionalAlgorithm
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.exploration.epsilon import epsilon_greedy
 from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.nets.grid_policy import to_batch
+from sb3_extra.common.rl.legal import among_legal
 from sb3_extra.dqn import settings
-from sb3_extra.dqn.networks import best_bins
+from sb3_extra.dqn.networks import action_values, best_bins, outputs_of
 from sb3_extra.dqn.policies import (
     CnnLstmPolicy,
     CnnPolicy,
@@ -32,12 +33,12 @@ from sb3_extra.dqn.policies import (
     MultiInputLstmPolicy,
     MultiInputPolicy,
 )
-from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, update
+from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, pick, update
 
 _OUR_POLICIES = {sb3_dqn.MlpPolicy: MlpPolicy, sb3_dqn.CnnPolicy: CnnPolicy, sb3_dqn.MultiInputPolicy: MultiInputPolicy}
 
 
-class DQN(ExtraOffPolicyAlgorithm):
+class DQN(DistributionalAlgorithm):
     """With no switch set, this is SB3's DQN, with the same arguments, defaults and attributes. See docs/dqn.md.
 
     :param gradient_steps: None makes one update for every four transitions, with any number of environments.
@@ -63,6 +64,7 @@ class DQN(ExtraOffPolicyAlgorithm):
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
     :param action_masks: Where the legal actions come from: "method", "info" or "observation". None uses the
         environment's ``action_masks()`` if it has one.
+    :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
     :param compile: Run the whole update through ``torch.compile``.
     :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
     """
@@ -135,6 +137,7 @@ class DQN(ExtraOffPolicyAlgorithm):
         sequence_length: int | None = None,
         burn_in: int | None = None,
         action_masks: Literal["method", "info", "observation"] | None = None,
+        cvar: float = 1.0,
         compile: bool = False,
         shortcuts: bool = True,
     ) -> None:
@@ -179,6 +182,7 @@ class DQN(ExtraOffPolicyAlgorithm):
         self.munchausen, self.munchausen_alpha, self.munchausen_tau = munchausen, munchausen_alpha, munchausen_tau
         self.normalize_observations, self.compile, self.shortcuts = normalize_observations, compile, shortcuts
         self._n_calls = 0
+        self.cvar = cvar
         if _init_setup_model:
             self._setup_model()
 
@@ -199,6 +203,7 @@ class DQN(ExtraOffPolicyAlgorithm):
             "n_atoms": (self.n_atoms or settings.N_ATOMS) if self.distribution else 1,
             "normalize_observations": self.normalize_observations,
             "default_width": self._default_width,
+            **({} if self.cvar == 1 else {"cvar": self.cvar}),
         }
 
     def _setup_model(self) -> None:
@@ -273,6 +278,17 @@ class DQN(ExtraOffPolicyAlgorithm):
 
     def _update(self, descents: list[Descent], batch: Batch) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
         return self._shortcuts.update(update, self.policy, *descents, self._update_settings())(batch)
+
+    def _choices(self, obs: Any, masks: th.Tensor | None) -> tuple[str, th.Tensor]:
+        values = action_values(outputs_of(self.q_net, obs, False), self._support, self.cvar) * self._return_scale.reward_unit
+        return "mean return" if self.cvar == 1 else "mean of the tail", among_legal(values, self._grid.spread(masks), math.nan)
+
+    def _critic_outputs(self, obs: Any, bins: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        if self.distribution is None:
+            raise ValueError(f'This {type(self).__name__} learns only the mean. Use Rainbow, or `distribution="categorical"`.')
+        outputs = pick(outputs_of(self.q_net, obs, False), bins)
+        features = self.q_net.features_extractor(self.policy.preprocess(obs))
+        return (outputs if self._support is None else outputs.softmax(-1)).mean(1), features
 
     def _excluded_save_params(self) -> list[str]:
         rebuilt = ["q_net", "q_net_target", "batch_norm_stats", "batch_norm_stats_target", "exploration_schedule"]

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.nets.grid_policy import ActingNetwork
 from sb3_extra.common.rl.legal import among_legal
+from sb3_extra.common.rl.risk import quantile_tail_mean, tail_mean
 from sb3_extra.common.rl.support import AtomWeights, Support
 
 
@@ -103,11 +104,11 @@ def outputs_of(network: nn.Module, obs: PyTorchObs, noisy: bool) -> th.Tensor:
     return network(obs).view(network.shape) if is_plain else network(obs, noisy, whole=True)
 
 
-def action_values(outputs: th.Tensor, support: Support | None) -> th.Tensor:
+def action_values(outputs: th.Tensor, support: Support | None, cvar: float = 1.0) -> th.Tensor:
     """(B, n, m, K) -> (B, n, m)"""
     if support is not None:
-        return outputs.softmax(-1) @ support.atoms
-    return outputs.squeeze(-1) if outputs.shape[-1] == 1 else outputs.mean(-1)
+        return tail_mean(outputs.softmax(-1), support.atoms, cvar)
+    return outputs.squeeze(-1) if outputs.shape[-1] == 1 else quantile_tail_mean(outputs, cvar)
 
 
 def best_bins(
@@ -115,5 +116,5 @@ def best_bins(
 ) -> th.Tensor:
     """(B, n)"""
     policy.set_training_mode(False)
-    values = action_values(outputs_of(network, obs, noisy), getattr(network, "support", None))
+    values = action_values(outputs_of(network, obs, noisy), getattr(network, "support", None), getattr(policy, "cvar", 1.0))
     return among_legal(values, grid.spread(masks)).argmax(-1)

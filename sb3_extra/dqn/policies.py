@@ -41,6 +41,7 @@ class DQNPolicy(GridPolicy):
         n_atoms: int = 1,
         normalize_observations: bool | str = False,
         default_width: int = 64,
+        cvar: float = 1.0,
     ) -> None:
         super().__init__(
             observation_space,
@@ -59,7 +60,7 @@ class DQNPolicy(GridPolicy):
             net_arch = net_arch["qf"]
         self.net_arch, self.activation_fn, self.default_width = list(net_arch), get_activation(activation_fn), default_width
         self.dueling, self.noisy_std, self.distribution, self.n_atoms = dueling, noisy_std, distribution, n_atoms
-        self.normalize_observations = normalize_observations
+        self.normalize_observations, self.cvar = normalize_observations, cvar
 
         self.grid = ActionGrid(action_space)
         self.support = Support(n_atoms) if distribution == "categorical" else None

@@ -42,6 +42,8 @@ def check_settings(model: Any) -> None:
 
     if model.munchausen and model.double_q:
         raise ValueError("`munchausen` averages over next actions, so `double_q` has none to pick. Pass `double_q=False`.")
+    if model.cvar != 1 and model.distribution is None:
+        raise ValueError('`cvar` needs the distribution of returns. Use Rainbow, or pass `distribution="categorical"`.')
     if model.loss is not None and model.distribution is not None:
         raise ValueError(f"`distribution={model.distribution!r}` has a loss of its own. Leave `loss` out.")
     for names, switch, is_on in (

@@ -40,7 +40,7 @@ def update(
     bins, (legal, is_known) = settings.grid.from_stored(batch.actions), next_legal(batch, settings.grid)
     target, metrics = bellman_target(policy, settings, batch, bins, legal)
     outputs = outputs_of(policy.q_net, batch.observations, True)
-    predicted, target = _pick(outputs, bins), target.unsqueeze(1)
+    predicted, target = pick(outputs, bins), target.unsqueeze(1)
 
     if settings.loss == "categorical":
         losses = cross_entropy(predicted, target)
@@ -73,16 +73,17 @@ def bellman_target(
     """The target (B, K), which all action dimensions share, and its metrics. It has no weight noise."""
     support, rewards, discounts = settings.support, batch.rewards, batch.bootstrap_discounts(settings.gamma)
     outputs = outputs_of(policy.q_net_target, batch.next_observations, False)
+    cvar = getattr(policy, "cvar", 1.0)
     if settings.munchausen is None:
         chooser = outputs_of(policy.q_net, batch.next_observations, False) if settings.double_q else outputs
-        future = _pick(outputs, among_legal(action_values(chooser, support), legal).argmax(-1))
+        future = pick(outputs, among_legal(action_values(chooser, support, cvar), legal).argmax(-1))
         future = future if support is None else future.softmax(-1)
     else:
         scale, temperature = settings.munchausen
-        chances = (among_legal(action_values(outputs, support), legal) / temperature).softmax(-1)
+        chances = (among_legal(action_values(outputs, support, cvar), legal) / temperature).softmax(-1)
         future = (chances[..., None] * (outputs if support is None else outputs.softmax(-1))).sum(2)
         entropy = th.special.entr(chances).sum(-1).mean(-1, keepdim=True)
-        values = action_values(outputs_of(policy.q_net_target, batch.observations, False), support)
+        values = action_values(outputs_of(policy.q_net_target, batch.observations, False), support, cvar)
         log_policy = (among_legal(values, settings.grid.spread(batch.action_masks)) / temperature).log_softmax(-1)
         bonus = (temperature * log_policy.gather(2, bins[..., None])).clamp(min=LOWEST_LOG_POLICY).mean(1)
         rewards = rewards + scale * bonus + discounts * temperature * entropy
@@ -93,6 +94,6 @@ def bellman_target(
     return target, {"clamped_mass": clamped_mass}
 
 
-def _pick(outputs: th.Tensor, bins: th.Tensor) -> th.Tensor:
+def pick(outputs: th.Tensor, bins: th.Tensor) -> th.Tensor:
     """(B, n, m, K) and (B, n) -> (B, n, K)"""
     return outputs.gather(2, bins[..., None, None].expand(-1, -1, 1, outputs.shape[-1])).squeeze(2)

@@ -1,7 +1,7 @@
 """SDAC: a distributional actor-critic over binned actions."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch as th
@@ -13,11 +13,10 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
 
 from sb3_extra.common.base.algorithm import copy_settings
-from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.common.base.beliefs import DistributionalAlgorithm
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.sdac import inspection
 from sb3_extra.sdac.exploration import Explorer
 from sb3_extra.sdac.networks import Actor, Critics
 from sb3_extra.sdac.policies import (
@@ -32,11 +31,8 @@ from sb3_extra.sdac.policies import (
 from sb3_extra.sdac.settings import check_settings, fixed_ends
 from sb3_extra.sdac.update import UpdateSettings, update, with_terminal_bonus
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-
-class SDAC(ExtraOffPolicyAlgorithm):
+class SDAC(DistributionalAlgorithm):
     """A distributional actor-critic that bins each action dimension, so that its policy can have several modes.
 
     The method of arXiv 2510.17212. Arguments that SB3's SAC has too mean the same. See docs/sdac.md for the rest.
@@ -67,6 +63,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
     :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
     :param action_masks: Where the legal actions come from: "method", "info" or "observation".
+    :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
     :param compile: Run the whole update through ``torch.compile``.
     :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
     """
@@ -124,6 +121,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         sequence_length: int | None = None,
         burn_in: int | None = None,
         action_masks: Literal["method", "info", "observation"] | None = None,
+        cvar: float = 1.0,
         compile: bool = False,
         shortcuts: bool = True,
         use_sde: bool = False,
@@ -178,6 +176,7 @@ class SDAC(ExtraOffPolicyAlgorithm):
         self._explorer: Explorer | None = None
         #: The size of one unit of ``v_min``, ``v_max`` and ``terminal_bonus``.
         self._unit = 1.0
+        self.cvar = cvar
         if _init_setup_model:
             self._setup_model()
 
@@ -267,30 +266,28 @@ class SDAC(ExtraOffPolicyAlgorithm):
         if self.terminal_bonus:
             batch = with_terminal_bonus(batch, self.terminal_bonus * self._unit, self.gamma)
         due = self._n_updates % self.policy_delay == 0, self._n_updates % self.target_update_interval == 0
-        settings = UpdateSettings(self.gamma, self.tau, self.ent_coef, tuple(self.entropy_floor), *due)
+        settings = UpdateSettings(self.gamma, self.tau, self.ent_coef, tuple(self.entropy_floor), *due, self.cvar)
         return self._shortcuts.update(update, self.policy, *descents, settings)(batch)
 
-    def action_probabilities(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+    @th.no_grad()
+    def action_probabilities(
+        self, observation: Any, *, state: Any = None, episode_start: Any = None, action_masks: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The value of each bin, of shape (n, m), and the chance that ``predict`` samples it, (n, m) or (batch, n, m).
 
         A dimension with fewer than m bins repeats its last value, with probability zero.
         """
-        return inspection.action_probabilities(self.policy, observation)
+        obs, masks, several, _ = self._read(observation, state, episode_start, action_masks)
+        probabilities = self._choices(obs, masks)[1].cpu().numpy()
+        return self.policy.grid.values.copy(), probabilities if several else probabilities[0]
 
-    def return_distribution(self, observation: Any, action: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """The discounted returns (K,) in the task's own units, and their probabilities, (K,) or (batch, K).
+    def _choices(self, obs: Any, masks: th.Tensor | None) -> tuple[str, th.Tensor]:
+        return "probability", self.policy.logits(self.policy.predicting_network, obs, masks).softmax(-1)
 
-        :param action: The first action, as the environment takes it. By default, that of ``predict(deterministic=True)``.
-        """
-        atoms, probabilities = inspection.return_distribution(self.policy, observation, action)
-        return atoms * self._return_scale.reward_unit, probabilities
-
-    def plot_distributions(self, observation: Any, path: Any = None) -> "Figure":
-        """Draw both distributions at one observation, and save the figure if there is a ``path``."""
-        figure = inspection.plot(self.return_distribution(observation), self.action_probabilities(observation))
-        if path is not None:
-            figure.savefig(path)
-        return figure
+    def _critic_outputs(self, obs: Any, bins: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        policy = self.policy
+        features = policy.critic.features_extractor(policy.preprocess(obs))
+        return policy.critic(features, policy.embedding.of_bins(bins)).softmax(-1).mean(0), features
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.actor_optimizer", "policy.critic_optimizer"], []

@@ -10,6 +10,7 @@ from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.rl.imitation import imitation_loss
 from sb3_extra.common.rl.legal import next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
+from sb3_extra.common.rl.risk import tail_loss
 from sb3_extra.sdac.policies import SDACPolicy
 
 # Keeps -log(1 - F) finite where the critic is sure.
@@ -23,6 +24,7 @@ class UpdateSettings(NamedTuple):
     entropy_floor: tuple[float, ...]
     trains_actor: bool
     moves_targets: bool
+    cvar: float = 1.0
 
 
 def update(
@@ -87,7 +89,13 @@ def actor_loss(
     low, high = settings.entropy_floor
     floor_by_threshold = th.linspace(low, high, cdf.shape[1], dtype=cdf.dtype, device=cdf.device).clamp(0, 1)
     floor = (cdf.detach() * floor_by_threshold).amax(-1)
-    loss = settings.ent_coef * (floor - entropy).relu().mean() - (1 - cdf).log().mean()
+    if settings.cvar == 1:
+        shortfall = -(1 - cdf).log().mean()
+    else:
+        shortfall = tail_loss(
+            logs, cdf, legal, settings.cvar, lambda bins: critic(features, policy.embedding.of_bins(bins), which=0)
+        )
+    loss = settings.ent_coef * (floor - entropy).relu().mean() + shortfall
     if logged is not None and logged.imitation is not None:
         loss = loss + imitation_loss(logs, policy.grid.from_stored(logged.actions), logged.imitation, policy.grid.is_box)
     return loss, entropy.detach(), floor

@@ -266,6 +266,12 @@ class ExtraAlgorithm(BaseAlgorithm):
 
         A batch has Gymnasium's form, in which a Dict or a Tuple holds a batch of each of its parts.
         """
+        observation, action_masks = self._read_with_masks(observation, action_masks)
+        actions, state = self._predict(observation, state, episode_start, deterministic, action_masks)
+        return self._actions.to_env(actions), state
+
+    def _read_with_masks(self, observation: Any, action_masks: Any) -> tuple[Any, np.ndarray | None]:
+        """What a user passes, in the form that ``_predict`` takes."""
         observation = self._observations.read(observation)
         if action_masks is None and self.action_masks == "observation":
             action_masks = self._actions.masks_in(observation)
@@ -275,10 +281,9 @@ class ExtraAlgorithm(BaseAlgorithm):
             warnings.warn(
                 "This model was trained with action masks, but predict() got none and may pick an illegal action. Pass "
                 "`action_masks=`, and evaluate with sb3_contrib.common.maskable's evaluate_policy or MaskableEvalCallback.",
-                stacklevel=2,
+                stacklevel=3,
             )
-        actions, state = self._predict(observation, state, episode_start, deterministic, action_masks)
-        return self._actions.to_env(actions), state
+        return observation, action_masks
 
     def _predict(
         self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None

@@ -184,6 +184,10 @@ class Actions:
         batch = build(self.own_space, lambda path, _: self.grids[path].to_env(rows[:, self.columns[path]]))
         return row(batch, 0) if bins.ndim == 1 else _DictBatch(batch) if isinstance(batch, dict) else batch
 
+    def nearest(self, action: Any) -> np.ndarray:
+        """The bins (batch, n) that are nearest to one of the environment's actions, or to a batch of them."""
+        return np.hstack([grid.nearest(pick(action, path)) for path, grid in self.grids.items()])
+
     def masks(self, masks: Any, n_rows: int, may_be_empty: bool = False) -> np.ndarray:
         """Checked booleans of shape (n_rows, sum(sizes)).
 

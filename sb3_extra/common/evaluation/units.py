@@ -116,6 +116,18 @@ def freeze(env: VecEnv) -> None:
 
 
 @contextlib.contextmanager
+def frozen(env: VecEnv) -> Iterator[None]:
+    """``freeze``, for the length of the block, on an environment that isn't ours."""
+    with contextlib.ExitStack() as undo:
+        for layer in all_layers(env):
+            for name in ("training", "norm_reward", "_update_running_mean", "return_rms"):
+                if name in vars(layer):
+                    undo.callback(setattr, layer, name, copy.copy(vars(layer)[name]))
+        freeze(env)
+        yield
+
+
+@contextlib.contextmanager
 def tallied(env: VecEnv) -> Iterator[list[_Tally]]:
     """A tally of the task's rewards in each environment that lives in this process, for the length of the block."""
     envs, tallies = members(env), []

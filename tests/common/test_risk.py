@@ -1,0 +1,123 @@
+"""``cvar``, ``return_distribution`` and ``calibrate``, on problems whose answer is known."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from scipy.stats import norm
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import sb3_extra
+from sb3_extra import DQN, SDAC, Rainbow
+from sb3_extra.common.rl import calibration, risk
+from tests.envs import RandomEnv, tiny
+
+
+@pytest.mark.parametrize("cvar", [0.01, 0.1, 0.37, 1.0])
+def test_the_tails_mean_is_that_of_the_worst_samples(cvar):
+    rng = np.random.default_rng(0)
+    atoms, counts = np.linspace(-3, 5, 7), rng.multinomial(100, np.ones(7) / 7)
+    samples = np.repeat(atoms, counts)
+    expected = samples[: round(100 * cvar)].mean()
+    assert risk.tail_mean(th.tensor(counts / 100), th.tensor(atoms), cvar).item() == pytest.approx(expected)
+    assert risk.quantile_tail_mean(th.tensor(samples), cvar).item() == pytest.approx(expected)
+
+
+def test_quantiles_survive_their_way_through_atoms():
+    quantiles = np.array([[1], [3]]) * norm.ppf(at := risk.levels(50))
+    atoms, pmf = risk.on_atoms(quantiles)
+    np.testing.assert_allclose(pmf.sum(1), 1)
+    np.testing.assert_allclose(risk.quantiles_of(atoms, pmf, at), quantiles, atol=atoms[1] - atoms[0])
+
+
+class TwoBets(gym.Env):
+    """At each of two steps, action 1 bets: it pays ``prize`` or, every fourth time, ``loss``. Action 0 pays nothing."""
+
+    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+    bets = ((2, -1), (2, -4))
+
+    def __init__(self):
+        self.made = [0, 0]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return 0, {}
+
+    def step(self, action):
+        self.made[self.t] += int(action)
+        reward, self.t = action * self.bets[self.t][self.made[self.t] % 4 == 0], self.t + 1
+        return 1, float(reward), self.t == 2, False, {}
+
+
+# The second bet's mean is 0.5, and its worst half's is -1. Without it, the first's worst half has 0.5 and its worst fifth -1.
+@pytest.mark.parametrize(
+    ("cls", "settings", "cvar", "bets", "mean"),
+    [
+        (Rainbow, {}, 1.0, [1, 1], 1.75),
+        (Rainbow, {}, 0.5, [1, 0], 1.25),
+        (Rainbow, {"distribution": "quantile"}, 0.2, [0, 0], 0),
+        (SDAC, {}, 0.5, [1, 0], 1.25),
+        (SDAC, {}, 0.2, [0, 0], 0),
+    ],
+)
+def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, bets, mean, tmp_path):
+    data = {
+        "n_steps": 1,
+        "tau": 1.0,
+        "target_update_interval": 1,
+        "learning_starts": 200,
+        "learning_rate": 1e-2,
+        "prioritized_replay": False,
+        "gamma": 1.0,
+    }
+    model = cls("MlpPolicy", TwoBets(), cvar=cvar, seed=0, policy_kwargs={"net_arch": [32]}, **data | settings).learn(200)
+    for _ in range(10):
+        model.train(25, 128)
+        model._on_step()  # Moves Rainbow's target.
+    model.save(tmp_path / "model")
+    model = sb3_extra.load(tmp_path / "model", allow_pickle=False)
+    assert model.predict(np.arange(2), deterministic=True)[0].tolist() == bets
+    assert np.dot(*model.return_distribution(0)) == pytest.approx(mean, abs=0.3)
+
+
+@pytest.mark.parametrize(("cls", "cvar", "message"), [(SDAC, 0, "cvar"), (Rainbow, 10, "cvar"), (DQN, 0.1, "Rainbow")])
+def test_a_cvar_that_cannot_work_is_refused(cls, cvar, message):
+    with pytest.raises(ValueError, match=message):
+        cls("MlpPolicy", TwoBets(), cvar=cvar)
+
+
+class Noise(TwoBets):
+    """Each of the two steps pays 1000 + 100 * N(0, 1), whatever the action."""
+
+    def step(self, action):
+        self.t += 1
+        return 1, 1000 + 100 * self.np_random.normal(), self.t == 2, False, {}
+
+
+def test_calibration_gives_the_true_quantiles_whatever_the_critic_believes(tmp_path, monkeypatch):
+    monkeypatch.setattr(calibration, "_UPDATES", 300)
+    env = VecNormalize(make_vec_env(Noise, 8), norm_obs=False)
+    model = tiny(SDAC, env, gamma=0.5).learn(64)
+    model.calibrate()
+    model.save(tmp_path / "model")
+    at = np.array([0.05, 0.5, 0.95])
+    found = risk.quantiles_of(*sb3_extra.load(tmp_path / "model", allow_pickle=False).return_distribution(np.arange(2)), at)
+    np.testing.assert_allclose(
+        [norm.cdf(found[0], 1500, np.hypot(100, 50)), norm.cdf(found[1], 1000, 100)], [at, at], atol=0.04
+    )
+    with pytest.warns(UserWarning, match="calibrate"):
+        model.learn(64).return_distribution(0)
+
+
+@pytest.mark.parametrize("distribution", ["categorical", "quantile"])
+def test_the_plots_axis_fits_the_mass(distribution):
+    model, obs = tiny(Rainbow, RandomEnv(), distribution=distribution).learn(32), np.zeros(3, np.float32)
+    if distribution == "categorical":
+        model.q_net.q_net[-1].bias.data[3] += 30
+    atoms, pmf = model.return_distribution(obs)
+    low, high = model.plot_distributions(obs).axes[0].get_xlim()
+    inside = (atoms > low) & (atoms < high)
+    assert pmf[inside].sum() > 0.99 and (inside.sum() <= 3 or distribution == "quantile")
