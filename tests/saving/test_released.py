@@ -58,6 +58,7 @@ def test_a_zip_predicts_as_it_did_and_trains_on(path, allow_pickle):
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.filterwarnings("error:New episodes start")
 def test_a_checkpoint_resumes(folder, tmp_path):
     shutil.copytree(folder / "run", tmp_path / "run")
     model = sb3_extra.resume(tmp_path / "run", make_env("Rainbow"), device="cpu")
@@ -121,6 +122,7 @@ def test_a_policy_file_gives_the_numbers_that_it_did(path):
 
 @pytest.mark.parametrize("given_env", [True, False])
 @stored("switches/*_run")
+@pytest.mark.filterwarnings("error:New episodes start")
 def test_a_checkpoint_with_switches_resumes(path, given_env, tmp_path):
     shutil.copytree(path, tmp_path / "run")
     model = sb3_extra.resume(tmp_path / "run", switched_env(path) if given_env else None, device="cpu")

@@ -17,6 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.common.checkpoint import objects
 from sb3_extra.common.envs.copies import checked_copy, is_same
 from sb3_extra.common.envs.layers import all_layers, cores
+from sb3_extra.common.envs.pixels import WindowVecEnv
 
 # Attributes that belong to the process, not to the run.
 _LOCAL = ("results_writer", "class_attributes")
@@ -26,6 +27,11 @@ _AS_GIVEN = ("source", "as_made", "render_mode")
 
 def _states(layers: list[Any]) -> list[dict[str, Any]]:
     return [{name: value for name, value in vars(layer).items() if name not in _LOCAL} for layer in layers]
+
+
+def _names(layers: list[Any]) -> list[str]:
+    """A ``WindowVecEnv`` has the state of a ``DummyVecEnv``, so either can stand for the other."""
+    return ["DummyVecEnv" if type(layer) is WindowVecEnv else type(layer).__qualname__ for layer in layers]
 
 
 def _outer_layers(env: VecEnv) -> list[Any]:
@@ -68,7 +74,7 @@ class EnvState:
     def of(cls, env: VecEnv, first_parts: dict[objects.Place, Any]) -> "EnvState":
         """:param first_parts: :func:`env_parts` when training began."""
         layers = all_layers(env)
-        names = [type(layer).__qualname__ for layer in layers]
+        names = _names(layers)
         in_place = objects.lasting(first_parts, dict(enumerate(_states(layers))))
         for is_exact in (True, False) if cores(env) else ():
             kept = layers if is_exact else _outer_layers(env)
@@ -103,7 +109,7 @@ class EnvState:
     def restore(self, env: VecEnv) -> bool:
         """Put the state into an environment made like the saved one, and return whether its episodes can go on."""
         layers = all_layers(env)
-        names = [type(layer).__qualname__ for layer in layers]
+        names = _names(layers)
         if self.attributes is not None and names != self.names:
             warnings.warn(
                 f"New episodes start, because `env` is made of {names} and the saved one of {self.names}.", stacklevel=3
