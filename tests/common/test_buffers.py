@@ -185,4 +185,15 @@ def test_a_transfer_keeps_every_transition_and_invents_no_sequence(n_envs):
     assert set(first.tolist()) == set(range(6, 26)) and two_steps.any() and not batch.dones.any()
     # The step after number k in the same environment is number k + 2.
     np.testing.assert_allclose(batch.rewards[:, 0], first + 0.5 * (first + 2) * two_steps)
-    np.testing.assert_allclose(target.priorities[: target.size()].ravel(), first, atol=1e-4)
+    np.testing.assert_allclose(target.priorities[: target.size()].ravel(), first.numpy() ** target.alpha, atol=1e-4)
+
+
+def test_a_buffer_can_be_deleted_and_loaded_again_as_in_sb3(tmp_path):
+    model = tiny(DQN, RandomEnv()).learn(16)
+    model.save_replay_buffer(tmp_path / "buffer")
+    del model.replay_buffer
+    assert not hasattr(model, "replay_buffer")
+    with pytest.raises(AttributeError, match="set it to None"):
+        model.learn(8)
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert model.learn(8).replay_buffer.size() == 24

@@ -115,6 +115,23 @@ def test_a_policy_with_memory_takes_whole_batches_from_each_buffer_in_turn(monke
 
 
 @pytest.mark.parametrize("cls", [SDAC, Rainbow])
+def test_a_logged_sequence_starts_from_what_the_policy_recalls_of_its_episode(cls):
+    episodes, sizes = play(RandomEnv(), 4), {"lstm_hidden_size": 4, "net_arch": [8]}
+    model = cls("MlpLstmPolicy", RandomEnv(), batch_size=8, learning_rate=0.05, policy_kwargs=sizes, seed=0)
+    log = model.add_demonstrations(episodes).learn_offline(2)._replay.demonstrations
+    expected, before, policy = [], log.buffer.memory_states, model.policy
+    for episode in episodes:
+        state = None
+        for obs, *_ in episode:
+            expected.append(np.zeros(8) if state is None else np.ravel(state))
+            with th.no_grad():
+                state = policy.in_context(th.tensor(obs[None]), state, None, policy.collecting_network)[1]
+    model.train(max(map(len, episodes)))
+    np.testing.assert_allclose(log.buffer.memory_states[:, 0], expected, atol=1e-5)
+    assert not np.allclose(before[:, 0], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("cls", [SDAC, Rainbow])
 def test_demonstrations_are_part_of_a_checkpoint(cls, tmp_path):
     def make():
         return tiny(cls, RandomEnv()).add_demonstrations(play(RandomEnv(), 4), share=0.3)

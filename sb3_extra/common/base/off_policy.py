@@ -52,7 +52,6 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     A subclass says how to act in ``_sample_action``, and how to learn from a batch in ``_update``.
     """
 
-    _evaluation_steps_per_step: ClassVar[float] = 1.5
     #: With ``gradient_steps=None``, one update is made for so many transitions, however many environments there are.
     _steps_per_update: ClassVar[int] = 2
     _default_n_steps: ClassVar[int] = 1
@@ -330,6 +329,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             self._fit_support()
             scale.ends = tuple(self._support.ends.tolist())  # type: ignore[assignment]
         scale.reward_unit = 1.0 if normalizer is None else float(normalizer.unnormalize_reward(np.ones(())))
+        if self._replay.demonstrations is not None and isinstance(self.policy, WithMemory):
+            self._replay.demonstrations.keep_memory_fresh(self.policy, self._replay.normalizer, gradient_steps)
         self._update_learning_rate(self._optimizers())
         descents = self._shortcuts.check(*self._optimizers())
 
@@ -382,9 +383,9 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         try:
             for done in range(0, n_updates, at_once):
                 self._current_progress_remaining = 1 - done / n_updates
+                self.train(min(at_once, n_updates - done), self.batch_size)
                 for _ in range(n_steps):
                     self._on_step()
-                self.train(min(at_once, n_updates - done), self.batch_size)
                 if (done + at_once) % _UPDATES_PER_READ < at_once:
                     self._log_updates()
                     self.logger.dump(self.num_timesteps)
@@ -411,11 +412,18 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
 
     @property  # type: ignore[override]
     def replay_buffer(self) -> ReplayBuffer:
+        if self._replay.is_deleted:
+            raise AttributeError("`replay_buffer` was deleted. Load one, or set it to None for an empty one.")
         return self._replay.buffer
 
     @replay_buffer.setter
     def replay_buffer(self, buffer: ReplayBuffer | None) -> None:
         self._replay.replace(buffer)
+
+    @replay_buffer.deleter
+    def replay_buffer(self) -> None:
+        self._replay.replace(None)
+        self._replay.is_deleted = True
 
     def save_replay_buffer(self, path: Path) -> None:
         """Pickle the filled part of the buffer. An earlier file stays whole unless this succeeds."""

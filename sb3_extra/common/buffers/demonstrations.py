@@ -8,11 +8,15 @@ import torch as th
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.buffers.replay import Batch, TransitionBuffer
-from sb3_extra.common.envs.dict_obs import by_key, take_rows
+from sb3_extra.common.envs.dict_obs import by_key, map_obs, take_rows
+from sb3_extra.common.nets.memory import Sequences
+from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.returns import discounted_sums
 
 # The model's own transitions get their full share of a batch once there are this many for each of their places in it.
 _TRANSITIONS_PER_PLACE = 8
+# Keeps the passes of a policy's memory over the log cheap beside the updates: so many logged steps for each.
+_RECALLED_PER_UPDATE = 128
 
 
 def with_imitation(batch: Batch, weight: float) -> Batch:
@@ -45,6 +49,7 @@ class Demonstrations:
     buffer: TransitionBuffer
     share: float
     imitation: float
+    updates_until_recall: int = 0
 
     def n_own(self, batch_size: int, n_stored: int) -> int:
         """How many of a batch come from the model's own ``n_stored`` transitions. A handful mustn't be learnt by heart."""
@@ -54,6 +59,23 @@ class Demonstrations:
     def imitation_at(self, n_stored: int) -> float:
         """It fades with the log's share of all that the model has seen, so that the model can come to do better."""
         return self.imitation * (self.buffer.size() / (self.buffer.size() + n_stored)) ** 2
+
+    @th.no_grad()
+    def keep_memory_fresh(self, policy: WithMemory, normalizer: VecNormalize | None, n_updates: int) -> None:
+        """A log has no states of the memory for its sequences to start from, so now and then the policy reads it through."""
+        self.updates_until_recall -= n_updates
+        if self.updates_until_recall > 0:
+            return
+        log, n_rounds = self.buffer, 0
+        ends = log.dones[: log.size(), 0] > 0
+        log.memory_states = states = policy.memory.blank(log.buffer_size)[:, None]
+        rows = np.flatnonzero(np.roll(ends, 1))
+        while len(rows := rows[~ends[rows]]):
+            obs = map_obs(log.tensor, log.observations_at(0, rows, normalizer))
+            state = policy.recall(policy.collecting_network, Sequences.step(obs, log.tensor(states[rows, 0])))[1]
+            rows, n_rounds = rows + 1, n_rounds + 1
+            states[rows, 0] = state.cpu().numpy()
+        self.updates_until_recall = max(n_rounds, log.size() // _RECALLED_PER_UPDATE)
 
 
 def mix(own: Batch, logged: Batch) -> Batch:

@@ -34,8 +34,10 @@ Path = str | pathlib.Path | io.BufferedIOBase
 _NUMBERS_AT_ONCE, _PRIORITIZED_BATCHES_AT_ONCE = 2**18, 4
 _PASSIVE_WRAPPERS = (VecMonitor, VecCheckNan, VecVideoRecorder)
 _STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, TransitionBuffer, PrioritizedReplayBuffer)
-_BUFFER_SETTINGS = ("alpha", "initial_beta", "eps", "optimize_memory_usage", "handle_timeout_termination")
-_BUFFER_SETTINGS += ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict")  # Hindsight's.
+_BUFFER_SETTINGS = (
+    *("alpha", "initial_beta", "eps", "optimize_memory_usage", "handle_timeout_termination"),
+    *("n_sampled_goal", "goal_selection_strategy", "copy_info_dict"),  # Hindsight's.
+)
 
 
 class Replay:
@@ -46,6 +48,7 @@ class Replay:
 
     #: The space of the actions as they are stored.
     action_space: spaces.Space
+    _buffer: ReplayBuffer | None
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -64,7 +67,7 @@ class Replay:
         return self._buffer
 
     def replace(self, buffer: ReplayBuffer | None) -> None:
-        self._buffer = buffer
+        self._buffer, self.is_deleted = buffer, False
         #: The buffer's ``pos`` and ``size()`` when ``new_observations`` last looked.
         self._seen = (0, 0)
 
@@ -159,7 +162,9 @@ class Replay:
             transfer(buffer, converted)
             buffer = converted
         self._follow_settings(buffer)
-        self._buffer, self._seen = buffer, (0, 0) if is_new else (buffer.pos, buffer.size())
+        self.replace(buffer)
+        if not is_new:
+            self._seen = buffer.pos, buffer.size()
 
     def _follow_settings(self, buffer: ReplayBuffer) -> None:
         model = self.model
