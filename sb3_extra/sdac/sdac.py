@@ -190,7 +190,7 @@ class SDAC(DistributionalAlgorithm):
         return arguments | {"action_embedding": by_space if self.action_embedding == "auto" else self.action_embedding}
 
     @property
-    def actor(self) -> Actor:
+    def actor(self) -> Actor:  # type: ignore[override]
         return self.policy.actor
 
     @property

@@ -155,7 +155,7 @@ class DistributionalAlgorithm(ExtraOffPolicyAlgorithm):
             raise ValueError(f"The plot shows one observation, and this is a batch of {len(pmf)}. Pass one of them.")
         obs, masks, *_ = self._read(observation, *map(arguments.get, ("state", "episode_start", "action_masks")))
         name, heights = self._choices(obs, masks)
-        values = [row for grid in self._actions.grids.values() for row in grid.values]
+        values: Any = [row for grid in self._actions.grids.values() for row in grid.values]
         values = values if self._actions.is_needed else self._grid.values
         choices = [
             (row[:size], height[:size])

@@ -57,7 +57,7 @@ def _content(value: Any) -> Any:
         return value
     kind = type(value)
     has_own_way = (
-        hasattr(kind, "__setstate__") or getattr(kind, "__slots__", ()) or kind.__reduce_ex__ is not object.__reduce_ex__
+        hasattr(kind, "__setstate__") or getattr(kind, "__slots__", None) or kind.__reduce_ex__ is not object.__reduce_ex__
     )
     is_plain = not (has_own_way or isinstance(value, (*MACHINERY, type, types.FunctionType, types.MethodType)))
     return getattr(value, "__dict__", None) if is_plain else None

@@ -61,9 +61,8 @@ def resume(
     env_state: EnvState = pickle.loads((checkpoint / files.ENVIRONMENT).read_bytes())
     is_rebuilt, is_reset = env is None, kwargs.pop("force_reset", False)
     env = env_state.rebuild() if env is None else env
-    model: Any = run.algorithm.load(
-        checkpoint / files.MODEL, env, device, force_reset=False, **{"max_size": math.inf} | kwargs
-    )
+    kwargs.setdefault("max_size", math.inf)
+    model: Any = run.algorithm.load(checkpoint / files.MODEL, env, device, force_reset=False, **kwargs)
     model._checkpoint_ids += (info["run_id"],)
 
     normalizer = model.get_vec_normalize_env()

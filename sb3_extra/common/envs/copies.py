@@ -137,7 +137,7 @@ def _portable(state: dict[str, Any]) -> _Portable:
 
 def _settings(handle: Any) -> dict[str, Any]:
     settings = {}
-    for key, _ in inspect.getmembers(type(handle), lambda member: isinstance(member, property) and member.fset):
+    for key, _ in inspect.getmembers(type(handle), lambda member: isinstance(member, property) and bool(member.fset)):
         with contextlib.suppress(Exception):  # A property may need a state that the simulator isn't in.
             if (part := getattr(handle, key)) is not None and not key.startswith("this"):
                 settings[key] = part if _can_copy(part) else tuple(map(float, part))  # Such as Box2D's vectors.
@@ -280,7 +280,7 @@ class Changes:
         changes = self.parcel.open([layers[part] if isinstance(part, int) else part for part in self.parcel.shared])
         for layer, portable, ids in zip(reversed(layers), changes, self.ids, strict=False):
             # What the function hands to every environment stays shared.
-            _carry_over(layer, *portable, keep={name for name, value in vars(layer).items() if ids.get(name) == id(value)})
+            _carry_over(layer, *portable, keep={name for name, value in vars(layer).items() if ids.get(name) == id(value)})  # type: ignore[misc]
 
 
 def copy_env(env: VecEnv, make: Callable[[], VecEnv] | None = None) -> VecEnv:

@@ -32,6 +32,8 @@ def _split(info: dict[str, Any], n_envs: int) -> list[dict[str, Any]]:
 class GymVecEnv(VecEnv):
     """Takes all three of Gymnasium's autoreset modes, flattens the observations, and reports episodes as ``Monitor`` does."""
 
+    masks: list[Any]
+
     def __init__(self, vector: gym.vector.VectorEnv) -> None:
         self.vector, self.own_observations = vector, Observations(vector.single_observation_space)
         # The attribute comes first, since environments of one class can share their metadata.
@@ -45,7 +47,7 @@ class GymVecEnv(VecEnv):
         return map_obs(np.array, self.own_observations.flatten(obs))
 
     def reset(self) -> Any:
-        arguments = {"seed": self._seeds[0], "options": self._options[0] or None}
+        arguments: dict[str, Any] = {"seed": self._seeds[0], "options": self._options[0] or None}
         obs, info = self.vector.reset(**{name: value for name, value in arguments.items() if value is not None})
         self._reset_seeds()
         self._reset_options()
@@ -57,7 +59,7 @@ class GymVecEnv(VecEnv):
 
     def step_async(self, actions: Any) -> None:
         if isinstance(actions, list):
-            actions = concatenate(self.action_space, actions, create_empty_array(self.action_space, self.num_envs))
+            actions = concatenate(self.action_space, actions, create_empty_array(self.action_space, self.num_envs))  # type: ignore[arg-type]
         self.actions = actions
 
     def step_wait(self) -> VecEnvStepReturn:
@@ -67,7 +69,7 @@ class GymVecEnv(VecEnv):
         ended = np.logical_or(terminated, truncated) & ~self.idle
         self.returns += rewards
         self.lengths += ~self.idle
-        for index in self.idle.nonzero()[0]:
+        for index in self.idle.nonzero()[0].tolist():
             self.reset_infos[index] = infos[index]
             infos[index] = {IDLE_KEY: True, "terminal_observation": self._row(self.obs, index)}
         for index in ended.nonzero()[0]:

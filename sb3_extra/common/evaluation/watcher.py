@@ -81,7 +81,7 @@ class Watcher(BaseCallback):
         run, now = self.run, self.model.num_timesteps
         run.seconds += time.monotonic() - self._clock
         if self.play is None:
-            returns, lengths = run.pending, []
+            returns, lengths = run.pending, list[int]()
             if not run.history and run.start == 0:
                 run.rivals["start"] = returns
         else:

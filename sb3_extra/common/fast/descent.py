@@ -107,7 +107,7 @@ def move_target(online: nn.Module, target: nn.Module, tau: float, apart_from: nn
     skipped = set() if apart_from is None else set(apart_from.parameters())
     pairs = [pair for pair in zip(target.parameters(), online.parameters(), strict=True) if pair[1] not in skipped]
     if pairs:
-        th._foreach_lerp_(*map(list, zip(*pairs, strict=True)), tau)
+        th._foreach_lerp_([pair[0] for pair in pairs], [pair[1] for pair in pairs], tau)
     for (name, value), copy in zip(online.named_buffers(), target.buffers(), strict=True):
         if "running_" in name:
             copy.copy_(value)

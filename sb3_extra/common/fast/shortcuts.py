@@ -57,7 +57,7 @@ class _Snapshot:
 
     def _take(self) -> tuple:
         return (
-            list(map(id, chain.from_iterable(map(dict.values, self._tables)))),
+            list(map(id, chain.from_iterable(map(dict.values, self._tables)))),  # type: ignore[arg-type]
             list(map(th.Tensor.data_ptr, self.tensors)),
             list(map(_tensor_traits, self.parameters)),
             sum(map(len, self._hooks)),

@@ -29,11 +29,13 @@ def check_finite(name: str, values: np.ndarray, locate: Locate) -> None:
 
 def check_inside(name: str, values: np.ndarray, space: Any, locate: Locate) -> None:
     """:param values: A batch."""
+    low: Any
+    high: Any
     if isinstance(space, spaces.Box):
         low, high = space.low.astype(np.float64), space.high.astype(np.float64)
     else:
         low = getattr(space, "start", 0)
-        high = 1 if isinstance(space, spaces.MultiBinary) else low + getattr(space, "nvec", getattr(space, "n", None)) - 1
+        high = 1 if isinstance(space, spaces.MultiBinary) else low + getattr(space, "nvec", getattr(space, "n", 0)) - 1
     values = values.reshape(len(values), *space.shape)
     slack = _ROUNDING * np.maximum(np.abs(low), np.abs(high)) if space.dtype.kind == "f" else 0
     is_wrong = (values < low - slack) | (values > high + slack)

@@ -155,7 +155,7 @@ class _Episode:
         stacks = getattr(model_stack, "sub_stacked_observations", {None: model_stack})
         order = unkeyed({key: "first" if part.channels_first else "last" for key, part in stacks.items()})
         stack: Any = StackedObservations(1, model_stack.n_stack, wrapper.venv.observation_space, order)  # type: ignore[arg-type]
-        before, after = [], []
+        before, after = list[Any](), list[Any]()
         for index in range(len(self.rewards)):
             rows = slice(index, index + 1)
             is_start = index == 0 or self.dones[index - 1]

@@ -75,7 +75,7 @@ class WithMemory(GridPolicy):
         """What stands for these observations in that network, and the state after them."""
         self.set_training_mode(False)
         recurrent = network.features_extractor
-        features, state = recurrent.memory(self.preprocess(sequences), recurrent.extractor)
+        features, state = recurrent.memory(self.preprocess(sequences), recurrent.extractor)  # type: ignore[operator]
         return Recalled(features), state
 
     def in_context(self, obs: Any, state: Any, episode_start: np.ndarray | None, network: Any = None) -> tuple[Any, Any]:

@@ -79,7 +79,7 @@ class _Deterministic(nn.Module):
         if isinstance(space, spaces.Dict):
             observation = {key: part for key, part in observation.items() if any(leaves(space[key]))}
         others: dict[str, Any] = (
-            {"action_masks": th.ones(2, int((~self.is_free).sum()), dtype=th.bool)} if self.takes_masks else {}
+            {"action_masks": th.ones(2, int((~self.get_buffer("is_free")).sum()), dtype=th.bool)} if self.takes_masks else {}
         )
         others |= {} if self.memory is None else {"state": th.zeros(2, self.memory.state_size)}
         return {"observation": observation} | others, [
