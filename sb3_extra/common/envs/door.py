@@ -46,7 +46,7 @@ def _as_gymnasium(env: Any) -> gym.Env:
         ) from None
 
 
-def _warn_of_text(space: spaces.Space) -> None:
+def warn_of_text(space: spaces.Space) -> None:
     if names := [describe("observation", path) for path, part in leaves(space) if is_text(part)]:
         warnings.warn(
             f"The policy doesn't see {' or '.join(names)}, since text is left out. Encode it as numbers if it matters.",
@@ -74,14 +74,14 @@ def vectorize(env: Any) -> VecEnv:
     if isinstance(env, VecEnv):
         venv = env
     elif type(env) is gym.vector.SyncVectorEnv:
-        _warn_of_text(env.single_observation_space)
+        warn_of_text(env.single_observation_space)
         venv = WindowVecEnv([partial(make_member, member) for member in env.envs])
     elif isinstance(env, gym.vector.VectorEnv):
-        _warn_of_text(env.single_observation_space)
+        warn_of_text(env.single_observation_space)
         venv = GymVecEnv(env)
     else:
         member = make_member(env)
-        _warn_of_text(env.observation_space)
+        warn_of_text(env.observation_space)
         venv = WindowVecEnv([lambda: member])
         vars(venv)["is_single"] = True
     return venv
@@ -115,7 +115,7 @@ def admit(source: AnyEnv, masks: str | None, n_bins: int, *, masks_unasked: bool
     check_choice("action_masks", masks, (None, *MASK_SOURCES))
     env = vectorize(made := _make(source))
     observations, actions = Observations(env.observation_space), Actions(env.action_space, n_bins)
-    _warn_of_text(env.observation_space)
+    warn_of_text(env.observation_space)
     if any(isinstance(layer, VecTranslated) and layer.mask_source for layer in vec_layers(env)):
         masks = None
     elif masks is None and masks_unasked and has_masks(env):

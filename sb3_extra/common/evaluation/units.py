@@ -51,7 +51,7 @@ def _beneath_monitor(member: gym.Env) -> list[gym.Env]:
 
 
 def _may_change_reward(layer: Any) -> bool:
-    is_foreign = not type(layer).__module__.startswith(("gymnasium.", "stable_baselines3.", "sb3_extra."))
+    is_foreign = not type(layer).__module__.startswith(("gymnasium.", "stable_baselines3.", "sb3_extra.", "rl_zoo3.gym_"))
     return isinstance(layer, _TRANSFORMS) or (is_foreign and isinstance(layer, gym.Wrapper) and "step" in vars(type(layer)))
 
 
