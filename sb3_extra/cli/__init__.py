@@ -1,15 +1,18 @@
 """The ``sb3-extra`` command. Each command imports torch only when it runs, so that ``--help`` is quick."""
 
 import argparse
+import contextlib
 import os
+import signal
 import sys
 import traceback
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 
 from sb3_extra import __version__
 from sb3_extra.cli import enjoy, evaluate, plot, train, tune
 from sb3_extra.cli.options import Parser
-from sb3_extra.zoo.tuning.secrets import redact, redact_argument
+from sb3_extra.zoo.secrets import redact, redact_argument
 
 _COMMANDS = {"train": train, "enjoy": enjoy, "eval": evaluate, "tune": tune, "plot": plot}
 _EXAMPLES = """\
@@ -48,7 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        _COMMANDS[args.command].run(args)
+        with _as_a_command(args.command):
+            _COMMANDS[args.command].run(args)
     except KeyboardInterrupt:
         print(f"sb3-extra {args.command}: interrupted.", file=sys.stderr)
         return 130
@@ -56,6 +60,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(redact(_describe(error, args), getattr(args, "storage", None) or ""), file=sys.stderr)
         return 1
     return 0
+
+
+@contextlib.contextmanager
+def _as_a_command(name: str) -> Iterator[None]:
+    """A warning is one line, and SIGTERM unwinds as Ctrl-C does, so that what is running gets saved."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(setattr, warnings, "formatwarning", warnings.formatwarning)
+        warnings.formatwarning = lambda message, *_, **__: f"sb3-extra {name}: warning: {message}\n"  # type: ignore[assignment]
+        with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
+            earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            undo.callback(signal.signal, signal.SIGTERM, earlier or signal.SIG_DFL)
+        yield
 
 
 def _describe(error: Exception, args: argparse.Namespace) -> str:

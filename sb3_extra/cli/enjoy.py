@@ -8,9 +8,14 @@ examples:
 import argparse
 import contextlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sb3_extra.cli.options import at_least
+from sb3_extra.cli.options import at_least, name_unused
 from sb3_extra.cli.saved import add_model_arguments, find_model, load_model
+from sb3_extra.zoo.run.runs import Run
+
+if TYPE_CHECKING:
+    from sb3_extra.zoo.run.playback import Agent
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,38 +27,53 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--no-render", action="store_true", help="only print the returns")
     group.add_argument("--reward-log", metavar="FOLDER", help="write the episodes there as monitor.csv files")
     group.add_argument("-P", "--progress", action="store_true", help="show a progress bar")
-    # rl-zoo's, which change nothing here: returns are always the task's own, and no objects need replacing.
+    # rl-zoo's, which its users' scripts pass.
     for flag in ("--norm-reward", "--custom-objects"):
         group.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+
+
+def _load(args: argparse.Namespace, run: Run, path: Path, render_mode: str | None) -> "Agent":
+    from gymnasium.error import Error
+
+    if render_mode is not None:
+        try:
+            return load_model(args, run, path, args.reward_log, render_mode=render_mode)
+        except (TypeError, Error) as error:
+            if "render_mode" not in str(error):
+                raise
+    return load_model(args, run, path, args.reward_log)
 
 
 def run(args: argparse.Namespace) -> None:
     if args.video and not args.video.lower().endswith(".mp4"):
         raise ValueError(f"--video takes a name that ends in .mp4, not {args.video}.")
+    name_unused(args, ["norm_reward"], "here, where returns are always the task's own")
+    name_unused(args, ["custom_objects"], "here, where no object needs replacing")
     found, path = find_model(args)
     from tqdm import tqdm
 
-    from sb3_extra.zoo.run.playback import play
+    from sb3_extra.zoo.run.playback import play_steps
     from sb3_extra.zoo.run.video import filming, has_display, render_off_screen
 
-    video = Path(args.video) if args.video else None
     if not args.no_render and not has_display():
         render_off_screen()
-        if video is None:
-            video = found.folder / "video.mp4"
-            print("There is no display, so this records a video.")
-    mode = {} if args.no_render else {"render_mode": "rgb_array" if video else "human"}
     print(f"Playing {path}")
-    agent = load_model(args, found, path, args.reward_log, **mode)
+    agent = _load(args, found, path, None if args.no_render else "human" if has_display() and not args.video else "rgb_array")
+    video = Path(args.video) if args.video else None
+    if not (video or args.no_render or agent.env.render_mode):
+        print("The environment has no `render_mode`, so there is nothing to show but its returns.")
+    elif not (video or args.no_render or has_display()):
+        video = found.folder / "video.mp4"
+        print("There is no display, so this records a video.")
     returns = []
     with contextlib.closing(agent.env), filming(agent.env, video) if video else contextlib.nullcontext() as add_frame:
-        for ended in tqdm(play(agent, args.n_timesteps), total=args.n_timesteps, disable=not args.progress):
+        for ended in tqdm(play_steps(agent, args.n_timesteps), total=args.n_timesteps, disable=not args.progress):
             if add_frame:
                 add_frame()
-            for episode in (info["episode"] for info in ended):
-                returns.append(episode["r"])
-                if args.verbose:
-                    tqdm.write(f"Episode {len(returns)}: return {episode['r']:.2f} in {episode['l']} steps")
+            for score, length in ended:
+                returns.append(score)
+                if args.verbose != 0:
+                    tqdm.write(f"Episode {len(returns)}: return {score:.2f} in {length} steps")
     print(f"Mean return of {len(returns)} episodes: {sum(returns) / len(returns):.2f}" if returns else "No episode ended.")
     if video:
         print(f"Wrote {video}")

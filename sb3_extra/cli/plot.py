@@ -9,7 +9,7 @@ examples:
 import argparse
 from pathlib import Path
 
-from sb3_extra.cli.options import at_least
+from sb3_extra.cli.options import at_least, name_unused
 from sb3_extra.zoo.run.runs import find_runs
 
 
@@ -26,6 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.y_axis == "eval":
+        name_unused(args, ["episode_window"], "without --y-axis train")
     output = Path(args.output)
     if not output.suffix:
         raise ValueError(f"--output needs an ending that names its format, as in {output}.png.")

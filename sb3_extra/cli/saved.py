@@ -1,11 +1,12 @@
 """Choose a saved model by the flags that ``enjoy`` and ``eval`` share."""
 
 import argparse
+import dataclasses
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sb3_extra.cli.options import add_environment_arguments, at_least, read_pairs, set_up_process
+from sb3_extra.cli.options import add_environment_arguments, at_least, name_unused, read_pairs, set_up_process
 from sb3_extra.zoo.run.runs import Run, find_runs
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     add("--load-best", action="store_true", help="the model with the best evaluation, instead of the final one")
     add("--load-checkpoint", type=at_least(0), metavar="STEPS", help="a model that --save-freq kept")
     add("--load-last-checkpoint", action="store_true", help="the last model that --save-freq kept")
+    add("--no-pickle", action="store_true", help="for a stranger's zip: run nothing that it or its folder holds")
     group = parser.add_argument_group("how it plays")
     actions = group.add_mutually_exclusive_group()
     actions.add_argument("--deterministic", action="store_true", help="the default, except on Atari and MiniGrid")
@@ -33,10 +35,15 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 
 def find_model(args: argparse.Namespace) -> tuple[Run, Path]:
     given = Path(args.run or args.folder)
+    if args.run:
+        name_unused(args, ["folder"], f"beside {args.run}")
     if given.is_file():
-        return Run.around(given, args.algo, args.env), given
+        name_unused(args, ["exp_id", "load_best", "load_checkpoint", "load_last_checkpoint"], "with a zip")
+        return _run_of(given, args), given
     if given.suffix == ".zip":
         raise ValueError(f"There is no file {given}.")
+    if args.no_pickle:
+        raise ValueError("--no-pickle takes a zip, since a run's config is code.")
     runs = find_runs([given], args.algo and [args.algo], args.env and [args.env])
     chosen = [run for run in runs if args.exp_id <= 0 or run.number == args.exp_id]
     if not chosen:
@@ -44,19 +51,39 @@ def find_model(args: argparse.Namespace) -> tuple[Run, Path]:
     # Copying a folder loses the files' times, so among the runs of one task go by the number.
     latest = chosen[-1]
     run = max((run for run in chosen if (run.algo, run.env_id) == (latest.algo, latest.env_id)), key=lambda run: run.number)
+    return run, _model_in(run, args)
+
+
+def _run_of(path: Path, args: argparse.Namespace) -> Run:
+    if args.no_pickle or (run := Run.around(path)) is None:
+        from sb3_extra.zoo.run.playback import lone_run
+
+        return lone_run(path, args.algo, args.env)
+    if (args.algo or run.algo).lower() != run.algo.lower():
+        name_unused(args, ["algo"], f"with a model of {run.algo}")
+    return dataclasses.replace(run, args=run.args | {"env": args.env or run.env_id})
+
+
+def _model_in(run: Run, args: argparse.Namespace) -> Path:
     if args.load_last_checkpoint or args.load_checkpoint is not None:
+        others = ["load_best", *["load_last_checkpoint"] * (args.load_checkpoint is not None)]
+        name_unused(args, others, "beside another flag that chooses the model")
         snapshots = run.snapshots()
         step = max(snapshots, default=None) if args.load_checkpoint is None else args.load_checkpoint
         if step not in snapshots:
             raise ValueError(f"{run.folder} has no such model. The steps that --save-freq kept are: {sorted(snapshots)}.")
-        return run, snapshots[step]
-    path = run.best_model if args.load_best else run.final_model
-    if not path.is_file() and run.best_model.is_file():
-        print(f"{run.folder} hasn't finished, so this is its best model so far.", file=sys.stderr)
-        path = run.best_model
+        return snapshots[step]
+    path = (
+        run.best_model if args.load_best or (run.best_model.is_file() and not run.final_model.is_file()) else run.final_model
+    )
     if not path.is_file():
         raise ValueError(f"{run.folder} has no {path.name}. It hasn't finished, or made no evaluation.")
-    return run, path
+    if state := run.unfinished():
+        print(
+            f"{run.folder} {state}, so this is its {'best' if path == run.best_model else 'last'} model so far.",
+            file=sys.stderr,
+        )
+    return path
 
 
 def load_model(args: argparse.Namespace, run: Run, path: Path, reward_log: str | None = None, **env_kwargs: Any) -> "Agent":
@@ -65,6 +92,6 @@ def load_model(args: argparse.Namespace, run: Run, path: Path, reward_log: str |
     args.gym_packages = [*(run.args.get("gym_packages") or []), *args.gym_packages]
     set_up_process(args)
     env_kwargs |= read_pairs(args.env_kwargs) or {}
-    agent = load_agent(run, path, args.n_envs, env_kwargs, args.seed, args.device, reward_log)
+    agent = load_agent(run, path, args.n_envs, env_kwargs, args.seed, args.device, reward_log, not args.no_pickle)
     agent.deterministic = args.deterministic or (agent.deterministic and not args.stochastic)
     return agent

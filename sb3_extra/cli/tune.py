@@ -13,10 +13,10 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.cli.options import add_task_arguments, at_least, resolve_task
+from sb3_extra.cli.options import add_task_arguments, at_least, name_unused, overrides_of, resolve_task
 
 _PASSED_ON = (
-    *("n_jobs", "conf_file", "hyperparams", "env_kwargs", "eval_env_kwargs", "objective", "threshold", "n_evaluations"),
+    *("n_jobs", "conf_file", "eval_env_kwargs", "objective", "threshold", "n_evaluations"),
     *("eval_episodes", "n_eval_envs", "n_top", "n_seeds", "sampler", "pruner", "n_startup_trials", "trial_timeout"),
     *("storage", "study_name", "log_folder", "optimization_log_path", "vec_env", "device", "verbose"),
 )
@@ -30,15 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_search_arguments(group: Any) -> None:
     add, count = group.add_argument, {"type": at_least(1), "metavar": "N"}
     add("--n-trials", "--max-total-trials", default=50, **count, help="the study's total, on all machines (default: 50)")
-    add("--n-jobs", **count, help="trials at once, each in its own process (default: 1)")
+    add("--n-jobs", **count, help="trials at once (default: 1), or seeds (default: one for each core)")
     add("--objective", choices=["final", "auc", "time", "steps"], help="the final return (default), its mean over training, "
         "or the seconds or steps to --threshold")  # fmt: skip
     add("--threshold", type=float, metavar="RETURN", help="default: the environment's reward_threshold")
     add("--space", metavar="YAML", help="a file or text that replaces the search space")
     add("--narrow", metavar="YAML", help="a file or text that changes some settings of the search space")
     add("--n-evaluations", **count, help="evaluations per trial (default: 10)")
-    add("--n-top", **count, help="how many of the best trials run again (default: 3)")
-    add("--n-seeds", type=at_least(2), metavar="N", help="the fresh seeds that they run on (default: 5)")
+    add("--n-top", **count, help="how many of the best trials run again (default: 1 to 3, by --n-trials)")
+    add("--n-seeds", type=at_least(2), metavar="N", help="the fresh seeds that they run on (default: 2 to 5, by --n-trials)")
     add("--trial-timeout", type=float, metavar="SECONDS", help="kill a trial that runs longer (default: no limit)")
     add("--sampler", choices=["tpe", "random"], help="default: tpe")
     add("--pruner", choices=["median", "halving", "none"], help="default: median")
@@ -62,6 +62,10 @@ def _read_space(text: str | None, flag: str) -> Any:
 
 
 def run(args: argparse.Namespace) -> None:
+    name_unused(args, ["num_threads"], "in a search, where each trial has one thread. --n-jobs uses more cores")
+    args.num_threads = -1
+    if args.sampler == "random" and args.pruner in ("none", "halving"):
+        name_unused(args, ["n_startup_trials"], "without TPE or the median pruner")
     resolve_task(args)
     from sb3_extra.zoo.tuning.search import tune
 
@@ -69,7 +73,7 @@ def run(args: argparse.Namespace) -> None:
         args.algo,
         args.env,
         args.n_trials,
-        n_timesteps=args.n_timesteps if args.n_timesteps > 0 else None,
+        hyperparams=overrides_of(args),
         seed=max(args.seed, 0),
         space=_read_space(args.space, "--space"),
         narrow=_read_space(args.narrow, "--narrow"),

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from stable_baselines3.common.monitor import load_results
 import sb3_extra
 from sb3_extra.cli import main
 from sb3_extra.zoo.run.monitors import read_episodes
+from sb3_extra.zoo.run.runs import find_runs
 
 TRAIN = (
     "train --env CartPole-v1 --seed 0 -n 160 --eval-freq 20 --eval-episodes 2 --checkpoint-freq 48 "
@@ -70,11 +72,18 @@ def test_a_resumed_run_equals_one_that_never_stopped(cli, algo, number, status):
 def test_a3c_resumes_and_a_better_model_from_after_the_checkpoint_stays(cli):
     assert interrupted(f"{TRAIN} n_envs:1 --algo a3c", signal.SIGKILL) == -9
     run = Path("logs/a3c/CartPole-v1_1")
-    np.savez(run / "evaluations", timesteps=[120], results=[[1000, 1000]])
-    best = (run / "best_model.zip").read_bytes()
-    cli("train --resume", run)
+    best = sb3_extra.load(run / "best_model.zip")
+    best.num_timesteps = 123
+    # Pushing towards the pole's lean keeps it up for longer than anything that 160 steps can teach.
+    with th.no_grad():
+        for layer in [*best.policy.mlp_extractor.policy_net[::2], best.policy.action_net]:
+            layer.weight.zero_(), layer.bias.zero_()
+            layer.weight[-1, -2:] = 1
+    best.save(run / "best_model.zip")
+    np.savez(run / "evaluations", timesteps=[123], results=[[1000, 1000]])
+    assert "The policy of step 123 is kept" in cli("train --resume", run)
     assert sb3_extra.load(run / "CartPole-v1.zip").num_timesteps >= 160
-    assert (run / "best_model.zip").read_bytes() == best
+    assert th.equal(sb3_extra.load(run / "best_model.zip").policy.action_net.weight, best.policy.action_net.weight)
     # load_results adds the epoch time and takes it off again, which rounds by some tenths of a microsecond.
     written = np.loadtxt(run / "0.monitor.csv", delimiter=",", skiprows=2)[:, 2]
     np.testing.assert_allclose(load_results(run)["t"], written, atol=1e-6)
@@ -82,6 +91,65 @@ def test_a3c_resumes_and_a_better_model_from_after_the_checkpoint_stays(cli):
 
 def test_what_cant_be_resumed_says_why(cli):
     cli("train --algo a2c --env Dial-v0 -n 5 --eval-freq -1")
-    assert "has no checkpoint" in cli("train --resume logs/a2c/Dial-v0_1", status=1)
+    assert "has ended" in cli("train --resume logs/a2c/Dial-v0_1")
     assert "takes no --n-timesteps" in cli("train --resume logs/a2c/Dial-v0_1 -n 9", status=1)
     assert "not a run's folder" in cli("train --resume logs", status=1)
+
+
+@pytest.mark.parametrize(("algo", "error", "status"), [("reinforce", KeyboardInterrupt, 130), ("a2c", OSError, 1)])
+def test_a_run_that_is_stopped_keeps_its_model_and_is_never_called_complete(cli, hook, algo, error, status):
+    def stop(step):
+        if step == 30:
+            raise error
+
+    hook(stop)
+    cli(f"train --algo {algo} --env Hooked-v0 -n 100 --eval-freq -1 --checkpoint-minutes 0 -params n_envs:1", status=status)
+    assert "stopped at step 29 of 100" in cli(f"train --resume logs/{algo}/Hooked-v0_1", status=1)
+    cli("eval --episodes 2")
+    assert "stopped at step 29 of 100" in cli.errors
+
+
+def test_a_run_of_the_first_release_resumes(cli):
+    run = Path(shutil.copytree(Path(__file__).parents[1] / "zoo/released/CartPole-v1_1", "logs/reinforce/CartPole-v1_1"))
+    before = np.load(run / "evaluations.npz")["results"]
+    assert "ended at its budget" in cli("train --resume", run)
+    after = np.load(run / "evaluations.npz")
+    assert np.array_equal(after["results"][:2], before)
+    assert after["timesteps"][-1] >= 100
+
+
+@pytest.mark.parametrize("blocked", ["best_model.zip", "evaluations.npz", "rl_model_20_steps.zip", "replay_buffer.pkl"])
+def test_a_file_that_cant_be_written_is_named_and_costs_no_model(cli, hook, blocked):
+    run = Path("logs/rainbow/Hooked-v0_1")
+    hook(lambda _: (run / blocked).mkdir(exist_ok=True))
+    cli("train --env Hooked-v0 -n 24 --eval-freq 12 --save-freq 20 --save-replay-buffer")
+    assert f"Can't write {run / blocked}" in cli.warned
+    assert sb3_extra.load(run / "Hooked-v0.zip").num_timesteps >= 24
+    assert (run / "checkpoints").is_dir() == (blocked == "replay_buffer.pkl")
+
+
+def test_a_final_model_that_cant_be_written_is_kept_elsewhere(cli, hook, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    hook(lambda _: Path("logs/rainbow/Hooked-v0_1/Hooked-v0.zip").mkdir(exist_ok=True))
+    errors = cli("train --env Hooked-v0 -n 24 --eval-freq -1", status=1)
+    (spare,) = tmp_path.glob("sb3-extra-*/*.zip")
+    assert f"so it is in {spare}" in errors
+    assert sb3_extra.load(spare).num_timesteps >= 24
+
+
+def test_several_seeds_train_as_they_would_alone_and_the_same_command_goes_on(cli):
+    command = f"{TRAIN} n_envs:1 n_episodes:1 --algo reinforce --seed"
+    cli(f"{command} 1")
+    assert interrupted(f"{command} 2", signal.SIGINT) == 130
+    assert "3 runs, of which 1 have finished before" in cli(f"{command} 1 2 3 --n-jobs 2")
+    cli(f"{command} 2 -f alone")
+    runs = {run.seed: run for run in find_runs([Path("logs")])}
+    assert [runs[seed].number for seed in (1, 2, 3)] == [1, 2, 3]
+    first, second = (sb3_extra.load(run.final_model) for run in (runs[2], *find_runs([Path("alone")])))
+    assert np.array_equal(first.policy.parameters_to_vector(), second.policy.parameters_to_vector())
+    assert "of which 0 have finished" in cli(f"{command} 1 2 -n 20")
+
+
+def test_a_seed_that_fails_is_named(cli):
+    assert "2 of the 2 runs failed" in cli("train --env Dial-v0 --env-kwargs fault:crash --seed 4 5", status=1)
+    assert "with seed 5 failed: KeyError: 'the simulator broke'" in cli.printed

@@ -1,12 +1,15 @@
 import json
 import os
+import pickle
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import rl_zoo3.train
 import torch as th
@@ -41,16 +44,37 @@ def test_without_an_algorithm_it_picks_one_and_evaluates_by_default(cli, env, al
 
 
 def test_masks_are_used_in_training_eval_and_enjoy(cli):
-    assert "episode_reward=4.00" in cli("train --env Masked-v0 -n 16 --eval-freq 8")
+    assert "It scored 4 on" in cli("train --env Masked-v0 -n 16 --eval-freq 8")
     assert "mean return 4.00" in cli("eval")
     assert "Mean return of 2 episodes: 4.00" in cli("enjoy --no-render -n 8")
 
 
 def test_a_configs_env_kwargs_reach_the_evaluation(cli):
     Path("my.yml").write_text("Dial-v0: {n_timesteps: 4, env_kwargs: {pay: 7}}")
-    assert "episode_reward=7.00" in cli("train --env Dial-v0 -conf my.yml")
-    output = cli("train --env Dial-v0 -conf my.yml --eval-env-kwargs pay:2 --verbose 0")
-    assert output.endswith(f"{Path('logs/rainbow/Dial-v0_2/best_model.zip')} (mean return 2.0)\n")
+    assert "It scored 7 on" in cli("train --env Dial-v0 -conf my.yml")
+    assert "It scored 2 on" in cli("train --env Dial-v0 -conf my.yml --eval-env-kwargs pay:2 --verbose 0")
+
+
+def test_nested_observations_mixed_actions_and_masks_in_the_info_work_in_every_command(cli):
+    task = "--algo sdac --env Tools-v0 -n 12 -params action_masks:info learning_starts:6 batch_size:4 n_envs:2"
+    assert "It scored 3 on" in cli(f"train {task} --eval-freq 6 --eval-episodes 2")
+    assert "note" in cli.warned
+    assert np.load("logs/sdac/Tools-v0_1/evaluations.npz")["successes"].tolist() == [[True, True]] * 2
+    assert "mean return 3.00" in cli("eval --episodes 2")
+    assert "Mean return of 2 episodes: 3.00" in cli("enjoy --no-render -n 6")
+    assert "3 +/- 0" in cli(f"tune {task} --n-trials 1 --n-evaluations 1 --eval-episodes 1 --no-optim-plots")
+
+
+def test_a_run_shows_a_live_line_and_its_findings_and_tables_only_on_request(cli):
+    command = "train --algo reinforce --env Dial-v0 -n 40 --eval-freq 20 --env-kwargs pay:2"
+    output = cli(command)
+    assert "20/40 steps, score 2, best 2, random 2" in output
+    assert "! No reward was ever seen" in output
+    assert "Watch it" not in output
+    assert "---" not in output
+    assert "no_reward" in sb3_extra.load("logs/reinforce/Dial-v0_1/best_model.zip").report.findings
+    assert "| eval/" in cli(f"{command} --verbose")
+    assert "20/40" not in cli(f"{command} --verbose 0")
 
 
 def test_a_config_as_typed_gives_the_same_run(cli):
@@ -69,19 +93,31 @@ def test_a_config_as_typed_gives_the_same_run(cli):
 def test_a_trained_agent_goes_on_with_its_buffer(cli):
     cli("train --env CartPole-v1 -n 16 --eval-freq -1 --save-replay-buffer -P -uuid")
     first = next(Path("logs/rainbow").iterdir())
-    assert "Loading replay buffer" in cli("train --env CartPole-v1 -n 16 --eval-freq -1 -i", first / "CartPole-v1.zip")
+    assert "Loading replay buffer" in cli(
+        "train --env CartPole-v1 -n 16 --eval-freq -1 --verbose -i", first / "CartPole-v1.zip"
+    )
+
+
+def test_a_trained_agent_brings_its_own_statistics_and_what_it_overrules_is_named(cli):
+    cli("train --algo reinforce --env Dial-v0 -n 40 --eval-freq -1 --save-freq 20 -params normalize:True n_envs:1")
+    start = "logs/reinforce/Dial-v0_1/rl_model_20_steps.zip"
+    cli(f"train --algo reinforce --env Dial-v0 -n 8 -i {start} -params n_envs:1 policy_kwargs:dict(net_arch=[3])")
+    assert "with VecNormalize, which this run keeps" in cli.warned
+    assert "policy_kwargs.net_arch can't apply" in cli.warned
+    run = Run.at(Path("logs/reinforce/Dial-v0_2"))
+    assert pickle.loads(run.final_statistics.read_bytes()).obs_rms.count == pytest.approx(30, abs=2)
 
 
 def test_tune_ends_with_a_command_that_works_and_its_trials_can_be_trained(cli):
     search = "--env Dial-v0 --algo reinforce -n 4 --n-evaluations 1 --n-seeds 2 --n-top 1 --study-name 1e3 --no-optim-plots"
     output = cli(f"tune {search} --n-trials 2 --space", "env_kwargs.pay: [3]")
     assert "Trial 1 beats the starting config" in output
-    assert "episode_reward=3.00" in cli(" ".join(shlex.split(output.splitlines()[-1].partition("sb3-extra")[2])))
+    assert "It scored 3 on" in cli(" ".join(shlex.split(output.splitlines()[-1].partition("sb3-extra")[2])))
     Path("space.yml").write_text("env_kwargs.pay: [3]")
     assert "[3/3]" in cli(f"train -optimize {search} --max-total-trials 3 --space space.yml")
     train = "train --algo reinforce --env Dial-v0 --storage logs/tuning/1e3/study.log"
-    assert "episode_reward=3.00" in cli(train)
-    assert "episode_reward=0.00" in cli(f"{train} --study-name 1e3 --trial-id 0")
+    assert "It scored 3 on" in cli(train)
+    assert "It scored 0 on" in cli(f"{train} --study-name 1e3 --trial-id 0")
 
 
 def test_every_flag_of_rl_zoos_train_is_taken(cli):
@@ -111,6 +147,8 @@ def test_an_expression_on_the_command_line_survives_in_the_run(cli):
         ("train --env CartPole-v1 -n lots", 2, "whole number"),
         ("train --env CartPole-v1 -params gamma", 2, "key:value"),
         ("tune --storge postgresql://me:hunter2@127.0.0.1/db", 2, "Did you mean '--storage'"),
+        ("train --env CartPole-v1 --truncate-last-trajectory maybe", 2, "true or false"),
+        ("train --env CartPole-v1 -optimize --seed 1 2", 1, "one --seed"),
         ("train", 1, "Name an environment"),
         ("train --env Cartpole-v1", 1, "Did you mean 'CartPole-v1'"),
         ("train --env CartPole-v1 --algo sdacc", 1, "Did you mean 'sdac'"),
@@ -136,6 +174,19 @@ def test_a_mistake_gives_one_line_and_leaves_no_run(cli, command, status, messag
     assert len(errors.splitlines()) == 1
     assert "hunter2" not in errors
     assert not list(Path().glob("logs/*/*"))
+
+
+@pytest.mark.parametrize("mistake", ["gamma:2", "env_wrapper:gymnasium.wrappers.ClipAction"])
+def test_no_file_is_open_when_the_folder_of_a_failed_start_is_removed(cli, monkeypatch, mistake):
+    still_open, remove = [], shutil.rmtree
+
+    def look_and_remove(folder, **options):
+        still_open.append([file.path for file in psutil.Process().open_files() if str(folder.resolve()) in file.path])
+        remove(folder, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", look_and_remove)
+    cli(f"train --env CartPole-v1 -params {mistake}", status=1)
+    assert still_open == [[]]
 
 
 def test_a_crash_says_where_it_was(cli):

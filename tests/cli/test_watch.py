@@ -6,17 +6,22 @@ import sys
 from pathlib import Path
 
 import cv2
+import gymnasium as gym
 import numpy as np
 import pytest
 import rl_zoo3.enjoy
 import rl_zoo3.train
 from scipy import stats
-from stable_baselines3.common.vec_env import unwrap_vec_normalize
+from stable_baselines3 import A2C
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 import sb3_extra
 from sb3_extra.zoo.run.curves import across_seeds, read_curve
+from sb3_extra.zoo.run.monitors import read_episodes
 from sb3_extra.zoo.run.playback import load_agent
 from sb3_extra.zoo.run.runs import Run
+from tests.zoo.toys import Dial
 
 PENDULUM = "train --algo reinforce --env Pendulum-v1 --env-kwargs max_episode_steps:5 --eval-episodes 1 --seed 0"
 
@@ -49,22 +54,49 @@ def test_flags_choose_the_run_and_the_model(cli):
     assert "[8, 16]" in cli("eval --algo rainbow --load-checkpoint 9", status=1)
 
 
-def test_a_zip_from_python_needs_only_its_environment(cli):
-    sb3_extra.REINFORCE("MlpPolicy", "Dial-v0").save("agent")
-    assert "--env" in cli("eval agent.zip", status=1)
-    result = json.loads(cli("eval agent.zip --env Dial-v0 --env-kwargs pay:3 --json"))
-    assert (result["algo"], result["mean"]) == ("reinforce", 3)
+def test_eval_gives_the_worst_tenth_and_the_quantiles(cli):
+    sb3_extra.REINFORCE("MlpPolicy", gym.make("Dial-v0", rise=1.0)).save("agent")
+    result = json.loads(cli("eval agent.zip --episodes 25 --json"))
+    assert result["returns"] == list(range(1, 26))
+    assert result["worst_tenth"] == pytest.approx((1 + 2 + 3 / 2) / 2.5)
+    assert result["quantiles"] == pytest.approx({"0.05": 2.2, "0.25": 7, "0.5": 13, "0.75": 19, "0.95": 23.8})
+    assert "worst tenth: 1.50" in cli("eval agent.zip")
+    assert "50% 10.50" in cli.printed
+
+
+def test_a_zip_from_python_needs_nothing_else(cli):
+    env = VecNormalize(make_vec_env(lambda: gym.wrappers.ClipReward(gym.make("Dial-v0", pay=3), 0, 1)))
+    sb3_extra.REINFORCE("MlpPolicy", env).learn(4).save("agent")
+    result = json.loads(cli("eval agent.zip --json --no-pickle"))
+    assert (result["algo"], result["env"], result["mean"]) == ("reinforce", "Dial-v0", 3)
+    assert cli.warned == "agent.zip was trained with ClipReward, which it now plays without."
+    assert "mean return 5.00" in cli("eval agent.zip --env-kwargs pay:5")
+    sb3_extra.REINFORCE("MlpPolicy", Dial()).save("unregistered")
+    assert "--env" in cli("eval unregistered.zip", status=1)
+    assert "mean return 0.00" in cli("eval unregistered.zip --env Dial-v0")
+
+
+def test_scores_are_the_tasks_own_whatever_a_config_wraps_around_it(cli):
+    Path("my.yml").write_text(
+        "default:\n  env_wrapper: [{gymnasium.wrappers.ClipReward: {max_reward: 1}}]\n  normalize: true\n"
+        "  vec_env_wrapper: stable_baselines3.common.vec_env.VecMonitor"
+    )
+    assert "It scored 7 on" in cli("train --algo reinforce --env Dial-v0 -n 4 -conf my.yml --env-kwargs pay:7")
+    assert "mean return 7.00" in cli("eval")
+    assert "Mean return of 2 episodes: 7.00" in cli("enjoy -n 2")
+    assert "has no `render_mode`" in cli.printed
+    assert "draws no pictures" in cli("enjoy --video a.mp4", status=1)
 
 
 def test_each_model_gets_the_statistics_of_its_own_moment(cli):
-    cli("train --algo reinforce --env Dial-v0 -n 40 --eval-freq 10 --save-freq 20 -params normalize:True frame_stack:2")
-    run = Run.at(Path("logs/reinforce/Dial-v0_1"))
+    cli("train --algo a2c --env Dial-v0 -n 40 --eval-freq 10 --save-freq 20 -params normalize:True frame_stack:2 n_envs:1")
+    run = Run.at(Path("logs/a2c/Dial-v0_1"))
     counts = []
     for path in (run.best_model, run.snapshots()[20], run.final_model):
         normalizer = unwrap_vec_normalize(load_agent(run, path, 1, {}, 0, "cpu").env)
         assert not normalizer.training
         counts.append(round(normalizer.obs_rms.count))
-    assert counts == pytest.approx([10, 20, 40], abs=2)
+    assert counts == pytest.approx([A2C.load(run.best_model).num_timesteps, 20, 40], abs=2)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
@@ -99,6 +131,45 @@ def test_plot_draws_each_algorithm_across_its_seeds(cli):
     assert cv2.imread("curves.png").std() > 0
     assert "dqn" not in cli("plot -a reinforce -x seconds -y train -o out/curves.svg")
     assert "seconds" in Path("out/curves.svg").read_text()
+    for name, flags in (("0.monitor.csv", "-y train"), ("evaluations.npz", "")):
+        damaged = Path("logs/dqn/Dial-v0_1", name)
+        damaged.write_bytes(damaged.read_bytes()[:20])
+        assert f"{damaged} can't be read" in cli(f"plot {flags}")
+        assert "reinforce, 2 runs" in cli.printed
+        assert f"{damaged} can't be read" in cli(f"plot -a dqn {flags}", status=1)
+
+
+CLEAN_LOG = '#{"t_start": 1.5, "env_id": "None"}\nr,l,t\n1.5,10,1.0\n5.0,10,3.0\n'
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeff" + CLEAN_LOG.replace("\n", "\r\n") + ",,\r\n",
+        '"#{""t_start"": 1.5"," ""env_id"": ""None""}",,\nr,l,t,note\n"5","10","3",é\n1.5,10,1,\n',
+    ],
+)
+def test_a_monitor_file_from_a_spreadsheet_reads_the_same(tmp_path, saved):
+    (tmp_path / "0.monitor.csv").write_bytes(saved.encode())
+    assert read_episodes(tmp_path)[["r", "steps"]].values.tolist() == [[1.5, 10], [5, 20]]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN_LOG.replace(",", ";").encode(),
+        CLEAN_LOG.replace("1.5,10", '"1,5",10').encode(),
+        CLEAN_LOG.replace("1.5,10", ",10").encode(),
+        CLEAN_LOG.upper().encode(),
+        CLEAN_LOG.encode("utf-16"),
+        CLEAN_LOG[:20].encode(),
+        b"",
+    ],
+)
+def test_a_monitor_file_that_cant_be_read_is_named(tmp_path, saved):
+    (tmp_path / "0.monitor.csv").write_bytes(saved)
+    with pytest.raises(ValueError, match=r"0\.monitor\.csv can't be read"):
+        read_episodes(tmp_path)
 
 
 def test_curves_take_steps_and_seconds_from_all_the_monitors(tmp_path):
@@ -113,3 +184,9 @@ def test_curves_take_steps_and_seconds_from_all_the_monitors(tmp_path):
 def test_a_band_covers_only_what_every_seed_covers():
     band = across_seeds([(np.array([0, 10]), np.array([0, 10])), (np.array([2, 20]), np.array([6, 60]))])
     assert band.x.tolist() == [2, 10] and band.mean.tolist() == [3, 8]
+
+
+def test_a_band_has_points_only_where_something_was_measured():
+    band = across_seeds([(np.array([0, 10]), np.array([0, 1])), (np.array([0, 10]), np.array([1, 0]))])
+    assert band.x.tolist() == [0, 10]
+    assert band.margin == pytest.approx([12.706 / 2] * 2, rel=1e-4)

@@ -32,6 +32,8 @@ def test_an_entry_builds_and_steps(algo, name, monkeypatch):
     goal_task = EnvSpec("FetchReach-v4", BitFlippingEnv, kwargs={"n_bits": 3, "continuous": True})  # Needs no robot.
     monkeypatch.setitem(gym.registry, goal_task.id, goal_task)
     env_id = find_env(STAND_INS.get(name, name))
+    if "box2d" in str(gym.spec(env_id).entry_point):
+        pytest.importorskip("Box2D")
     settings, origin = load_settings(find_algorithm(algo), env_id)
     assert f"the entry {name!r}" in origin
     keys = {"reinforce": ["n_episodes"], "a3c": ["n_steps"]}.get(algo, ["learning_starts", "train_freq", "batch_size"])

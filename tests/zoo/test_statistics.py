@@ -3,16 +3,16 @@ import pytest
 from scipy import stats
 
 from sb3_extra.common.evaluation.intervals import margin
+from sb3_extra.zoo.secrets import redact, redact_argument
 from sb3_extra.zoo.tuning.objectives import Objective
 from sb3_extra.zoo.tuning.results import Comparison
-from sb3_extra.zoo.tuning.secrets import redact, redact_argument
-from sb3_extra.zoo.tuning.trial import Evaluation
+from sb3_extra.zoo.tuning.trial import CurvePoint
 
-CURVE = [Evaluation(10, 1.5, 0.0), Evaluation(20, 2.5, 9.0), Evaluation(30, 4.0, 3.0)]
+CURVE = [CurvePoint(10, 1.5, 0.0), CurvePoint(20, 2.5, 9.0), CurvePoint(30, 4.0, 3.0)]
 
 
 def compare(scores):
-    curves = {name: [None if s is None else [Evaluation(1, 1, s)] for s in runs] for name, runs in scores.items()}
+    curves = {name: [None if s is None else [CurvePoint(1, 1, s)] for s in runs] for name, runs in scores.items()}
     return Comparison(Objective("final"), curves)
 
 
@@ -47,7 +47,7 @@ def test_the_verdict_is_plain():
 
 
 def test_a_run_that_fails_quickly_ranks_behind_one_that_gets_there_slowly():
-    comparison = Comparison(Objective("time", 9), {"start": [[Evaluation(30, 0.1, 0)]] * 2, "trial 1": [CURVE] * 2})
+    comparison = Comparison(Objective("time", 9), {"start": [[CurvePoint(30, 0.1, 0)]] * 2, "trial 1": [CURVE] * 2})
     assert comparison.winner == "trial 1"
     assert "2 not reached" in comparison.table({})
 

@@ -2,7 +2,9 @@
 
 import multiprocessing
 import os
+import shutil
 import signal
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -13,8 +15,10 @@ from optuna.trial import TrialState
 
 import sb3_extra
 from sb3_extra.zoo.config.configs import load_settings
-from sb3_extra.zoo.tuning import runner, worker
+from sb3_extra.zoo.run import processes
+from sb3_extra.zoo.tuning import default_spaces, runner
 from sb3_extra.zoo.tuning.storage import open_storage
+from sb3_extra.zoo.tuning.strategy import Budget
 from sb3_extra.zoo.tuning.study_plots import importances
 from tests.zoo.toys import Dial, wait_for
 
@@ -87,13 +91,13 @@ def test_the_same_call_resumes_without_repeating_a_point(tune, capsys):
 def test_a_fault_costs_only_its_trial(tune, monkeypatch, fault, reason):
     if fault == "hang":
         # Only the trial that hangs is made to look old, so a slow machine can't fail the others.
-        start_worker = worker.Worker.__init__
+        start_process = processes.Subprocess.__init__
 
         def start_long_ago(self, function):
-            start_worker(self, function)
+            start_process(self, function)
             self.started -= 500 * (function.args[1]["env_kwargs"]["fault"] == "hang")
 
-        monkeypatch.setattr(worker.Worker, "__init__", start_long_ago)
+        monkeypatch.setattr(processes.Subprocess, "__init__", start_long_ago)
     result = tune(2, env_kwargs={"fault": fault}, space={"env_kwargs.fault": "none"}, trial_timeout=500.2)
     first, second = result.study.trials
     assert (first.state, second.state) == (TrialState.FAIL, TrialState.COMPLETE)
@@ -105,6 +109,93 @@ def test_a_fault_costs_only_its_trial(tune, monkeypatch, fault, reason):
 def test_when_every_trial_fails_the_error_says_why(tune):
     with pytest.raises(RuntimeError, match="the simulator broke"):
         tune(2, env_kwargs={"fault": "crash"})
+
+
+@pytest.mark.parametrize("runs_before", [0, 2, 3])
+def test_the_same_call_goes_on_after_an_outage(tune, tmp_path, runs_before):
+    class Remote(Dial):
+        def step(self, action):
+            (tmp_path / f"process-{os.getpid()}").touch()
+            if not (tmp_path / "back").exists() and len(list(tmp_path.glob("process-*"))) > runs_before:
+                raise RuntimeError("no answer")
+            return super().step(action)
+
+    with pytest.raises(RuntimeError, match="no answer"):
+        tune(3, env=Remote, pruner="none")
+    (tmp_path / "back").touch()
+    result = tune(3, env=Remote, pruner="none")
+    assert len(result.study.get_trials(states=[TrialState.COMPLETE])) == 3
+    assert result.scores["start"] == [0, 0]
+
+
+@pytest.mark.parametrize(("fault", "added"), [("crash", 0), ("offline", 1)])
+def test_after_a_report_only_failures_of_the_machine_or_the_network_are_tried_again(tune, fault, added):
+    tune(2, space={"env_kwargs.fault": fault})
+    assert len(tune(2, space={"env_kwargs.fault": fault}).study.trials) == 2 + added
+
+
+@pytest.mark.parametrize("damage", [b'{"op_code":8,"wor', b'{"op_co{"op_code":0}\n{"op_code":0}\n', b"\0" * 40 + b"\n"])
+def test_a_study_goes_on_after_a_torn_write(tune, tmp_path, damage):
+    journal = tmp_path / "study.log"
+    before = tune(1, storage=journal).study.trials
+    journal.write_bytes(damaged := journal.read_bytes() + damage)
+    with pytest.warns(UserWarning, match="before a damaged line"):
+        assert tune(2, storage=journal).study.trials[:1] == before
+    assert next(tmp_path.glob("study.log.damaged*")).read_bytes() == damaged
+    assert len(tune(2, storage=journal).study.trials) == 2
+
+
+def test_a_study_of_the_first_release_keeps_its_start_and_its_space(tmp_path, monkeypatch):
+    journal = shutil.copy(Path(__file__).parent / "released/study.log", tmp_path)
+    monkeypatch.setitem(default_spaces._SPACES, "reinforce", {"gamma": [0.5], "max_grad_norm": [1.0]})
+    arguments = {"n_evaluations": 1, "eval_episodes": 1, "n_top": 1, "n_seeds": 2, "plots": False, "log_folder": tmp_path}
+    with pytest.warns(UserWarning, match="Another release"):
+        result = sb3_extra.tune("reinforce", "CartPole-v1", 3, n_timesteps=20, storage=journal, **arguments)
+    _, old, new = result.study.trials
+    assert (new.state, new.distributions) == (TrialState.COMPLETE, old.distributions)
+    assert result.scores["start"] == [9, 9]
+    with pytest.raises(ValueError, match="another starting `n_timesteps`"):
+        sb3_extra.tune("reinforce", "CartPole-v1", 3, n_timesteps=30, storage=journal, **arguments)
+
+
+def test_the_runs_on_fresh_seeds_grow_with_the_search_and_are_announced(tune, capsys):
+    assert [Budget(n, None, None, 1, None).recheck() for n in (1, 4, 20, 30, 50)] == [(1, 2), (1, 2), (1, 5), (2, 5), (3, 5)]
+    result = tune(2, n_top=None, n_seeds=None, space={"gamma": [0.5]})
+    before, _, after = capsys.readouterr().out.partition("[1/2]")
+    assert "4 more runs: at most 24 steps in all" in before
+    assert "4 runs to go" in after
+    assert "not clearly better than a random policy, at 0 against 0" in result.report
+
+
+def test_a_winner_that_is_still_rising_is_said_to_be(tune):
+    assert "still rising" in tune(1, env_kwargs={"rise": 1.0}, n_timesteps=6, n_evaluations=6).report
+
+
+def test_a_race_to_a_threshold_prunes_what_is_behind(tune):
+    # The start gets there at its second evaluation, and the trial would at its eighth.
+    race = {"objective": "steps", "threshold": 8, "env_kwargs": {"rise": 4.0}, "space": {"env_kwargs.rise": 1.0}}
+    race |= {"n_timesteps": 10, "n_evaluations": 10, "n_startup_trials": 1}
+    slow = tune(2, **race).study.trials[1]
+    assert (slow.state, slow.user_attrs["reason"]) == (TrialState.PRUNED, "behind after 2 steps")
+    assert tune(2, **race, pruner="none", study_name="patient").study.trials[1].value == -8
+
+
+def test_the_sampler_sees_every_setting_whatever_the_start_has(tune):
+    study = tune(1, space=None, narrow={"gamma": [0.1, 0.2]}).study
+    assert study.trials[0].params["policy_kwargs.net_arch"] == "[64, 64]"
+    assert "gamma" not in study.trials[0].params
+    assert "gamma" in study.sampler._base_sampler.infer_relative_search_space(study, study.trials[0])
+
+
+def test_a_factory_is_scored_in_the_tasks_units_and_may_be_vectorised(tune):
+    def scaled(pay=2.0):
+        return gym.wrappers.TransformReward(Dial(pay), lambda reward: 100 * reward)
+
+    assert tune(1, env=scaled).scores == {"start": [2, 2]}
+    several = {"env": lambda pay=3.0: gym.make_vec("Dial-v0", 2, pay=pay), "study_name": "several"}
+    assert tune(1, **several).scores == {"start": [3, 3]}
+    with pytest.raises(ValueError, match="`n_envs` can't apply"):
+        tune(1, **several, hyperparams={"n_envs": 4})
 
 
 def test_the_objectives_choose_differently(tune):
@@ -130,9 +221,9 @@ def test_a_factory_works_and_its_config_is_the_default_entry(tune, tmp_path):
 
 
 def test_a_closure_reaches_a_spawned_worker(monkeypatch):
-    monkeypatch.setattr(worker, "default_start_method", lambda: "spawn")
+    monkeypatch.setattr(processes, "default_start_method", lambda: "spawn")
     word = "from afar"
-    spawned, messages = worker.Worker(lambda report: report(word)), []
+    spawned, messages = processes.Subprocess(lambda report: report(word)), []
     wait_for(lambda: messages.extend(spawned.receive()) or spawned.finished)
     spawned.stop()
     assert (messages, spawned.failure) == ([word], None)
@@ -170,7 +261,9 @@ def test_a_search_that_is_stopped_leaves_no_process_and_loses_no_trial(tune, tmp
 
 def test_a_silent_machines_trial_is_replaced(tune, monkeypatch):
     ghost = tune(1).study.ask()
-    ghost.set_user_attr("owner", {"machine": "elsewhere", "pid": 1})
+    # A clone of this machine, with its name and even this process's id.
+    ghost.set_user_attr("owner", owner := {"machine": runner.machine(), "pid": os.getpid(), "witness": "7"})
+    assert not runner._has_ended(owner)
     monkeypatch.setattr(runner, "GRACE_SECONDS", 0.2)
     assert [trial.state for trial in tune(2).study.trials] == [TrialState.COMPLETE, TrialState.FAIL, TrialState.COMPLETE]
 

@@ -38,6 +38,8 @@ class Dial(gym.Env):
                 time.sleep(0.05)
         if self.fault == "crash":
             raise KeyError("the simulator broke")
+        if self.fault == "offline":
+            raise ConnectionError("the simulator is offline")
         if self.fault == "hang":
             time.sleep(1000)
         if self.fault == "kill":
@@ -69,6 +71,41 @@ class Masked(gym.Env):
         return np.zeros(1, np.float32), 1.0, self.t == 4, False, {}
 
 
+class Tools(gym.Env):
+    """Nested observations with text in them, mixed actions, and a mask in the info that allows one tool."""
+
+    observation_space = gym.spaces.Dict(
+        note=gym.spaces.Text(4), parts=gym.spaces.Tuple([gym.spaces.Discrete(4), gym.spaces.Box(-1, 1, (1,))])
+    )
+    action_space = gym.spaces.Dict(tool=gym.spaces.Discrete(4), force=gym.spaces.Box(0, 1, (1,)))
+    t = 0
+
+    def _seen(self):
+        return {"note": "go", "parts": (0, np.zeros(1, np.float32))}, {"action_mask": np.arange(4) == self.t}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self._seen()
+
+    def step(self, action):
+        assert action["tool"] == self.t, "an illegal action"
+        self.t += 1
+        obs, info = self._seen()
+        return obs, 1.0, self.t == 3, False, info | {"is_success": True}
+
+
+class Hooked(Dial):
+    """Calls ``hook`` with the number of steps that all such environments have taken."""
+
+    hook, steps = None, 0
+
+    def step(self, action):
+        Hooked.steps += 1
+        Hooked.hook(Hooked.steps)
+        return super().step(action)
+
+
 def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -78,4 +115,6 @@ def wait_for(condition, seconds=240):
 
 
 gym.register("Dial-v0", Dial)
+gym.register("Hooked-v0", Hooked)
+gym.register("Tools-v0", Tools)
 gym.register("Masked-v0", Masked)

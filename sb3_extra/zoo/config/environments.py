@@ -61,4 +61,4 @@ def choose_policy(cls: Any, space: spaces.Space) -> str:
         prefix = "Cnn" if len(shape) == 3 else "Mlp"
     else:
         prefix = "Cnn" if is_image_space(space) and sorted(shape)[1] >= _NATURE_CNN_MIN_SIDE else "Mlp"
-    return next((name for name in cls.policy_aliases if name.startswith(prefix)), "MlpPolicy")
+    return min((name for name in cls.policy_aliases if name.startswith(prefix)), key=len, default="MlpPolicy")

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from sb3_extra.common.evaluation.intervals import margin
@@ -15,26 +17,29 @@ Curve = tuple[np.ndarray, np.ndarray]
 _GRID_POINTS, _COLUMNS = 200, 3
 
 
-def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve | None:
-    """Returns of evaluations (``eval``) or of training episodes (``train``) over steps or seconds, if there are any."""
+def _episodes(run: Run) -> pd.DataFrame:
+    if (episodes := read_episodes(run.folder)).empty:
+        raise ValueError("it has no episodes yet.")
+    return episodes
+
+
+def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve:
+    """Returns of evaluations (``eval``) or of training episodes (``train``), or a ``ValueError`` that says why not."""
     if y_axis == "train":
-        episodes = read_episodes(run.folder)
-        return (
-            (episodes[x_axis].to_numpy(), episodes["r"].rolling(window, min_periods=1).mean().to_numpy())
-            if len(episodes)
-            else None
-        )
-    if not (run.folder / "evaluations.npz").is_file():
-        return None
-    with np.load(run.folder / "evaluations.npz") as log:
-        steps, returns, seconds = log["timesteps"], log["results"].mean(axis=1), log.get("seconds")
+        episodes = _episodes(run)
+        return episodes[x_axis].to_numpy(), episodes["r"].rolling(window, min_periods=1).mean().to_numpy()
+    if not run.evaluations.is_file():
+        raise ValueError("it has no evaluations. --y-axis train draws its training episodes.")
+    try:
+        with np.load(run.evaluations) as log:
+            steps, returns, seconds = log["timesteps"], log["results"].mean(axis=1), log.get("seconds")
+    except (BadZipFile, EOFError, KeyError, ValueError) as error:
+        raise ValueError(f"{run.evaluations} can't be read ({error}).") from None
     if x_axis == "steps":
         return steps, returns
     if seconds is not None:
         return seconds, returns
-    episodes = read_episodes(run.folder)
-    if not len(episodes):
-        return None
+    episodes = _episodes(run)
     # rl-zoo's evaluations record no time, so take it from the training episodes, going on at their pace after the last.
     last = episodes.iloc[-1]
     beyond = np.maximum(steps - last["steps"], 0) * last["seconds"] / last["steps"]
@@ -72,14 +77,15 @@ def plot_runs(runs: list[Run], x_axis: str, y_axis: str, window: int, path: Path
     several_folders = len({run.folder.resolve().parents[1] for run in runs}) > 1
     lines = []
     for run in runs:
-        if (curve := read_curve(run, x_axis, y_axis, window)) is None:
-            lines.append(f"{run.folder} is left out: it has no {'evaluations' if y_axis == 'eval' else 'episodes'} yet.")
-        else:
-            panels[run.env_id][
-                f"{run.algo} in {run.folder.resolve().parents[1].name}" if several_folders else run.algo
-            ].append(curve)
+        try:
+            curve = read_curve(run, x_axis, y_axis, window)
+        except ValueError as error:
+            lines.append(f"{run.folder} is left out: {error}")
+            continue
+        label = f"{run.algo} in {run.folder.resolve().parents[1].name}" if several_folders else run.algo
+        panels[run.env_id][label].append(curve)
     if not panels:
-        raise ValueError("These runs have nothing to draw yet. For runs without evaluations, pass --y-axis train.")
+        raise ValueError(" ".join(["There is nothing to draw.", *lines]))
     columns = min(len(panels), _COLUMNS)
     rows = -(-len(panels) // columns)
     figure = Figure(figsize=(6.5 * columns, 4.5 * rows), layout="constrained")

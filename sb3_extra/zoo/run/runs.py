@@ -1,6 +1,9 @@
 """Find and read the folders that ``train`` and rl-zoo write: ``LOG_FOLDER/ALGO/ENV_1/``."""
 
+import json
 import re
+import warnings
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +11,6 @@ from typing import Any
 from sb3_extra.common.checks import nearest
 from sb3_extra.zoo.config.yaml_io import Unread, read_yaml
 
-BEST_STATISTICS = "best_vecnormalize.pkl"
-CHECKPOINTS = "checkpoints"
 #: A line for each resume: the last time in the monitors' logs, and the step that the run went back to.
 RESUMES = "resumes.csv"
 
@@ -30,16 +31,15 @@ class Run:
         found = sorted(folder.glob("*/args.yml"))
         if not found:
             raise ValueError(f"{folder} is not a run's folder. `train` makes folders such as logs/sdac/Pendulum-v1_1.")
-        return cls(folder, found[0].parent, read_yaml(found[0], skip_objects=True) or {})
+        args = read_yaml(found[0], skip_objects=True) or {}
+        if not isinstance(args, dict):
+            raise ValueError(f"{found[0]} doesn't hold a run's arguments.")
+        return cls(folder, found[0].parent, args)
 
     @classmethod
-    def around(cls, model: Path, algo: str | None, env_id: str | None) -> "Run":
-        """The run that a zip lies in, or for one that was saved some other way, a stand-in with no config."""
-        if any(model.parent.glob("*/args.yml")):
-            return cls.at(model.parent)
-        if env_id is None:
-            raise ValueError(f"{model} is not in a run's folder, so name its environment with --env.")
-        return cls(model.parent, model, {"algo": algo or "", "env": env_id})
+    def around(cls, model: Path) -> "Run | None":
+        """The run that a zip lies in."""
+        return cls.at(model.parent) if any(model.parent.glob("*/args.yml")) else None
 
     @property
     def algo(self) -> str:
@@ -48,6 +48,10 @@ class Run:
     @property
     def env_id(self) -> str:
         return str(self.args.get("env") or self.params.name)
+
+    @property
+    def seed(self) -> int | None:
+        return self.args.get("seed")
 
     @property
     def number(self) -> int:
@@ -68,15 +72,51 @@ class Run:
     def best_model(self) -> Path:
         return self.folder / "best_model.zip"
 
+    @property
+    def final_statistics(self) -> Path:
+        return self.params / "vecnormalize.pkl"
+
+    @property
+    def best_statistics(self) -> Path:
+        return self.params / "best_vecnormalize.pkl"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.folder / "evaluations.npz"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def summary(self) -> Path:
+        """Written when the run has ended."""
+        return self.folder / "summary.txt"
+
+    def snapshot_files(self, step: int) -> tuple[Path, Path]:
+        """A model of ``--save-freq``, and its ``VecNormalize``."""
+        return self.folder / f"rl_model_{step}_steps.zip", self.folder / f"rl_model_vecnormalize_{step}_steps.pkl"
+
     def snapshots(self) -> dict[int, Path]:
         """The models that ``--save-freq`` wrote, by step."""
         return {int(path.name.split("_")[-2]): path for path in self.folder.glob("rl_model_[0-9]*_steps.zip")}
 
     def statistics(self, model: Path) -> Path:
         """The ``VecNormalize`` that goes with one of its models. rl-zoo keeps only the latest."""
-        own = self.folder / model.name.replace("rl_model_", "rl_model_vecnormalize_").replace(".zip", ".pkl")
-        own = self.params / BEST_STATISTICS if model.name == self.best_model.name else own
-        return own if own.is_file() else self.params / "vecnormalize.pkl"
+        own = {path.name: self.snapshot_files(step)[1] for step, path in self.snapshots().items()}
+        path = (own | {self.best_model.name: self.best_statistics}).get(model.name, self.final_statistics)
+        return path if path.is_file() else self.final_statistics
+
+    def unfinished(self) -> str | None:
+        """How far it has come, unless it has ended. A run that is stopped saves a final model too."""
+        if not self.final_model.is_file():
+            return "hasn't finished"
+        if self.summary.is_file():
+            return None
+        with zipfile.ZipFile(self.final_model) as archive:
+            data = json.loads(archive.read("data"))
+        steps, total = data["num_timesteps"], data["_total_timesteps"]
+        return f"was stopped at step {steps:,} of {total:,}" if steps < total else None
 
 
 def find_runs(folders: list[Path], algos: list[str] | None = None, env_ids: list[str] | None = None) -> list[Run]:
@@ -88,7 +128,14 @@ def find_runs(folders: list[Path], algos: list[str] | None = None, env_ids: list
             problem = "are no runs in" if folder.is_dir() else "is no folder"
             raise ValueError(f"There {problem} {folder}. Train first, or name the log folder with -f.")
         files |= {path.resolve(): path for path in found}
-    runs = [Run.at(path.parents[1]) for path in sorted(files.values(), key=lambda path: (path.stat().st_mtime, path))]
+    runs = []
+    for path in sorted(files.values(), key=lambda path: (path.stat().st_mtime, path)):
+        try:
+            runs.append(Run.at(path.parents[1]))
+        except ValueError as error:
+            if len(files) == 1:
+                raise
+            warnings.warn(f"{path.parents[1]} is left out: {error}", stacklevel=2)
     for names, attribute in ((algos, "algo"), (env_ids, "env_id")):
         present = sorted({getattr(run, attribute) for run in runs})
         for name in names or []:

@@ -1,64 +1,65 @@
 """One training run in rl-zoo's folder layout, with evaluation, the best model and checkpoints."""
 
 import contextlib
+import io
 import itertools
+import shlex
 import shutil
-from collections.abc import Iterator
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
-import numpy as np
 from rl_zoo3.utils import ALGOS, get_latest_run_id
-from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, ProgressBarCallback
+from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.checkpoint import ResumeCallback, resume
+from sb3_extra.zoo.run.evaluator import Evaluator
 from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.monitors import ContinueMonitors
-from sb3_extra.zoo.run.runs import BEST_STATISTICS, CHECKPOINTS
-from sb3_extra.zoo.run.scoring import uses_masks
+from sb3_extra.zoo.run.runs import Run
+from sb3_extra.zoo.run.writing import save_or_warn, write_or_warn
 
 _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ = 20, 25_000
 
 
-class _Evaluator(MaskableEvalCallback):
-    """Passes masks to a model that takes them, and evaluates a resumed run as it would have one that never stopped."""
+class _Keeper(BaseCallback):
+    """Keeps a model every ``interval`` steps, if that is positive. It knows the model, even if ``resume`` doesn't return."""
 
-    def __init__(self, *args: Any, seed: int, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.seed = seed
+    _keeps_no_progress = True
 
-    def _init_callback(self) -> None:
-        self.use_masking = uses_masks(self.model, self.eval_env)
-        super()._init_callback()
+    def __init__(self, run: Run, interval: int) -> None:
+        super().__init__()
+        self.run, self.interval = run, interval
 
     def _on_training_start(self) -> None:
-        # The best model may be newer than the checkpoint, and a worse one must not replace it.
-        with contextlib.suppress(OSError, EOFError, BadZipFile), np.load(f"{self.log_path}.npz") as log:
-            if Path(str(self.best_model_save_path), "best_model.zip").is_file():
-                self.best_mean_reward = max(self.best_mean_reward, float(log["results"].mean(axis=1).max()))
+        self.before = self.model.num_timesteps
 
     def _on_step(self) -> bool:
-        if self.n_calls % self.eval_freq == 0:
-            self.eval_env.seed((self.seed + self.n_calls * self.eval_env.num_envs) % 2**31)
-        return super()._on_step()
+        if self.interval > 0 and self.num_timesteps // self.interval > self.before // self.interval:
+            save_or_warn(self.model, *self.run.snapshot_files(self.num_timesteps))
+        self.before = self.num_timesteps
+        return True
 
 
-class _SaveStatistics(BaseCallback):
-    """rl-zoo overwrites the best model's ``VecNormalize`` with the last one's, so keep a second file."""
+class StepReporter(BaseCallback):
+    """Tells ``report`` the step count a few times a second."""
 
-    def __init__(self, folder: str) -> None:
+    _keeps_no_progress = True
+
+    def __init__(self, report: Callable[[int], None]) -> None:
         super().__init__()
-        self.folder = folder
+        self.report, self.due = report, 0.0
 
     def _on_step(self) -> bool:
-        if (normalizer := self.model.get_vec_normalize_env()) is not None:
-            for name in (BEST_STATISTICS, "vecnormalize.pkl"):
-                normalizer.save(f"{self.folder}/{name}")
+        if (now := time.monotonic()) > self.due:
+            self.due = now + 0.25
+            self.report(self.num_timesteps)
         return True
 
 
@@ -67,19 +68,29 @@ class Training(Experiment):
 
     :param checkpoint_freq: Steps between the checkpoints of one of our algorithms.
     :param checkpoint_minutes: Minutes between them. With neither, there are none.
+    :param quiet: Show no live line.
     """
 
     def __init__(
-        self, *args: Any, checkpoint_freq: int | None = None, checkpoint_minutes: float | None = None, **options: Any
+        self,
+        *args: Any,
+        checkpoint_freq: int | None = None,
+        checkpoint_minutes: float | None = None,
+        quiet: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(*args, **options)
-        self.intervals = (checkpoint_freq or None, checkpoint_minutes or None)
+        self.intervals, self.quiet = (checkpoint_freq or None, checkpoint_minutes or None), quiet
+        self.evaluator: Evaluator | None = None
 
     @property
-    def checkpoints(self) -> Path:
-        return Path(self.save_path, CHECKPOINTS)
+    def run(self) -> Run:
+        return Run(Path(self.save_path), Path(self.params_path), vars(self.args))
 
-    def _start(self) -> BaseAlgorithm:
+    def _use_folder(self, folder: Path) -> None:
+        self.save_path, self.params_path = str(folder), str(folder / self.env_name)
+
+    def start(self) -> BaseAlgorithm:
         """Make the run's folder and its model. A run that can't start leaves no folder."""
         folder = Path(self.save_path)
         for number in itertools.count(get_latest_run_id(self.log_path, self.env_name) + 1):
@@ -90,83 +101,96 @@ class Training(Experiment):
                 folder = folder.with_name(f"{self.env_name}_{number}")
         self._use_folder(folder)
         try:
-            return self.setup_experiment()[0]  # type: ignore[index]
+            with contextlib.nullcontext() if self.verbose else contextlib.redirect_stdout(io.StringIO()):
+                model = self.setup_experiment()[0]  # type: ignore[index]
+            if self.evaluator is not None:
+                self.evaluator.init_callback(model)
+            return model
         except BaseException:
-            shutil.rmtree(folder)
+            self.close()
+            shutil.rmtree(folder, ignore_errors=True)
             raise
 
-    def _use_folder(self, folder: Path) -> None:
-        self.save_path, self.params_path = str(folder), str(folder / self.env_name)
+    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        policy, policy_kwargs = self.settings.get("policy"), hyperparams.get("policy_kwargs") or {}
+        model = super()._load_pretrained_agent(hyperparams, env)
+        lost = [f"policy_kwargs.{key}" for key, value in policy_kwargs.items() if model.policy_kwargs.get(key) != value]
+        lost += ["policy"] * (model.policy_aliases.get(policy or "", model.policy_class) is not model.policy_class)
+        if lost:
+            warnings.warn(
+                f"{self.trained_agent} keeps its network, so the config's {', '.join(lost)} can't apply.", stacklevel=2
+            )
+        return model
 
     def create_callbacks(self) -> None:
         if any(self.intervals) and issubclass(ALGOS[self.algo], ExtraAlgorithm):
-            # First, because it gives the others back their progress.
-            self.callbacks.insert(0, ResumeCallback(self.checkpoints, *self.intervals, keep=2))
+            self.callbacks.insert(0, ResumeCallback(self.run.checkpoints, *self.intervals, keep=2))
         if self.show_progress:
             self.callbacks.append(ProgressBarCallback())
-        if self.save_freq > 0:
-            self.callbacks.append(
-                CheckpointCallback(max(self.save_freq // self.n_envs, 1), self.save_path, save_vecnormalize=True)
-            )
+        self.keeper = _Keeper(self.run, self._in_whole_steps(self.save_freq))
+        self.callbacks.append(self.keeper)
         if self.eval_freq is None:
             self.eval_freq = max(min(self.n_timesteps // _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ), 1)
         if self.eval_freq > 0:
-            evaluator = _Evaluator(
-                self.create_envs(self.n_eval_envs, eval_env=True),
-                callback_on_new_best=_SaveStatistics(self.params_path),
-                n_eval_episodes=self.n_eval_episodes,
-                eval_freq=max(self.eval_freq // self.n_envs, 1),
-                log_path=self.save_path,
-                best_model_save_path=self.save_path,
-                deterministic=self.deterministic_eval,
-                verbose=self.verbose,
-                seed=self.eval_seed,
-            )
-            self.callbacks.append(evaluator)
+            interval, quiet = self._in_whole_steps(self.eval_freq), self.quiet or self.show_progress
+            self.evaluator = Evaluator(self.run, self, interval, quiet)
+            self.callbacks.append(self.evaluator)
 
-    def train(self) -> None:
-        """Train and save. Ctrl-C saves the model as it stands, too."""
-        model = self._start()
-        assert model.env is not None
-        with _closing(model.env):
-            try:
-                self.learn(model)
-            except KeyboardInterrupt:
-                self.save_trained_model(model)
-                raise
-            self._finish(model)
+    def _in_whole_steps(self, interval: int) -> int:
+        return max(interval // self.n_envs, 1) * self.n_envs if interval > 0 else 0
 
-    def resume(self, folder: Path) -> None:
+    def train(self, model: BaseAlgorithm, *callbacks: BaseCallback) -> None:
+        """Train the model from ``start``, and save it."""
+        self.callbacks += callbacks
+        with self._saving_if_stopped():
+            self.learn(model)
+        self._finish(model)
+
+    def resume(self, folder: Path, *callbacks: BaseCallback) -> None:
         """Go on with the run in ``folder`` from its newest checkpoint, adding to its logs."""
         self._use_folder(folder)
         self.prepare()
         self.create_callbacks()
         self.monitor_kwargs = self.monitor_kwargs | {"override_existing": False}
-        env = self.training_env(no_log=False)
-        with _closing(env):
-            self._finish(resume(self.checkpoints, env, [*self.callbacks, ContinueMonitors(folder)], device=self.device))
+        with self._saving_if_stopped():
+            env, everyone = self.training_env(no_log=False), [*self.callbacks, ContinueMonitors(folder), *callbacks]
+            model = resume(self.run.checkpoints, env, everyone, device=self.device, verbose=self.verbose)
+        self._finish(model)
+
+    @contextlib.contextmanager
+    def _saving_if_stopped(self) -> Iterator[None]:
+        """Whatever stops the run, its model is saved as it stands."""
+        try:
+            yield
+        except BaseException:
+            if self.evaluator is not None:
+                self.evaluator.close()
+            if self.keeper.n_calls:
+                save_or_warn(self.keeper.model, self.run.final_model, self.run.final_statistics)
+            raise
+        finally:
+            self.close()
 
     def _finish(self, model: BaseAlgorithm) -> None:
-        self.save_trained_model(model)
-        # They hold replay buffers, which are large, and which are kept only on request.
-        shutil.rmtree(self.checkpoints, ignore_errors=True)
+        run = self.run
+        if not save_or_warn(model, run.final_model, run.final_statistics):
+            spare = Path(tempfile.mkdtemp(prefix="sb3-extra-"), run.final_model.name)
+            is_saved = save_or_warn(model, spare, spare.with_name(run.final_statistics.name))
+            raise OSError(
+                f"The final model can't be written to {run.folder}, {'so it is in' if is_saved else 'nor to'} {spare}."
+            )
+        write_or_warn(run.summary, f"{self.summary()}\n".encode())
+        save_buffer = getattr(model, "save_replay_buffer", None) if self.save_replay_buffer else None
+        if save_buffer is None or write_or_warn(run.folder / "replay_buffer.pkl", save_buffer):
+            # They hold replay buffers, which are large, and which are kept only on request.
+            shutil.rmtree(run.checkpoints, ignore_errors=True)
 
     def summary(self) -> str:
-        """Where the models of a finished run are, and what they scored."""
-        final = f"Final model: {Path(self.save_path, f'{self.env_name}.zip')}"
-        evaluator = next((callback for callback in self.callbacks if isinstance(callback, _Evaluator)), None)
-        if evaluator is None or not evaluator.evaluations_timesteps:
-            return final
-        return (
-            f"{final} (mean return {evaluator.last_mean_reward:.1f} at the last evaluation)\n"
-            f"Best model: {Path(self.save_path, 'best_model.zip')} (mean return {evaluator.best_mean_reward:.1f})"
-        )
-
-
-@contextlib.contextmanager
-def _closing(env: VecEnv) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        with contextlib.suppress(EOFError, OSError):  # A signal may have ended SubprocVecEnv's workers.
-            env.close()
+        """How a finished run did, and where its models are. Only a run that has learned something is worth watching."""
+        run, report = self.run, getattr(self.evaluator, "report", None)
+        lines = [f"Final model: {run.final_model}"]
+        if report is not None:
+            lines = [str(report), *lines, f"The kept policy: {run.best_model}"]
+        if report is None or report.findings.keys() <= {"rising", "collapsed"}:
+            lines.append(f"Watch it with: sb3-extra enjoy {shlex.quote(str(run.folder))}{' --load-best' * bool(report)}")
+        return "\n".join(lines)

@@ -37,6 +37,8 @@ def filming(env: VecEnv, path: Path) -> Iterator[Callable[[], None]]:
         nonlocal writer
         try:
             frame = env.env_method("render", indices=0)[0]
+        except NotImplementedError:
+            frame = None
         except Exception as error:
             raise RuntimeError(f"The environment can't render: {error} MuJoCo needs a display, OSMesa or EGL.") from error
         if not isinstance(frame, np.ndarray) or frame.ndim != 3:

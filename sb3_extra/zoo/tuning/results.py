@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 import optuna
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial
 
+from sb3_extra.common.evaluation.history import late_rise
 from sb3_extra.common.evaluation.intervals import margin
-from sb3_extra.common.saving.files import atomic_write
+from sb3_extra.common.evaluation.verdict import summarize
 from sb3_extra.zoo.config.yaml_io import dump_yaml
+from sb3_extra.zoo.run.writing import write_or_warn
 from sb3_extra.zoo.tuning.objectives import Objective, show
-from sb3_extra.zoo.tuning.runner import is_lost
-from sb3_extra.zoo.tuning.stages import START, Recheck, Search, is_start
-from sb3_extra.zoo.tuning.trial import FACTORY_ID, Evaluation
+from sb3_extra.zoo.tuning.stages import START, Recheck, commonest_failure, curve_of
+from sb3_extra.zoo.tuning.study import is_lost
+from sb3_extra.zoo.tuning.study_plots import plot_history, plot_importance
+from sb3_extra.zoo.tuning.trial import FACTORY_ID, CurvePoint
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,9 @@ class TuningResult:
 class Comparison:
     """:param curves: For each candidate, its curve on each seed, or None where it crashed."""
 
-    def __init__(self, objective: Objective, curves: Mapping[str, Sequence[Sequence[Evaluation] | None]]) -> None:
+    def __init__(self, objective: Objective, curves: Mapping[str, Sequence[Sequence[CurvePoint] | None]]) -> None:
         self.objective, self.names = objective, list(curves)
         whole = {name: [curve for curve in runs if curve] for name, runs in curves.items() if all(runs)}
-        if not whole:
-            raise RuntimeError("Every candidate failed on a fresh seed, the starting config too.")
         raw = {name: [objective.score(curve) for curve in runs] for name, runs in whole.items()}
         # A run that never gets there must rank behind every run that does, however cheaply it failed.
         self.penalty = 2 * max(objective.cost(curve[-1]) for runs in whole.values() for curve in runs)
@@ -104,53 +105,57 @@ class Comparison:
         return "\n".join(lines)
 
 
-def write_result(
-    search: Search, recheck: Recheck, comparison: Comparison, in_search: dict[str, float], folder: Path
-) -> TuningResult:
-    study, task, config = search.study, search.plan.task, recheck.candidates[comparison.winner]
+def _findings(runs: list[FrozenTrial]) -> list[str]:
+    """What is amiss with the winner, from its runs on fresh seeds."""
+    curves, found = [curve_of(run) for run in runs], []
+    final = np.array([curve[-1].mean_return for curve in curves])
+    random = np.array([run.user_attrs.get("random", -np.inf) for run in runs])
+    if np.isfinite(random).all() and np.mean(final - random) <= 2 * np.std(final - random, ddof=1) / len(runs) ** 0.5:
+        found.append(
+            f"The winner is not clearly better than a random policy, at {show(final.mean())} against {show(random.mean())}. "
+            "Give each trial more steps, and check that the reward pays for what you want."
+        )
+    elif len(set(map(len, curves))) == 1:
+        history = [
+            summarize([point.mean_return for point in points], points[0].steps, 0.0) for points in zip(*curves, strict=True)
+        ]
+        if len({each.steps for each in history}) == len(history) and (rise := late_rise(history, 0, history[0].score)):
+            found.append(
+                f"The winner's return was still rising at the end, by {show(rise)} over the last evaluations. Train it for "
+                "longer. Short trials favour settings that learn early, which may not be those that end highest."
+            )
+    return [f"! {finding}" for finding in found]
+
+
+def write_result(recheck: Recheck, folder: Path, plots: bool) -> TuningResult:
+    plan, study = recheck.plan, recheck.search.study
+    runs = {name: recheck.runs(name) for name in recheck.candidates}
+    if not any(map(all, runs.values())):
+        raise RuntimeError(f"Every candidate failed on a fresh seed. {commonest_failure(recheck.study)}")
+    comparison = Comparison(plan.objective, {name: [run and curve_of(run) for run in each] for name, each in runs.items()})  # type: ignore[misc]
+    winner, config, path = comparison.winner, recheck.candidates[comparison.winner], folder / "best.yml"
     states = Counter("lost" if is_lost(trial) else trial.state.name.lower() for trial in study.trials)
-    counts = ", ".join(
-        f"{count} {'failed' if state == TrialState.FAIL.name.lower() else state}" for state, count in states.items()
-    )
-    changes = {key: value for key, value in config.items() if key not in search.plan.start or value != search.plan.start[key]}
-    path = folder / "best.yml"
+    counts = ", ".join(f"{count} {'failed' if state == 'fail' else state}" for state, count in states.items())
+    changes = {key: value for key, value in config.items() if key not in plan.start or value != plan.start[key]}
     lines = [
-        f"Study {study.study_name!r}: {counts}. The objective is the {search.plan.objective.label}.",
-        comparison.table(in_search),
+        f"Study {study.study_name!r}: {counts}. The objective is the {plan.objective.label}.",
+        comparison.table(recheck.in_search),
         comparison.verdict(),
         *([f"It changes:\n{dump_yaml(changes).rstrip()}"] if changes else []),
+        *(_findings([run for run in runs[winner] if run]) if plan.objective.threshold is None else []),
         f"The config is in {path}.",
     ]
-    report = "\n\n".join(lines)
-    entry = "default" if task.spec.id == FACTORY_ID else task.spec.id
-    note = f"# Measured with {task.algo} on {len(recheck.seeds)} fresh seeds. {comparison.verdict()}\n"
-    table = study.trials_dataframe().to_csv(index=False)
-    for name, text in ((path.name, note + dump_yaml({entry: config})), ("report.txt", report + "\n"), ("trials.csv", table)):
-        with atomic_write(folder / name) as file:
-            file.write(text.encode())
-    return TuningResult(
-        config,
-        path,
-        comparison.winner,
-        comparison.scores,
-        comparison.gain,
-        comparison.interval,
-        comparison.significant,
-        report,
-        study,
-    )
-
-
-def best_candidates(search: Search, n_top: int) -> tuple[dict[str, dict[str, Any]], dict[str, float]]:
-    """The settings of the starting config and of the best trials, and what each scored in the search."""
-    plan, ranking = search.plan, search.ranking()
-    if not ranking:
-        reasons = Counter(trial.user_attrs.get("reason") for trial in search.study.trials)
-        raise RuntimeError(f"No trial finished with a score. The most common reason: {reasons.most_common(1)[0][0]}")
-    candidates, in_search = {START: plan.start}, {}
-    for trial in ranking:
-        name = START if is_start(trial) else f"trial {trial.number}"
-        in_search[name] = plan.objective.sign * (trial.value or 0)
-        if name != START and len(candidates) <= n_top and (settings := plan.settings(trial.params)) not in candidates.values():
-            candidates[name] = settings
-    return candidates, in_search
+    report, env_id = "\n\n".join(lines), plan.task.environment.spec.id
+    note = f"# Measured with {plan.task.algo} on {len(recheck.seeds)} fresh seeds. {comparison.verdict()}\n"
+    texts = {
+        path.name: note + dump_yaml({"default" if env_id == FACTORY_ID else env_id: config}),
+        "report.txt": report + "\n",
+        "trials.csv": study.trials_dataframe().to_csv(index=False),
+    }
+    for name, text in texts.items():
+        write_or_warn(folder / name, text.encode())
+    if plots:
+        write_or_warn(folder / "history.png", plot_history(study, plan.objective).savefig)
+        write_or_warn(folder / "importance.png", plot_importance(study).savefig)
+    gain = comparison.gain, comparison.interval, comparison.significant
+    return TuningResult(config, path, winner, comparison.scores, *gain, report, study)

@@ -6,10 +6,13 @@ Only this process talks to the storage, so a trial that is killed can't leave it
 import contextlib
 import os
 import socket
+import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import wait
+from pathlib import Path
 from typing import Any, Protocol
 
 import optuna
@@ -17,8 +20,9 @@ import psutil
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_extra.zoo.tuning.trial import Evaluation
-from sb3_extra.zoo.tuning.worker import Worker
+from sb3_extra.common.evaluation.live import LiveLine
+from sb3_extra.zoo.run.processes import Subprocess
+from sb3_extra.zoo.tuning.trial import CurvePoint, RandomScore
 
 HEARTBEAT_SECONDS = 15.0
 #: A running trial is lost when its heartbeat has stood still for this long, by the observer's clock.
@@ -27,10 +31,10 @@ _POLL_SECONDS = 0.5
 
 
 @dataclass
-class Running:
+class RunningTrial:
     trial: optuna.Trial
-    worker: Worker
-    curve: list[Evaluation] = field(default_factory=list)
+    process: Subprocess
+    curve: list[CurvePoint] = field(default_factory=list)
 
 
 class Stage(Protocol):
@@ -41,17 +45,16 @@ class Stage(Protocol):
     def start(self) -> tuple[optuna.Trial, Callable[..., None]] | None:
         """Take the next trial and give the function that trains it. None if all are taken."""
 
-    def should_prune(self, trial: optuna.Trial, curve: list[Evaluation]) -> bool: ...
+    def should_prune(self, trial: optuna.Trial, curve: list[CurvePoint]) -> bool: ...
 
-    def value(self, curve: list[Evaluation]) -> float | None:
+    def value(self, curve: list[CurvePoint]) -> float | None:
         """The objective of a trial that ran to its end, or None to count it as pruned."""
 
-    def announce(self, trial: FrozenTrial) -> None: ...
+    def outcome(self, trial: FrozenTrial) -> str:
+        """A line about a trial that has just ended."""
 
-
-def is_lost(trial: FrozenTrial) -> bool:
-    """Whether the search itself was stopped under this trial. It says nothing about the config, so it is replaced."""
-    return trial.state == TrialState.FAIL and trial.user_attrs.get("lost", False)
+    def status(self, curves: list[list[CurvePoint]]) -> tuple[int, str]:
+        """The steps that are behind us and the scores to show, given the curves of the trials that are running here."""
 
 
 def machine() -> str:
@@ -60,16 +63,23 @@ def machine() -> str:
     return f"{socket.gethostname()} {namespace}"
 
 
+def _witness(owner: dict[str, Any]) -> Path:
+    """An empty file that exists only where the trial runs. Cloned machines share every name that could tell them apart."""
+    return Path(tempfile.gettempdir(), f"sb3-extra-trial-{int(owner.get('witness', 0)):x}")
+
+
 def claim(study: optuna.Study) -> optuna.Trial:
     """A new trial that is marked as this process's."""
-    trial = study.ask()
-    trial.set_user_attr("owner", {"machine": machine(), "pid": os.getpid()})
+    trial, owner = study.ask(), {"machine": machine(), "pid": os.getpid(), "witness": str(uuid.uuid4().int)}
+    with contextlib.suppress(OSError):
+        _witness(owner).touch()
+    trial.set_user_attr("owner", owner)
     return trial
 
 
 def _has_ended(owner: dict[str, Any] | None) -> bool:
     """Whether the owner of a trial that isn't running here is known to be gone, with no need to wait for its heartbeat."""
-    if owner is None or owner["machine"] != machine():
+    if owner is None or owner["machine"] != machine() or not _witness(owner).exists():
         return False
     try:
         return owner["pid"] == os.getpid() or psutil.Process(owner["pid"]).status() == psutil.STATUS_ZOMBIE
@@ -80,9 +90,9 @@ def _has_ended(owner: dict[str, Any] | None) -> bool:
 class Runner:
     """:param timeout: Seconds after which a trial is killed."""
 
-    def __init__(self, stage: Stage, n_jobs: int, timeout: float | None, say: Callable[[str], None]) -> None:
-        self.stage, self.study, self.n_jobs, self.timeout, self.say = stage, stage.study, n_jobs, timeout, say
-        self.running: dict[int, Running] = {}
+    def __init__(self, stage: Stage, n_jobs: int, timeout: float | None, line: LiveLine) -> None:
+        self.stage, self.study, self.n_jobs, self.timeout, self.line = stage, stage.study, n_jobs, timeout, line
+        self.running: dict[int, RunningTrial] = {}
         self.last_beat = time.monotonic()
         #: For each trial that runs elsewhere, its heartbeat and when that was first seen.
         self.pulses: dict[int, tuple[Any, float]] = {}
@@ -95,54 +105,67 @@ class Runner:
                 self._give_up_lost_trials()
                 while len(self.running) < self.n_jobs and (started := self.stage.start()):
                     trial, function = started
-                    self.running[trial.number] = Running(trial, Worker(function))
+                    self.running[trial.number] = RunningTrial(trial, Subprocess(function))
                 if self.running:
-                    wait([run.worker.connection for run in self.running.values()], _POLL_SECONDS)
+                    wait([run.process.connection for run in self.running.values()], _POLL_SECONDS)
                 elif elsewhere := self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
                     if not has_waited:
-                        self.say(f"Waiting for {len(elsewhere)} running elsewhere. {GRACE_SECONDS:g} s of silence ends that.")
+                        self.line.say(
+                            f"Waiting for {len(elsewhere)} running elsewhere. {GRACE_SECONDS:g} s of silence ends that."
+                        )
                     has_waited = True
                     time.sleep(_POLL_SECONDS)
                 else:
                     return
                 for run in list(self.running.values()):
                     self._attend(run)
+                self.line.update(*self.stage.status([run.curve for run in self.running.values() if run.curve]))
                 if time.monotonic() - self.last_beat > HEARTBEAT_SECONDS:
                     self._beat()
         finally:
             for run in self.running.values():
-                run.worker.stop()
+                run.process.stop()
             for run in self.running.values():
                 self._mark_lost(run.trial._trial_id, "the search was interrupted")
 
-    def _attend(self, run: Running) -> None:
-        worker = run.worker
+    def _attend(self, run: RunningTrial) -> None:
+        process = run.process
         try:
-            for evaluation in worker.receive():
-                run.curve.append(evaluation)
+            for message in process.receive():
+                if isinstance(message, RandomScore):
+                    run.trial.set_user_attr("random", message.mean_return)
+                    continue
+                run.curve.append(message)
                 if self.stage.should_prune(run.trial, run.curve):
-                    return self._finish(run, TrialState.PRUNED, f"behind after {evaluation.steps:,} steps")
-            if worker.finished and worker.failure:
-                self._finish(run, TrialState.FAIL, worker.failure)
-            elif worker.finished:
+                    return self._finish(run, TrialState.PRUNED, f"behind after {message.steps:,} steps")
+            if process.finished and process.failure:
+                run.trial.set_user_attr("os_error", process.is_os_error)
+                self._finish(run, TrialState.FAIL, process.failure)
+            elif process.finished:
                 value = self.stage.value(run.curve)
                 if value is None:
                     self._finish(run, TrialState.PRUNED, "it didn't reach the threshold")
                 else:
                     self._finish(run, TrialState.COMPLETE, None, value)
-            elif self.timeout is not None and time.monotonic() - worker.started > self.timeout:
+            elif self.timeout is not None and time.monotonic() - process.started > self.timeout:
                 self._finish(run, TrialState.FAIL, f"it ran past its limit of {self.timeout:g} s")
         except UpdateFinishedTrialError:
             # This machine was silent for so long that another gave the trial up.
             if self.running.pop(run.trial.number, None):
-                worker.stop()
+                process.stop()
 
-    def _finish(self, run: Running, state: TrialState, reason: str | None, value: float | None = None) -> None:
-        self.running.pop(run.trial.number).worker.stop()
+    def _finish(self, run: RunningTrial, state: TrialState, reason: str | None, value: float | None = None) -> None:
+        self.running.pop(run.trial.number).process.stop()
         run.trial.set_user_attr("curve", [list(evaluation) for evaluation in run.curve])
         if reason:
             run.trial.set_user_attr("reason", reason)
-        self.stage.announce(self.study.tell(run.trial, value, state, skip_if_finished=True))
+        self._tell(run.trial, state, value)
+
+    def _tell(self, trial: optuna.Trial, state: TrialState, value: float | None = None) -> None:
+        ended = self.study.tell(trial, value, state, skip_if_finished=True)
+        with contextlib.suppress(OSError):
+            _witness(ended.user_attrs.get("owner", {})).unlink()
+        self.line.say(self.stage.outcome(ended))
 
     def _beat(self) -> None:
         self.last_beat = time.monotonic()
@@ -166,4 +189,4 @@ class Runner:
             trial = optuna.Trial(self.study, trial_id)
             trial.set_user_attr("lost", True)
             trial.set_user_attr("reason", reason)
-            self.stage.announce(self.study.tell(trial, state=TrialState.FAIL, skip_if_finished=True))
+            self._tell(trial, TrialState.FAIL)

@@ -1,5 +1,6 @@
 """Search spaces: how a user writes one, and how a point in it becomes a config."""
 
+import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +10,10 @@ from gymnasium import spaces
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from rl_zoo3.utils import ALGOS
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extra.common.checks import check_choice, check_flag, check_number
+from sb3_extra.common.nets.activations import ACTIVATIONS
 from sb3_extra.zoo.config.settings import clean_settings, evaluate, parameters
 from sb3_extra.zoo.tuning.default_spaces import default_space
 
@@ -53,6 +56,11 @@ def _label(value: Any) -> Any:
     return value if isinstance(value, int | float | str | None) else repr(list(value) if isinstance(value, tuple) else value)
 
 
+def read_label(label: Any) -> Any:
+    """The choice behind a label that a study holds, which today's space may no longer have."""
+    return ast.literal_eval(label) if str(label)[:1] in ("[", "{") else label
+
+
 def _dimension(name: str, spec: Any, whole: bool) -> Dimension:
     """From a list of choices, a mapping with ``low`` and ``high``, one of Optuna's distributions or a fixed value."""
     if isinstance(spec, IntDistribution | FloatDistribution):
@@ -80,9 +88,23 @@ def _dimension(name: str, spec: Any, whole: bool) -> Dimension:
         raise ValueError(f"The range of `{name}` can't be used: {error}") from None
 
 
-def current_values(algo: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """What each setting is in this config, by the name that it would have in a space."""
+def model_choices(model: BaseAlgorithm) -> dict[str, Any]:
+    """What a model has chosen where its config may be silent, by the names that those settings have in a space."""
+    arch = getattr(model.policy, "net_arch", None)
+    if isinstance(arch, Mapping) and len(set(map(repr, arch.values()))) == 1:
+        arch = next(iter(arch.values()))
+    activation = {cls: name for name, cls in ACTIVATIONS.items()}.get(getattr(model.policy, "activation_fn", Any))
+    choices = {"policy_kwargs.net_arch": arch, "policy_kwargs.activation_fn": activation}
+    return {name: value for name, value in choices.items() if value}
+
+
+def current_values(algo: str, settings: Mapping[str, Any], chosen: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """What each setting is in this config, by the name that it would have in a space.
+
+    :param chosen: From ``model_choices``.
+    """
     values = {name: p.default for name, p in parameters(ALGOS[algo]).items() if p.default is not p.empty}
+    values |= chosen or {}
     for key, text in settings.items():
         values[key] = value = evaluate(key, text)
         if isinstance(value, Mapping):
@@ -107,12 +129,13 @@ def build_space(
     action_space: spaces.Space | None = None,
     replace: Mapping[str, Any] | None = None,
     narrow: Mapping[str, Any] | None = None,
+    chosen: Mapping[str, Any] | None = None,
 ) -> Space:
     """The algorithm's own space or ``replace``, changed by ``narrow``, in which None takes a setting out."""
     for given in (replace, narrow):
         if not isinstance(given, Mapping | None):
             raise ValueError(f"A search space maps each setting's name to its choices or range, not {given!r}.")
-    values = current_values(algo, settings)
+    values = current_values(algo, settings, chosen)
     if replace is None:
         built_in = default_space(algo, values, action_space)
         replace = {name: _stretched(spec, values[name]) if name in values else spec for name, spec in built_in.items()}
@@ -140,9 +163,9 @@ def _is_whole(algo: str, name: str, spec: Mapping[str, Any]) -> bool:
     return type(clean_settings(ALGOS[algo], {name: spec["high"]})[name]) is int
 
 
-def point_of(algo: str, settings: Mapping[str, Any], space: Space) -> dict[str, Any]:
+def point_of(algo: str, settings: Mapping[str, Any], space: Space, chosen: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """A config as Optuna's parameters, without those that lie outside the space."""
-    values = current_values(algo, settings)
+    values = current_values(algo, settings, chosen)
     return {
         name: _label(values[name]) for name, dimension in space.items() if name in values and dimension.holds(values[name])
     }
@@ -152,7 +175,7 @@ def apply_point(algo: str, settings: Mapping[str, Any], space: Space, point: Map
     """``settings`` with the values of Optuna's parameters, still in rl-zoo's format."""
     changed = dict(settings)
     for name, label in point.items():
-        value = space[name].options.get(label, label)
+        value = space[name].options.get(label, label) if name in space else read_label(label)
         key, _, inner = name.partition(".")
         old = changed.get(key)
         if inner and isinstance(old, str):
@@ -179,4 +202,4 @@ def sample_for_zoo(algo: str, trial: optuna.Trial, n_actions: int, n_envs: int, 
 
 def convert_for_zoo(algo: str, params: dict[str, Any]) -> dict[str, Any]:
     """An entry of rl-zoo's ``HYPERPARAMS_CONVERTER``."""
-    return apply_point(algo, {}, build_space(algo, {}), params)
+    return apply_point(algo, {}, {}, params)

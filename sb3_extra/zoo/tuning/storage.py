@@ -2,8 +2,11 @@
 
 import contextlib
 import importlib.util
+import json
 import re
+import shutil
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,7 +20,7 @@ from sqlalchemy.exc import IntegrityError, ProgrammingError, SQLAlchemyError
 
 from sb3_extra.common.checks import check_choice
 from sb3_extra.zoo.config.yaml_io import parse_yaml
-from sb3_extra.zoo.tuning.secrets import redact, redact_argument
+from sb3_extra.zoo.secrets import redact, redact_argument
 
 _ATTEMPTS = 5
 
@@ -29,7 +32,9 @@ def open_storage(location: str) -> Iterator[BaseStorage]:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     try:
         storage = _database(location) if "://" in location else _journal(Path(location).expanduser())
-        yield storage
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+            yield storage
     except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
         cause = getattr(error, "orig", None) or error.__cause__ or error
         reason = redact(" ".join(str(cause).split()), location)
@@ -40,11 +45,43 @@ def open_storage(location: str) -> Iterator[BaseStorage]:
             storage.engine.dispose()
 
 
+class _MendingLock(JournalFileOpenLock):
+    """Cuts a torn write off the journal before anything is added, since Optuna can't read past one."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self.path, self.whole_bytes = path, 0
+
+    def acquire(self) -> bool:
+        super().acquire()
+        try:
+            self._mend()
+        except BaseException:
+            self.release()
+            raise
+        return True
+
+    def _mend(self) -> None:
+        with open(self.path, "r+b") as file:
+            file.seek(self.whole_bytes)
+            with contextlib.suppress(ValueError):
+                while (line := file.readline()).endswith(b"\n") and json.loads(line):
+                    self.whole_bytes += len(line)
+            if line:
+                copy = shutil.copyfile(self.path, f"{self.path}.damaged-{self.whole_bytes}")
+                warnings.warn(f"{self.path} goes on from before a damaged line. What it held is in {copy}.", stacklevel=2)
+                file.truncate(self.whole_bytes)
+
+
 def _journal(path: Path) -> BaseStorage:
     if path.suffix != ".log":
         raise ValueError("`storage` must be a file that ends in .log, or a URL such as postgresql://user@host/database.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
+    backend = JournalFileBackend(str(path), lock := _MendingLock(path))
+    with contextlib.suppress(OSError):  # A study can be read where it can't be written.
+        lock.acquire()
+        lock.release()
+    return JournalStorage(backend)
 
 
 def _database(url: str) -> BaseStorage:

@@ -1,7 +1,5 @@
 """Draw a study's history and its parameters' importance, without a display."""
 
-from pathlib import Path
-
 import numpy as np
 import optuna
 from matplotlib.figure import Figure
@@ -15,7 +13,7 @@ from sb3_extra.zoo.tuning.stages import is_start
 _MIN_TRIALS_FOR_IMPORTANCE = 4
 
 
-def plot_history(study: optuna.Study, objective: Objective, path: Path) -> None:
+def plot_history(study: optuna.Study, objective: Objective) -> Figure:
     figure = Figure(figsize=(8, 4.5), layout="constrained")
     axes = figure.subplots()
     complete = study.get_trials(states=[TrialState.COMPLETE])
@@ -30,7 +28,7 @@ def plot_history(study: optuna.Study, objective: Objective, path: Path) -> None:
     axes.set(xlabel="trial", ylabel=objective.label, title="The search, on one seed per trial")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside right upper")
-    figure.savefig(path)
+    return figure
 
 
 def importances(study: optuna.Study) -> dict[str, float]:
@@ -45,13 +43,13 @@ def importances(study: optuna.Study) -> dict[str, float]:
     return get_param_importances(ranked, evaluator=PedAnovaImportanceEvaluator(target_quantile=max(0.25, 2 / len(trials))))
 
 
-def plot_importance(study: optuna.Study, path: Path) -> None:
-    shares = importances(study)
-    figure = Figure(figsize=(8, 1.5 + 0.35 * len(shares)), layout="constrained")
+def plot_importance(study: optuna.Study) -> Figure:
+    importance = importances(study)
+    figure = Figure(figsize=(8, 1.5 + 0.35 * len(importance)), layout="constrained")
     axes = figure.subplots()
-    axes.barh(list(shares)[::-1], list(shares.values())[::-1])
+    axes.barh(list(importance)[::-1], list(importance.values())[::-1])
     title = "How much each setting sets the best trials apart"
     axes.set(
-        xlabel="share", title=title if shares else f"Importance needs at least {_MIN_TRIALS_FOR_IMPORTANCE} sampled trials"
+        xlabel="share", title=title if importance else f"Importance needs at least {_MIN_TRIALS_FOR_IMPORTANCE} sampled trials"
     )
-    figure.savefig(path)
+    return figure

@@ -1,9 +1,11 @@
 """What one trial's process does: train one config on one seed, and report each evaluation."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,20 +15,39 @@ from gymnasium.envs.registration import EnvSpec
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import sync_envs_normalization
 
+from sb3_extra.common.checks import check_choice, check_int
+from sb3_extra.common.evaluation.baselines import RandomPolicy
 from sb3_extra.zoo.run.experiment import Experiment
-from sb3_extra.zoo.run.scoring import play_episodes
+from sb3_extra.zoo.run.scoring import Scorer
+from sb3_extra.zoo.run.writing import save_or_warn, write_or_warn
 
 #: The id under which a function that makes environments is registered.
 FACTORY_ID = "sb3_extra/Factory-v0"
 
 
-class Evaluation(NamedTuple):
+class CurvePoint(NamedTuple):
     steps: int
     #: Training time, without that of the evaluations.
     seconds: float
     mean_return: float
+
+
+class RandomScore(NamedTuple):
+    mean_return: float
+
+
+Report = Callable[[CurvePoint | RandomScore], None]
+
+
+@dataclass(frozen=True)
+class Environment:
+    spec: EnvSpec
+    #: For the study's name, and a longer text that tells this environment from others.
+    name: str
+    description: str
+    #: Whether the spec's entry point makes several environments at once.
+    is_vector: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,15 +60,24 @@ class Task:
 
     algo: str
     cls: type
-    spec: EnvSpec
+    environment: Environment
     n_evaluations: int
     eval_episodes: int
     threshold: float | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        check_int("n_evaluations", self.n_evaluations, 1)
+        check_int("eval_episodes", self.eval_episodes, 1)
+        check_int("n_eval_envs", self.options["n_eval_envs"], 1)
+        check_choice("vec_env", self.options["vec_env_type"], ("dummy", "subproc"))
+
     def experiment(self, settings: dict[str, Any], seed: int, **options: Any) -> Experiment:
-        ALGOS[self.algo], gym.registry[self.spec.id] = self.cls, self.spec
-        experiment = Experiment(self.algo, self.spec.id, settings, seed=seed, **self.options | options)
+        spec = self.environment.spec
+        ALGOS[self.algo], gym.registry[spec.id] = self.cls, spec
+        experiment = Experiment(
+            self.algo, spec.id, settings, seed=seed, is_vector=self.environment.is_vector, **self.options | options
+        )
         experiment.prepare()
         return experiment
 
@@ -55,15 +85,15 @@ class Task:
 class _Reporter(BaseCallback):
     """Evaluates at the same steps in every trial. The last evaluation comes after the last update."""
 
-    def __init__(self, task: Task, experiment: Experiment, report: Callable[[Evaluation], None], folder: Path | None) -> None:
+    def __init__(self, task: Task, experiment: Experiment, report: Report, folder: Path | None) -> None:
         super().__init__()
         self.task, self.experiment, self.report, self.folder = task, experiment, report, folder
-        self.env = experiment.create_envs(experiment.n_eval_envs, eval_env=True)
         self.steps: list[int] = []
         self.returns: list[list[float]] = []
         self.reached = False
 
     def _on_training_start(self) -> None:
+        self.scorer = Scorer(self.experiment, self.model)
         self.clock_zero = time.perf_counter()
 
     def _on_step(self) -> bool:
@@ -75,13 +105,10 @@ class _Reporter(BaseCallback):
     def _on_training_end(self) -> None:
         while len(self.steps) < self.task.n_evaluations and not self.reached:
             self._evaluate()
-        self.env.close()
 
     def _evaluate(self) -> None:
         seconds = time.perf_counter() - self.clock_zero
-        if self.model.get_vec_normalize_env() is not None:
-            sync_envs_normalization(self.training_env, self.env)
-        returns, _ = play_episodes(self.model, self.env, self.task.eval_episodes, self.experiment.deterministic_eval)
+        returns, _ = self.scorer.play(self.model, self.task.eval_episodes)
         mean = float(np.mean(returns))
         if not math.isfinite(mean):
             raise ValueError(f"The return is {mean} after {self.model.num_timesteps:,} steps.")
@@ -89,24 +116,31 @@ class _Reporter(BaseCallback):
         self.steps.append(self.model.num_timesteps)
         self.returns.append(returns)
         if self.folder is not None:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            np.savez(self.folder / "evaluations", timesteps=self.steps, results=self.returns)
+            write_or_warn(self.folder / "evaluations.npz", partial(np.savez, timesteps=self.steps, results=self.returns))
             if is_best:
-                self.model.save(self.folder / "best_model.zip")
-        self.report(Evaluation(self.model.num_timesteps, seconds, mean))
+                save_or_warn(self.model, self.folder / "best_model.zip", self.folder / "vecnormalize.pkl")
+        self.report(CurvePoint(self.model.num_timesteps, seconds, mean))
         self.reached = self.task.threshold is not None and mean >= self.task.threshold
         self.clock_zero = time.perf_counter() - seconds
 
 
-def train(task: Task, settings: dict[str, Any], seed: int, folder: Path | None, report: Callable[[Evaluation], None]) -> None:
-    """:param folder: Where to keep the evaluations and the best model, if anywhere."""
+def train(
+    task: Task, settings: dict[str, Any], seed: int, report: Report, folder: Path | None = None, plays_random: bool = False
+) -> None:
+    """
+    :param folder: Where to keep the evaluations and the best model, if anywhere.
+    :param plays_random: Whether to score a random policy first.
+    """
     set_random_seed(seed)
-    experiment = task.experiment(settings, seed)
-    env = experiment.training_env(no_log=True)
-    model = experiment.new_model(env)
-    experiment.callbacks.append(_Reporter(task, experiment, report, folder))
-    experiment.learn(model)
-    env.close()
+    with contextlib.closing(task.experiment(settings, seed)) as experiment:
+        model = experiment.new_model(experiment.training_env(no_log=True))
+        if plays_random:
+            scorer = Scorer(experiment, model)
+            returns, _ = scorer.play(RandomPolicy(model.action_space, seed), task.eval_episodes)
+            scorer.env.close()
+            report(RandomScore(float(np.mean(returns))))
+        experiment.callbacks.append(_Reporter(task, experiment, report, folder))
+        experiment.learn(model)
     # The argmax of NaN is an action like any other, so a ruined policy can still get a finite return.
     if not all(weights.isfinite().all() for weights in model.policy.parameters()):
         raise ValueError("The policy's weights are NaN or infinite.")

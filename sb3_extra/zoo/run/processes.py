@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 from sb3_extra.common.fast.runtime import default_start_method
 
 
-class Worker:
+class Subprocess:
     """Calls ``function(report)``, where ``report`` sends a message to this process."""
 
     def __init__(self, function: Callable[[Callable[[Any], None]], None]) -> None:
@@ -31,6 +31,8 @@ class Worker:
         self.finished = False
         #: Why the function didn't return, once ``finished``.
         self.failure: str | None = None
+        #: Whether that was an ``OSError``, which speaks of the machine or the network more than of the function.
+        self.is_os_error = False
 
     def receive(self) -> list[Any]:
         """The messages that have come since the last call."""
@@ -42,12 +44,17 @@ class Worker:
                 if kind == "report":
                     messages.append(content)
                 else:
-                    self.finished, self.failure = True, content
+                    self.finished, (self.failure, self.is_os_error) = True, content
         if not was_alive and not self.finished:
             code = self.process.exitcode
             self.finished = True
             self.failure = f"its process was killed by signal {-code}" if code < 0 else f"its process exited with {code}"
         return messages
+
+    def interrupt(self) -> None:
+        """Press Ctrl-C for it, since the terminal's doesn't reach its process group. On Windows, it does."""
+        if hasattr(os, "setpgid") and self.process.is_alive():
+            os.kill(self.process.pid, signal.SIGINT)
 
     def stop(self) -> None:
         """End the process, and those that it started."""
@@ -68,7 +75,7 @@ def _kill_group(leader: int) -> None:
 
 
 def _follow(parent: int) -> None:
-    """A search that is killed must not leave its trials training."""
+    """A parent that is killed must not leave its children training."""
     while os.getppid() == parent and psutil.pid_exists(parent):
         time.sleep(0.5)
     _kill_group(os.getpid())
@@ -78,13 +85,14 @@ def _work(function: CloudpickleWrapper, connection: Connection, parent: int) -> 
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
-    # Trials share the cores, and OpenMP's threads can hang after a fork.
+    # The processes share the cores, and OpenMP's threads can hang after a fork.
     th.set_num_threads(1)
-    failure = None
+    failure, is_os_error = None, False
     try:
         with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
             function.var(lambda message: connection.send(("report", message)))
-    except Exception as error:
-        failure = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
-    connection.send(("end", failure))
+    except (Exception, KeyboardInterrupt) as error:
+        failure, is_os_error = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}", isinstance(error, OSError)
+    connection.send(("end", (failure, is_os_error)))

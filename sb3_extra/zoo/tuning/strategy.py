@@ -1,0 +1,103 @@
+"""How much a search may spend, how it chooses its next config, and when it gives a trial up."""
+
+import math
+import statistics
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from optuna.distributions import BaseDistribution
+from optuna.pruners import BasePruner, MedianPruner, NopPruner, SuccessiveHalvingPruner
+from optuna.samplers import BaseSampler, RandomSampler, TPESampler
+
+from sb3_extra.common.checks import check_choice, check_int, check_number
+from sb3_extra.zoo.tuning.objectives import Objective
+from sb3_extra.zoo.tuning.spaces import Space
+from sb3_extra.zoo.tuning.trial import CurvePoint
+
+_TRIALS_BEFORE_PRUNING = 5
+_MOST_TOP, _MOST_SEEDS, _TRIALS_PER_TOP = 3, 5, 13
+
+
+@dataclass(frozen=True)
+class Budget:
+    n_trials: int
+    n_top: int | None
+    n_seeds: int | None
+    n_jobs: int
+    trial_timeout: float | None
+
+    def __post_init__(self) -> None:
+        check_int("n_trials", self.n_trials, 1)
+        check_int("n_jobs", self.n_jobs, 1)
+        for name, value, least in (("n_top", self.n_top, 1), ("n_seeds", self.n_seeds, 2)):
+            check_int(name, least if value is None else value, least)
+        if self.trial_timeout is not None:
+            check_number("trial_timeout", self.trial_timeout, 0, above=True)
+
+    def recheck(self, scaled: bool = True) -> tuple[int, int]:
+        """How many of the best trials run again, and on how many seeds. Scaled, it is about half as many runs as trials."""
+        n_trials = self.n_trials if scaled else sys.maxsize
+        n_top = self.n_top or min(max(n_trials // _TRIALS_PER_TOP, 1), _MOST_TOP)
+        return n_top, self.n_seeds or min(max(n_trials // 2 // (n_top + 1), 2), _MOST_SEEDS)
+
+
+class _JointSampler(TPESampler):
+    """TPE models together only the settings that every trial has, and the starting config may lie outside the space."""
+
+    def __init__(self, space: Space, **arguments: Any) -> None:
+        super().__init__(multivariate=True, constant_liar=True, **arguments)
+        self.space = space
+
+    def infer_relative_search_space(self, study: Any, trial: Any) -> dict[str, BaseDistribution]:
+        return {name: dimension.distribution for name, dimension in self.space.items() if not dimension.distribution.single()}
+
+
+@dataclass(frozen=True)
+class Strategy:
+    sampler: str
+    pruner: str
+    n_startup_trials: int
+    n_evaluations: int
+
+    def __post_init__(self) -> None:
+        check_choice("sampler", self.sampler, ("tpe", "random"))
+        check_choice("pruner", self.pruner, ("median", "halving", "none"))
+        check_int("n_startup_trials", self.n_startup_trials, 0)
+
+    @property
+    def _warm_up(self) -> int:
+        return max(self.n_evaluations // 3, 1)
+
+    @property
+    def _rivals_needed(self) -> int:
+        return min(self.n_startup_trials, _TRIALS_BEFORE_PRUNING)
+
+    def make_sampler(self, space: Space, seed: int) -> BaseSampler:
+        if self.sampler == "random":
+            return RandomSampler(seed)
+        return _JointSampler(space, n_startup_trials=self.n_startup_trials, seed=seed)
+
+    def make_pruner(self, objective: Objective) -> BasePruner:
+        if self.pruner == "halving":
+            return SuccessiveHalvingPruner(min_resource=self._warm_up, reduction_factor=2)
+        if self.pruner == "median" and objective.threshold is None:
+            return MedianPruner(self._rivals_needed, n_warmup_steps=self._warm_up)
+        return NopPruner()
+
+    def is_losing_race(self, objective: Objective, curve: Sequence[CurvePoint], rivals: list[list[CurvePoint]]) -> bool:
+        """The median rule for a race to a threshold, at equal cost. Optuna's loses sight of a trial once that has arrived.
+
+        :param rivals: The curves of the trials that ran to their end.
+        """
+        if self.pruner == "none" or objective.threshold is None or len(rivals) < max(self._rivals_needed, 1):
+            return False
+        spent, threshold = objective.cost(curve[-1]), objective.threshold
+
+        def standing(points: Sequence[CurvePoint]) -> float:
+            best = max((point.mean_return for point in points if objective.cost(point) <= spent), default=-math.inf)
+            return math.inf if best >= threshold else best
+
+        median = statistics.median_low(map(standing, rivals))
+        return standing(curve) < median and (median == math.inf or len(curve) >= self._warm_up)

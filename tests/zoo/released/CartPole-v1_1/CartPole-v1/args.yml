@@ -1,0 +1,112 @@
+!!python/object/apply:collections.OrderedDict
+- - - algo
+    - reinforce
+  - - checkpoint_freq
+    - null
+  - - checkpoint_minutes
+    - 10.0
+  - - command
+    - train
+  - - conf_file
+    - null
+  - - device
+    - auto
+  - - env
+    - CartPole-v1
+  - - env_kwargs
+    - null
+  - - eval_env_kwargs
+    - null
+  - - eval_episodes
+    - 2
+  - - eval_freq
+    - 20
+  - - gym_packages
+    - []
+  - - hyperparams
+    - n_envs: 1
+      n_episodes: 1
+      normalize: true
+      policy_kwargs: dict(net_arch=[4])
+  - - log_folder
+    - logs
+  - - log_interval
+    - -1
+  - - n_eval_envs
+    - 1
+  - - n_evaluations
+    - null
+  - - n_jobs
+    - null
+  - - n_seeds
+    - null
+  - - n_startup_trials
+    - null
+  - - n_timesteps
+    - 120
+  - - n_top
+    - null
+  - - n_trials
+    - 50
+  - - narrow
+    - null
+  - - no_optim_plots
+    - false
+  - - num_threads
+    - -1
+  - - objective
+    - null
+  - - optimization_log_path
+    - null
+  - - optimize_hyperparameters
+    - false
+  - - progress
+    - false
+  - - pruner
+    - null
+  - - resume
+    - null
+  - - sampler
+    - null
+  - - save_freq
+    - -1
+  - - save_replay_buffer
+    - false
+  - - seed
+    - 0
+  - - space
+    - null
+  - - storage
+    - null
+  - - study_name
+    - null
+  - - tensorboard_log
+    - ''
+  - - threshold
+    - null
+  - - traceback
+    - false
+  - - track
+    - false
+  - - trained_agent
+    - ''
+  - - trial_id
+    - null
+  - - trial_timeout
+    - null
+  - - truncate_last_trajectory
+    - true
+  - - uuid
+    - false
+  - - vec_env
+    - dummy
+  - - verbose
+    - 0
+  - - wandb_entity
+    - null
+  - - wandb_group
+    - null
+  - - wandb_project_name
+    - sb3
+  - - wandb_tags
+    - []

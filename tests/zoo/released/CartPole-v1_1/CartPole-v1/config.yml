@@ -1,0 +1,13 @@
+!!python/object/apply:collections.OrderedDict
+- - - n_envs
+    - 1
+  - - n_episodes
+    - 1
+  - - n_timesteps
+    - 120
+  - - normalize
+    - true
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - dict(net_arch=[4])
