@@ -26,7 +26,9 @@ from sb3_extra.common.checks import check_choice, check_flag, check_int, check_n
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import by_key
 from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.envs.idle import IDLE_KEY
 from sb3_extra.common.envs.masks import check_masks
+from sb3_extra.common.envs.vector import without_idle_steps
 from sb3_extra.common.exploration.bursts import Bursts
 from sb3_extra.common.fast.descent import Descent
 from sb3_extra.common.fast.runtime import training_runtime, wants_threads
@@ -232,10 +234,12 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             self._on_step()
             self._update_info_buffer(infos, dones)
             for index in dones.nonzero()[0].tolist():
-                num_collected_episodes += 1
-                self._episode_num += 1
                 if action_noise is not None:
                     action_noise.reset(**({"indices": [index]} if env.num_envs > 1 else {}))
+                if IDLE_KEY in infos[index]:
+                    continue
+                num_collected_episodes += 1
+                self._episode_num += 1
                 if log_interval and self._episode_num % log_interval == 0:
                     self.dump_logs()
         self._take_in_new_rows()
@@ -288,7 +292,9 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             infos = with_masks(infos, dones, masks, self._last_masks)
         if self._last_state is not None:
             infos = [info | {MEMORY_KEY: state} for info, state in zip(infos, self._last_state, strict=True)]
-        replay_buffer.add(obs, next_obs, buffer_action, reward, dones, infos)  # type: ignore[arg-type]
+        assert self.env is not None
+        if row := without_idle_steps(self.env, obs, next_obs, buffer_action, reward, dones, infos):
+            replay_buffer.add(*row)
         self._last_obs, self._last_original_obs = new_obs, stored_obs
 
     def _take_in_new_rows(self) -> None:

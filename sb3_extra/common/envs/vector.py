@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from sb3_extra.common.envs.dict_obs import by_key, map_obs, take_rows
-from sb3_extra.common.envs.idle import IDLE_KEY
+from sb3_extra.common.envs.idle import IDLE_KEY, TrueTransitions
 from sb3_extra.common.envs.translation import Observations, row
 
 
@@ -55,6 +55,8 @@ class GymVecEnv(VecEnv):
         self.returns, self.lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         #: The environments that will spend the next step on their reset.
         self.idle = np.zeros(self.num_envs, bool)
+        #: Kept here, since it belongs to the running episodes: a reset drops it, and a checkpoint saves it.
+        self.transitions = TrueTransitions()
         return map_obs(np.copy, self.obs)
 
     def step_async(self, actions: Any) -> None:
@@ -162,3 +164,9 @@ class GymVecEnv(VecEnv):
 
     def close(self) -> None:
         self.vector.close()
+
+
+def without_idle_steps(env: VecEnv, *step: Any) -> tuple[Any, ...] | None:
+    """:meth:`TrueTransitions.next_row` for a step of any ``VecEnv``."""
+    base = env.unwrapped
+    return base.transitions.next_row(*step) if isinstance(base, GymVecEnv) else step
