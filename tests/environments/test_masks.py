@@ -81,3 +81,12 @@ def test_unused_masks_get_one_hint():
 def test_a_source_without_masks_is_an_error(source, message):
     with pytest.raises(ValueError, match=message):
         small(DQN, "CartPole-v1", source).learn(4)
+
+
+def test_taxi_takes_what_predict_returns():
+    env = gym.make("Taxi-v4" if "Taxi-v4" in gym.registry else "Taxi-v3")
+    model, (obs, info) = small(DQN, env, "info"), env.reset(seed=0)
+    for _ in range(20):
+        action = model.predict(obs, action_masks=info["action_mask"])[0]
+        assert isinstance(action, np.ndarray) and info["action_mask"][action]
+        obs, *_, info = env.step(action)

@@ -148,6 +148,13 @@ class _DictBatch(dict):
         return row(self, key)
 
 
+class _Choice(np.ndarray):
+    """One Discrete action: an array of no dimensions, as in SB3, which Taxi or FrozenLake can also look up in a table."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.item())
+
+
 def row(batch: Any, index: int) -> Any:
     """One item of a batch that has Gymnasium's form: dictionaries and tuples of arrays."""
     if isinstance(batch, dict):
@@ -179,7 +186,7 @@ class Actions:
     def to_env(self, bins: np.ndarray) -> Any:
         """The environment's action for bins of shape (n,), or Gymnasium's batch of them for (batch, n)."""
         if not self.is_needed:
-            return bins
+            return bins.view(_Choice) if isinstance(bins, np.ndarray) and bins.ndim == 0 else bins
         rows = np.atleast_2d(bins)
         batch = build(self.own_space, lambda path, _: self.grids[path].to_env(rows[:, self.columns[path]]))
         return row(batch, 0) if bins.ndim == 1 else _DictBatch(batch) if isinstance(batch, dict) else batch
