@@ -1,7 +1,4 @@
-"""Small runs that between them name every class that a file can name. Stored files name this module's classes too.
-
-``write`` uses public names alone, so it runs on whichever release is imported.
-"""
+"""Small runs that between them name every class that a file can name. Stored files name this module's classes too."""
 
 import json
 import shutil
@@ -18,6 +15,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import sb3_extra
+from tests.logged.helpers import play
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (3,), np.float32), spaces.Box(0, 255, (6, 6, 1), np.uint8)
 STEPS = 48
@@ -101,6 +99,7 @@ RUNS = {
         pixels,
         {"policy_kwargs": SMALL_CNN | {"features_extractor_class": sb3_extra.FittedCNN}},
     ),
+    "sdac_memory_logged": ("SDAC", "MlpLstmPolicy", continuous, {"policy_kwargs": {"lstm_hidden_size": 4}}),
     "rainbow_defaults": ("Rainbow", "MlpPolicy", Noise, {}),
     "rainbow_masks": ("Rainbow", "MlpPolicy", Masked, {"burst_rate": 0.5, "distribution": "quantile", "n_atoms": 4}),
     "rainbow_frames": ("Rainbow", "CnnPolicy", frames, {"noisy": True, "n_atoms": 4, "policy_kwargs": SMALL_CNN}),
@@ -122,7 +121,7 @@ RUNS = {
     "reinforce_pixels": ("REINFORCE", "CnnPolicy", pixels, {"n_episodes": 1, "policy_kwargs": SMALL_CNN}),
 }
 #: Those with a checkpoint in mid-run. The first is of a ``learn()`` without a step count.
-CHECKPOINTED = ("sdac_defaults", "sdac_switches", "rainbow_masks", "rainbow_frames", "a3c_std")
+CHECKPOINTED = ("sdac_defaults", "sdac_switches", "sdac_memory_logged", "rainbow_masks", "rainbow_frames", "a3c_std")
 WITH_POLICY_FILE = ("sdac_switches", "rainbow_masks", "a3c_std")
 
 
@@ -156,6 +155,7 @@ def effect_of_updates(model):
     obs, next_obs = (
         {key: part[i : i + 1] for key, part in batch.items()} if type(batch) is dict else batch[i : i + 1] for i in (0, 1)
     )
+    model._take_in_foreign_rows = lambda: None  # The one transition must not move the scales.
     buffer.add(obs, next_obs, np.ones((1, buffer.action_dim)), np.array([0.5]), np.array([False]), [{}])
     before = th.nn.utils.parameters_to_vector(model.policy.parameters()).detach().clone()
     model.set_logger(Logger(None, []))
@@ -175,6 +175,8 @@ def write(folder):
             settings |= {"n_bins": 5, "n_atoms": 8}
         settings["policy_kwargs"] = {"net_arch": [6, 6]} | settings.get("policy_kwargs", {})
         model = cls(policy, make_env(), seed=0, device="cpu", **settings)
+        if name.endswith("logged"):
+            model.add_demonstrations(play(make_env(), 2))
         run = folder / f"{name}_run"
         callback = sb3_extra.ResumeCallback(run, every_steps=STEPS // 2, keep=2) if name in CHECKPOINTED else None
         cls.default_timesteps = STEPS

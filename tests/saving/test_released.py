@@ -85,7 +85,6 @@ def test_a_zip_with_switches_gives_the_numbers_that_it_did(path, allow_pickle):
         for part, stored_part in zip(model.return_distribution(observations), expected["returns"], strict=True):
             np.testing.assert_allclose(part, stored_part, rtol=1e-4, atol=1e-5)
     if "effect_of_updates" in expected:
-        model._take_in_foreign_rows = lambda: None  # The probe's one transition must not move the scales.
         assert switches.effect_of_updates(model) == pytest.approx(expected["effect_of_updates"], rel=0.02)
 
 
