@@ -188,12 +188,14 @@ def test_all_tensors_of_an_update_are_on_the_models_device(off_policy, monkeypat
     # The meta device computes nothing, but like a GPU it refuses to mix with the CPU's tensors.
     model = tiny(off_policy, envs(), prioritized_replay=False).learn(32)
     model.device = model.replay_buffer.device = th.device("meta")
-    model.policy.to("meta")
+    on_cpu = list(model.policy.parameters())
+    moved = dict(zip(on_cpu, model.policy.to("meta").parameters(), strict=True))
     getattr(model, "_grid", model.policy).to("meta")
-    for name in ("_record_means", "_record_support", "_support_is_due"):
-        monkeypatch.setattr(model, name, lambda *_, name=name: {"clamped_mass": 0} if name == "_record_means" else False)
-    for state in model.get_parameters().keys() - {"policy"}:
-        getattr(model.policy, state.split(".")[1]).state.clear()
+    monkeypatch.setattr(type(model._return_scale), "is_due", lambda *_: False)
+    for optimizer in model._optimizers():
+        optimizer.state.clear()
+        for group in optimizer.param_groups:
+            group["params"] = [moved[parameter] for parameter in group["params"]]
     before = model._n_updates
     model.train(2, 8)
     assert model._n_updates == before + 2
