@@ -10,11 +10,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from sb3_extra import __version__
-from sb3_extra.cli import enjoy, evaluate, plot, train, tune
+from sb3_extra.cli import enjoy, evaluate, plot, record, train, tune
 from sb3_extra.cli.options import Parser
 from sb3_extra.zoo.secrets import redact, redact_argument
 
-_COMMANDS = {"train": train, "enjoy": enjoy, "eval": evaluate, "tune": tune, "plot": plot}
+_COMMANDS = {"train": train, "enjoy": enjoy, "eval": evaluate, "record": record, "tune": tune, "plot": plot}
 _EXAMPLES = """\
 examples:
   sb3-extra train --algo sdac --env Pendulum-v1
@@ -78,7 +78,7 @@ def _describe(error: Exception, args: argparse.Namespace) -> str:
     if args.traceback:
         return traceback.format_exc()
     message = str(error)
-    if not message or not isinstance(error, ValueError | OSError | RuntimeError | AssertionError):
+    if not message or not isinstance(error, ValueError | OSError | ImportError | RuntimeError | AssertionError):
         place = traceback.extract_tb(error.__traceback__)[-1]
         message = (
             f"{type(error).__name__}: {message} ({os.path.basename(place.filename)}, line {place.lineno}; see --traceback)"

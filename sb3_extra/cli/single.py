@@ -36,6 +36,7 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add("--save-freq", default=-1, **steps, help="keep a model this often (default: never)")
     add("--save-replay-buffer", action="store_true", help="keep the replay buffer at the end")
     add("-i", "--trained-agent", default="", metavar="ZIP", help="start a new run from this model")
+    add("--demos", metavar="SOURCE", help="also learn from a local Minari dataset, by its id, or from a saved replay buffer")
     add("--truncate-last-trajectory", default=True, type=true_or_false, metavar="BOOL",
         help="end the last episode of a hindsight buffer that -i loads (default: true)")  # fmt: skip
     add("-uuid", "--uuid", action="store_true", help="add a unique id to the folder's name")
@@ -80,6 +81,8 @@ def run_settings(args: argparse.Namespace, tuned: dict[str, Any] | None = None) 
         name_unused(args, ["checkpoint_minutes", "checkpoint_freq"], f"with {args.algo}, which can't resume")
     if not hasattr(ALGOS[args.algo], "save_replay_buffer"):
         name_unused(args, ["save_replay_buffer"], f"with {args.algo}, which has no replay buffer")
+    if args.demos and not hasattr(ALGOS[args.algo], "add_demonstrations"):
+        raise ValueError(f"--demos is for sdac and this package's DQN family, and {args.algo} can't learn from logged data.")
     return load_settings(args.algo, args.env, args.conf_file, replace_settings(tuned or {}, overrides_of(args)))
 
 
@@ -100,7 +103,7 @@ def train_run(args: argparse.Namespace, settings: dict[str, Any], *callbacks: "B
     set_random_seed(args.seed)
     flags = {name: value for name, value in vars(args).items() if name != "given"}
     with _training(argparse.Namespace(**flags | {"fingerprint": fingerprint(args, settings)}), settings) as training:
-        training.train(training.start(), *callbacks)
+        training.train(training.start(args.demos), *callbacks)
 
 
 def resume_run(run: Run, changes: dict[str, Any], *callbacks: "BaseCallback") -> None:

@@ -13,7 +13,7 @@ SEARCH = (
     "--trial-timeout 9 --sampler tpe --pruner none --n-startup-trials 1 --optimization-log-path a --no-optim-plots"
 )
 RUN = (
-    "--eval-freq 1 --save-freq 1 --save-replay-buffer --trained-agent a.zip --truncate-last-trajectory no --uuid "
+    "--eval-freq 1 --save-freq 1 --save-replay-buffer --trained-agent a.zip --truncate-last-trajectory no --uuid --demos a "
     "--checkpoint-minutes 1 --checkpoint-freq 1 --tensorboard-log a --log-interval 1 --progress --track "
     "--wandb-project-name a --wandb-entity a --wandb-group a --wandb-tags a"
 )

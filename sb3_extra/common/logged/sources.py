@@ -1,7 +1,9 @@
 """Minari's datasets as lists of steps, and back."""
 
+import re
 import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,16 @@ def open_dataset(name: str) -> Any:
             "`minari download ID` fetches one."
         )
     return minari.load_dataset(name)
+
+
+def new_dataset_folder(name: str) -> Path:
+    """Where a dataset of this id would go. Minari checks the id only once it has made the folder."""
+    minari = import_minari()
+    if not (minari.dataset.minari_dataset.DATASET_ID_RE.fullmatch(name) and re.search(r"-v\d+$", name)):
+        raise ValueError(f"A dataset's id is a name and a version, as in plant/agent-v0, which {name!r} is not.")
+    if (folder := minari.storage.get_dataset_path(name)).exists():
+        raise FileExistsError(f"{folder} exists. Choose another name or version, or run `minari delete {name}`.")
+    return folder
 
 
 def _item(space: spaces.Space, batch: Any, index: int) -> Any:

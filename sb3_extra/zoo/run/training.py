@@ -90,8 +90,8 @@ class Training(Experiment):
     def _use_folder(self, folder: Path) -> None:
         self.save_path, self.params_path = str(folder), str(folder / self.env_name)
 
-    def start(self) -> BaseAlgorithm:
-        """Make the run's folder and its model. A run that can't start leaves no folder."""
+    def start(self, demos: str | None = None) -> BaseAlgorithm:
+        """Make the run's folder and its model, with any demonstrations. A run that can't start leaves no folder."""
         folder = Path(self.save_path)
         for number in itertools.count(get_latest_run_id(self.log_path, self.env_name) + 1):
             try:
@@ -102,7 +102,9 @@ class Training(Experiment):
         self._use_folder(folder)
         try:
             with contextlib.nullcontext() if self.verbose else contextlib.redirect_stdout(io.StringIO()):
-                model = self.setup_experiment()[0]  # type: ignore[index]
+                model: Any = self.setup_experiment()[0]  # type: ignore[index]
+            if demos:
+                model.add_demonstrations(demos)
             if self.evaluator is not None:
                 self.evaluator.init_callback(model)
             return model
