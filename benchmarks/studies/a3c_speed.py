@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from sb3_extra import A3C
 from sb3_extra.a3c import CnnPolicy, MlpPolicy
-from sb3_extra.a3c.store import Applier, Store
+from sb3_extra.a3c.store import Applier, Store, Update
 
 ENV_ID = "CartPole-v1"
 
@@ -102,7 +102,7 @@ def time_one_gradient(policy_class: type, observation_space: spaces.Space) -> di
     applier, gradient, times = Applier(store, policy), th.randn_like(store.weights), []
     for _ in range(100):
         start = time.perf_counter()
-        applier.apply(0, gradient, None, 1e-3)
+        applier.apply(0, Update(gradient.numpy(), store.buffers.numpy(), 0, 1e-3, None))
         times.append(time.perf_counter() - start)
     return {"parameters": len(gradient), "microseconds": round(1e6 * statistics.median(times))}
 

@@ -3,31 +3,33 @@
 import contextlib
 import multiprocessing
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 
-from sb3_extra.a3c.envs import EnvShare, check_divisible, lend
+from sb3_extra.a3c.envs import EnvShare, check_divisible, lend, undivided_layers
 from sb3_extra.a3c.local_transport import LocalTransport
-from sb3_extra.a3c.protocol import Job, PolicySpec, Report, Steps, Transport, WorkerSettings
+from sb3_extra.a3c.protocol import Job, Report, Steps, Transport, WorkerSettings, copy_to_cpu
 from sb3_extra.a3c.ray_transport import RayTransport, import_ray
 from sb3_extra.a3c.statistics import Statistics
 from sb3_extra.a3c.store import Applier, Mirror, Store
 from sb3_extra.a3c.supervisor import Supervisor
 from sb3_extra.common.base.algorithm import copy_settings
-from sb3_extra.common.base.on_policy import ACTION_SPACES, PolicyGradientAlgorithm
+from sb3_extra.common.base.on_policy import PolicyGradientAlgorithm
+from sb3_extra.common.base.policy_runner import scaling_statistics
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.envs.dict_obs import take_rows
+from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.envs.layers import is_single, log_writers
 
 FEWEST_WORKERS, MOST_WORKERS = 2, 4
+LEARNING_RATE = LinearSchedule(1.5e-3, 3e-4, 1.0)
 
 
 class A3C(PolicyGradientAlgorithm):
@@ -40,35 +42,36 @@ class A3C(PolicyGradientAlgorithm):
     :param start_method: ``"fork"`` or ``"spawn"``. By default fork on Linux without a GPU.
     :param max_restarts: How often each worker may be replaced in one call of ``learn``.
     :param worker_timeout: Seconds after which a silent worker is replaced. None waits for ever.
+    :param staleness_tolerance: A gradient that is this many updates old takes half a step. None never shortens one.
     :param device: Where ``predict`` runs. Workers always use the CPU.
     """
 
     default_timesteps: ClassVar[int] = 300_000
     _default_log_interval: ClassVar[int] = 100
-    _evaluation_steps_per_step: ClassVar[float] = 0.1
 
     _resumes_mid_episode = False
 
     #: Set while workers run.
     _mirror: Mirror | None = None
     _store: Store
+    _scaling: list[th.Tensor]
 
     def __init__(
         self,
         policy: str | type[ActorCriticPolicy],
-        env: GymEnv | str | Callable[[], gym.Env] | None,
-        learning_rate: float | Schedule = 2e-3,
-        n_steps: int = 64,
+        env: AnyEnv | None,
+        learning_rate: float | Schedule = LEARNING_RATE,
+        n_steps: int = 32,
         gamma: float = 0.99,
-        gae_lambda: float = 0.9,
-        ent_coef: float = 0.0,
+        gae_lambda: float = 0.95,
+        ent_coef: float = 0.01,
         vf_coef: float = 0.5,
         max_grad_norm: float | None = None,
         rms_prop_eps: float = 1e-5,
         use_rms_prop: bool = False,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
-        normalize_advantage: bool = True,
+        normalize_advantage: bool | Literal["running"] = "running",
         n_workers: int | None = None,
         backend: Literal["local", "ray"] = "local",
         ray_address: str | None = None,
@@ -82,6 +85,13 @@ class A3C(PolicyGradientAlgorithm):
         seed: int | None = None,
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
+        *,
+        normalize_observations: bool | None = None,
+        normalize_returns: bool | None = None,
+        normalize_actions: bool | None = None,
+        action_masks: str | None = None,
+        staleness_tolerance: float | None = 12.0,
+        shortcuts: bool = True,
     ) -> None:
         super().__init__(
             policy,
@@ -102,17 +112,22 @@ class A3C(PolicyGradientAlgorithm):
             seed=seed,
             device=device,
             _init_setup_model=False,
-            supported_action_spaces=ACTION_SPACES,
+            action_masks=action_masks,
         )
         self.rms_prop_eps = rms_prop_eps
         self.use_rms_prop = use_rms_prop
         self.normalize_advantage = normalize_advantage
+        self.normalize_observations = normalize_observations
+        self.normalize_returns = normalize_returns
+        self.normalize_actions = normalize_actions
+        self.shortcuts = shortcuts
         self.n_workers = n_workers
         self.backend = backend
         self.ray_address = ray_address
         self.start_method = start_method
         self.max_restarts = max_restarts
         self.worker_timeout = worker_timeout
+        self.staleness_tolerance = staleness_tolerance
         if _init_setup_model:
             self._setup_model()
             self._check_can_train()
@@ -128,8 +143,14 @@ class A3C(PolicyGradientAlgorithm):
         check_int("max_restarts", self.max_restarts, 0)
         if self.n_workers is not None:
             check_int("n_workers", self.n_workers, 1)
-        if self.worker_timeout is not None:
-            check_number("worker_timeout", self.worker_timeout, 0, above=True)
+        for name in ("worker_timeout", "staleness_tolerance"):
+            if getattr(self, name) is not None:
+                check_number(name, getattr(self, name), 0, above=True)
+
+    @classmethod
+    def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
+        super()._upgrade(data, tensors)
+        data["staleness_tolerance"] = None
 
     def _check_can_train(self) -> None:
         """What a zip need not meet to be loaded and played, on another machine or with another number of environments."""
@@ -152,7 +173,7 @@ class A3C(PolicyGradientAlgorithm):
     def _count_workers(self) -> int:
         assert self.env is not None
         if self.n_workers is not None or not is_single(self.env):
-            return self.n_workers or self.env.num_envs
+            return self.n_workers or (1 if undivided_layers(self.env)[-1:] == [self.env.unwrapped] else self.env.num_envs)
         n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return min(max(n_cores, FEWEST_WORKERS), MOST_WORKERS)
 
@@ -164,7 +185,7 @@ class A3C(PolicyGradientAlgorithm):
             self._mirror.push()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_mirror", "_store"]
+        return [*super()._excluded_save_params(), "_mirror", "_store", "_scaling"]
 
     def _learn(self, total_timesteps: int, callback: Any, log_interval: int | None, **arguments: Any) -> None:  # type: ignore[override]
         self._check_settings()
@@ -180,34 +201,29 @@ class A3C(PolicyGradientAlgorithm):
     def _workers(self) -> Iterator[Supervisor]:
         env, n_workers = self.env, self._count_workers()
         assert env is not None
-        store = Store(self.policy, n_workers)
-        spec = PolicySpec(
-            self.policy_class,  # type: ignore[arg-type]
-            self.observation_space,
-            self.action_space,
-            self._policy_settings(),
-            store.trainable,
-        )
+        store = Store(self.policy, n_workers, self.shortcuts)
 
         def make_job(index: int) -> Job:
             seed, share = int(np.random.randint(2**30)), EnvShare(env, index, n_workers)
-            return Job(index, seed, share, spec, self.n_steps, self.sde_sample_freq, self._worker_settings(self.num_timesteps))
+            policy = self.policy if self.device.type == "cpu" else copy_to_cpu(self.policy)
+            actions, settings = self._actions if self._uses_masks else None, self._worker_settings(self.num_timesteps)
+            return Job(index, seed, share, policy, actions, self.n_steps, self.sde_sample_freq, self.shortcuts, settings)
 
         transport: Transport
         if self.backend == "ray":
-            transport = RayTransport(Applier(store, spec.build()), n_workers, self.ray_address)
+            transport = RayTransport(Applier(store, copy_to_cpu(self.policy)), n_workers, self.ray_address)
         else:
             transport = LocalTransport(store, self.start_method)
         try:
             with lend(env), contextlib.closing(transport):
-                self._store, self._mirror = store, Mirror(store, self.policy)
+                self._store, self._mirror, self._scaling = store, Mirror(store, self.policy), scaling_statistics(self.policy)
                 supervisor = Supervisor(transport, make_job, self.max_restarts, self.worker_timeout)
                 for index in range(n_workers):
                     supervisor.start(index)
                 yield supervisor
         finally:
-            vars(self).pop("_store", None)
-            vars(self).pop("_mirror", None)
+            for name in ("_store", "_mirror", "_scaling"):
+                vars(self).pop(name, None)
 
     def _worker_settings(self, received: int) -> WorkerSettings:
         """:param received: ``num_timesteps``, plus the reported steps that the callbacks have yet to see."""
@@ -222,10 +238,12 @@ class A3C(PolicyGradientAlgorithm):
             ent_coef=self.ent_coef,
             vf_coef=self.vf_coef,
             max_grad_norm=self.max_grad_norm,
+            staleness_tolerance=self.staleness_tolerance,
             normalize_advantage=self.normalize_advantage,
             num_timesteps=received,
             steps_left=last_step - received,
             statistics=Statistics(self.env).get(),
+            scaling=[tensor.cpu().numpy().copy() for tensor in self._scaling],
         )
 
     def _follow(self, supervisor: Supervisor, callback: BaseCallback, log_interval: int | None) -> None:
@@ -242,6 +260,7 @@ class A3C(PolicyGradientAlgorithm):
             index, report = message
             steps = report.steps if left_over is None else Steps.join([left_over, report.steps])
             statistics.add(report.statistics)
+            self._runner.observe(report.steps.new_obs, report.steps.rewards)
             settings = self._worker_settings(self.num_timesteps + len(steps.infos))
             supervisor.reply(index, settings)
             assert self._mirror is not None

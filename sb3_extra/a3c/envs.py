@@ -35,17 +35,21 @@ class TemplateVecEnv(DummyVecEnv):
     source = property(lambda self: self.factory)
 
 
-def check_divisible(env: VecEnv, n_workers: int) -> None:
+def undivided_layers(env: VecEnv) -> list[VecEnv]:
+    """Those that only one worker can have, from the outside in."""
     *wrappers, base = vec_layers(env)
+    unknown = [layer for layer in wrappers if not isinstance(layer, _DIVISIBLE)]
+    return unknown if isinstance(base, DummyVecEnv | SubprocVecEnv) else [*unknown, base]
+
+
+def check_divisible(env: VecEnv, n_workers: int) -> None:
     if not is_single(env) and env.num_envs % n_workers:
         raise ValueError(
             f"`n_workers={n_workers}` doesn't fit a VecEnv of {env.num_envs} environment(s), since every worker owns an equal "
             f"share. Leave `n_workers` out for one worker each, build the VecEnv with a multiple of {n_workers} "
             "environments, or pass an id, a factory or a single environment."
         )
-    unknown = [layer for layer in wrappers if not isinstance(layer, _DIVISIBLE)]
-    unknown += [] if isinstance(base, DummyVecEnv | SubprocVecEnv) else [base]
-    if unknown and n_workers > 1:
+    if (unknown := undivided_layers(env)) and n_workers > 1:
         raise ValueError(
             f"A3C can't divide a {type(unknown[0]).__name__} among workers. It knows DummyVecEnv, SubprocVecEnv, "
             f"{', '.join(cls.__name__ for cls in _DIVISIBLE)}. Use a Gymnasium wrapper on each environment, or `n_workers=1`."
@@ -106,7 +110,7 @@ class EnvShare:
                 _resize_stack(wrapper.stacked_obs, env.num_envs)
             env = wrapper
         for layer in all_layers(env):
-            if (writer := vars(layer).get("results_writer")) in self.writers:
+            if (writer := vars(layer).get("results_writer")) is not None and writer in self.writers:
                 vars(layer)["results_writer"] = RowRelay(self.writers.index(writer), rows)
         return env
 

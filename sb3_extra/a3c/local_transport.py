@@ -164,16 +164,16 @@ def _work(
     stopped: threading.Event,
 ) -> None:
     store, is_first = applier.store, True
+    # A lone worker reports each rollout, so that the clock has no say in when it hears back, and a seed repeats the run.
+    report_steps = REPORT_STEPS if len(store.applied) > 1 else 1
     while worker.steps_left > 0:
         staleness: list[int] = []
-        deadline, size = time.monotonic() + REPORT_SECONDS, min(REPORT_STEPS, worker.steps_left)
+        deadline, size = time.monotonic() + REPORT_SECONDS, min(report_steps, worker.steps_left)
         while not staleness or (worker.unreported < size and time.monotonic() < deadline):
-            version = store.version()
-            gradient, buffers = worker.compute(store.weights, store.buffers)
+            update = worker.compute(store.weights, store.buffers, store.version())
             if stopped.is_set():
                 return
-            staleness.append(store.version() - version)
-            applier.apply(worker.job.index, gradient, buffers, worker.settings.learning_rate)
+            staleness.append(applier.apply(worker.job.index, update))
         settings = worker.settings if is_first else inbox.get()
         if settings is None:
             return

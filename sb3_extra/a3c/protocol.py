@@ -11,13 +11,17 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 import cloudpickle
 import numpy as np
-from gymnasium import spaces
+import torch as th
 from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.policies import ActorCriticPolicy
+from torch import nn
 
 from sb3_extra.a3c.envs import EnvShare
 from sb3_extra.a3c.statistics import Moments
+from sb3_extra.a3c.store import step_hooks
+from sb3_extra.common.envs.copies import EnvPickler, checked_copy
 from sb3_extra.common.envs.dict_obs import join_obs, take_rows
+from sb3_extra.common.envs.translation import Actions
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -36,55 +40,75 @@ class WorkerSettings:
     ent_coef: float
     vf_coef: float
     max_grad_norm: float | None
-    normalize_advantage: bool
+    staleness_tolerance: float | None
+    normalize_advantage: bool | str
     num_timesteps: int
     steps_left: int
     statistics: list[Moments]
+    #: The policy's own statistics of observations and rewards, over all reports.
+    scaling: list[np.ndarray]
 
 
-@dataclass
-class PolicySpec:
-    policy_class: type[ActorCriticPolicy]
-    observation_space: spaces.Space
-    action_space: spaces.Space
-    kwargs: dict[str, Any]
-    trainable: list[bool]
+class _Pickler(EnvPickler):
+    """Pickles a policy for the CPU, with all its hooks."""
 
-    def build(self) -> ActorCriticPolicy:
-        """A policy on the CPU. Its weights and its learning rate are yet to be set."""
-        policy = self.policy_class(self.observation_space, self.action_space, lambda _: 1e-3, **self.kwargs)
-        for parameter, trainable in zip(policy.parameters(), self.trainable, strict=True):
-            parameter.requires_grad_(trainable)
-        return policy
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ResultsWriter):
+            return object, ()  # Any placeholder will do for a monitor's open file, since the worker puts a relay there.
+        if isinstance(value, nn.Parameter):
+            hooks = list((value._backward_hooks or {}).values())
+            return _rebuild_parameter, (value.data, value.requires_grad, hooks)
+        if isinstance(value, th.Tensor):
+            return value.detach().cpu().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        if isinstance(value, th.optim.Optimizer):
+            return object.__new__, (type(value),), value.__getstate__() | step_hooks(value)
+        return super().reducer_override(value)
+
+
+def _rebuild_parameter(data: th.Tensor, requires_grad: bool, hooks: list[Any]) -> nn.Parameter:
+    parameter = nn.Parameter(data, requires_grad)
+    for hook in hooks:
+        parameter.register_hook(hook)
+    return parameter
+
+
+def _pickle(value: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+def copy_to_cpu(policy: ActorCriticPolicy) -> ActorCriticPolicy:
+    return pickle.loads(_pickle(policy))
 
 
 @dataclass
 class Job:
-    """All that a new worker needs."""
+    """All that a new worker needs.
+
+    :param policy: The model's own, with its layers, hooks and optimizer, on the CPU. The worker's process gets a copy.
+    :param masked_actions: What reads the environments' action masks, if they are used.
+    """
 
     index: int
     seed: int
     envs: EnvShare
-    policy: PolicySpec
+    policy: ActorCriticPolicy
+    masked_actions: Actions | None
     n_steps: int
     sde_sample_freq: int
+    shortcuts: bool
     settings: WorkerSettings
 
     def dumps(self) -> bytes:
-        class Pickler(cloudpickle.Pickler):
-            def reducer_override(self, value: Any) -> Any:
-                # Any placeholder will do for a monitor's open file, since the worker puts a relay in its place.
-                return (object, ()) if isinstance(value, ResultsWriter) else super().reducer_override(value)
-
-        file = io.BytesIO()
         try:
-            Pickler(file).dump(self)
+            if self.envs.members or self.envs.whole is not None:
+                checked_copy([self.envs.members, self.envs.whole])
+            return _pickle(self)
         except Exception as error:
             raise ValueError(
-                f"The environment or the policy's settings can't be sent to a worker: {error}. "
+                f"The environment or the policy can't be sent to a worker: {error.args[0] if error.args else error!r}. "
                 "Pass an id or a function that makes the environment, so that each worker builds its own."
             ) from error
-        return file.getvalue()
 
 
 class Steps(NamedTuple):

@@ -45,7 +45,7 @@ def loopback_only() -> Iterator[None]:
 class RayWorker:
     """The actor. It returns its exceptions, so that whatever Ray raises means that the actor is gone."""
 
-    def work(self, index: int, message: bytes, weights: np.ndarray, buffers: np.ndarray) -> bytes:
+    def work(self, index: int, message: bytes, weights: np.ndarray, buffers: np.ndarray, version: int) -> bytes:
         """:param message: The job at the first call, and settings from then on."""
         try:
             instructions = pickle.loads(message)
@@ -53,8 +53,8 @@ class RayWorker:
                 self.worker = GradientWorker(instructions)
             else:
                 self.worker.adopt(instructions)
-            results = self.worker.compute(th.tensor(weights), th.tensor(buffers))
-            return dumps((self.worker.report([]), *(None if part is None else part.numpy() for part in results)))
+            update = self.worker.compute(th.tensor(weights), th.tensor(buffers), version)
+            return dumps((self.worker.report([]), update))
         except Exception as error:
             return dumps(Failure(index, error))
 
@@ -71,8 +71,8 @@ class RayTransport:
     def __init__(self, applier: Applier, n_workers: int, address: str | None) -> None:
         self.ray, self.applier, self.store = import_ray(), applier, applier.store
         self.actors: dict[int, Any] = {}
-        #: For each call under way, oldest first: its worker, the version of its weights, and its learning rate.
-        self.calls: dict[Any, tuple[int, int, float]] = {}
+        #: The worker of each call under way, oldest first.
+        self.calls: dict[Any, int] = {}
         self.owns_ray = not self.ray.is_initialized()
         if self.owns_ray:
             try:
@@ -105,33 +105,32 @@ class RayTransport:
             raise ValueError("A SubprocVecEnv can't be sent to Ray's workers. Use a DummyVecEnv, an id or a factory.")
         message = job.dumps()
         self.actors[job.index] = self.actor_class.remote()
-        self._call(job.index, message, job.settings)
+        self._call(job.index, message)
 
     def reply(self, index: int, settings: WorkerSettings) -> None:
-        self._call(index, dumps(settings), settings)
+        self._call(index, dumps(settings))
 
-    def _call(self, index: int, message: bytes, settings: WorkerSettings) -> None:
-        call = self.actors[index].work.remote(index, message, self.store.weights.numpy(), self.store.buffers.numpy())
-        self.calls[call] = index, self.store.version(), settings.learning_rate
+    def _call(self, index: int, message: bytes) -> None:
+        weights, buffers = self.store.weights.numpy(), self.store.buffers.numpy()
+        self.calls[self.actors[index].work.remote(index, message, weights, buffers, self.store.version())] = index
 
     def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
         ready, _ = self.ray.wait(list(self.calls), timeout=timeout)
         if not ready:
             return None
-        index, version, learning_rate = self.calls.pop(ready[0])
+        index = self.calls.pop(ready[0])
         try:
             answer = pickle.loads(self.ray.get(ready[0]))
         except self.ray.exceptions.RayError as error:
             return index, Lost(f"was lost ({str(error).strip()})")
         if isinstance(answer, Failure):
             return index, answer
-        report, gradient, buffers = answer
-        report.staleness.append(self.store.version() - version)
-        self.applier.apply(index, th.from_numpy(gradient), None if buffers is None else th.from_numpy(buffers), learning_rate)
+        report, update = answer
+        report.staleness.append(self.applier.apply(index, update))
         return index, report
 
     def kill(self, index: int) -> None:
-        self.calls = {call: details for call, details in self.calls.items() if details[0] != index}
+        self.calls = {call: worker for call, worker in self.calls.items() if worker != index}
         self.ray.kill(self.actors.pop(index))
 
     def close(self) -> None:

@@ -1,10 +1,15 @@
 """The one copy of the weights and of the optimizer's statistics, to which all gradients are applied."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
+from unittest import mock
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+from sb3_extra.common.base.policy_runner import scaling_statistics
 
 # These treat each number by itself, so one step on a flat tensor equals a step on each parameter.
 _ELEMENTWISE = (th.optim.RMSprop, RMSpropTFLike, th.optim.Adam, th.optim.AdamW, th.optim.SGD)
@@ -17,9 +22,14 @@ def views(flat: th.Tensor, like: list[th.Tensor]) -> list[th.Tensor]:
 
 
 def saved_buffers(policy: BasePolicy) -> list[th.Tensor]:
-    """The buffers that training may change, such as BatchNorm's statistics."""
-    saved = policy.state_dict().keys()
-    return [buffer for name, buffer in policy.named_buffers() if name in saved]
+    """The buffers that training may change, such as BatchNorm's statistics. The parent keeps the scaling's."""
+    saved, scaling = policy.state_dict().keys(), set(scaling_statistics(policy))
+    return [buffer for name, buffer in policy.named_buffers() if name in saved and buffer not in scaling]
+
+
+def step_hooks(optimizer: th.optim.Optimizer) -> dict[str, Any]:
+    """By their names on the optimizer."""
+    return {name: getattr(optimizer, name) for name in ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")}
 
 
 def pack(tensors: list[th.Tensor], dtype: th.dtype | None = None) -> th.Tensor:
@@ -41,7 +51,8 @@ def _create_state(policy: BasePolicy) -> None:
         parameter.grad = th.zeros_like(parameter)
     for group in optimizer.param_groups:
         group.update({"weight_decay": 0.0} if "weight_decay" in group else {})
-    optimizer.step()
+    with mock.patch.dict(vars(optimizer), {name: {} for name in step_hooks(optimizer)}):  # No hook may see it.
+        type(optimizer).step(optimizer)
     optimizer.zero_grad()
     for group, settings in zip(optimizer.param_groups, groups, strict=True):
         group.update(settings)
@@ -51,10 +62,24 @@ def _create_state(policy: BasePolicy) -> None:
             optimizer.state[parameter]["step"] *= 0
 
 
+class Update(NamedTuple):
+    """What a worker made of a rollout.
+
+    :param buffers: The policy's, after the rollout.
+    :param version: That of the store when the weights were read.
+    """
+
+    gradient: np.ndarray
+    buffers: np.ndarray
+    version: int
+    learning_rate: float
+    staleness_tolerance: float | None
+
+
 class Store:
     """A few flat CPU tensors, which shared memory can hold. Nothing is locked, so a killed worker blocks nobody."""
 
-    def __init__(self, policy: BasePolicy, n_workers: int) -> None:
+    def __init__(self, policy: BasePolicy, n_workers: int, shortcuts: bool = True) -> None:
         _create_state(policy)
         parameters, optimizer = list(policy.parameters()), policy.optimizer
         states = [optimizer.state.get(parameter, {}) for parameter in parameters]
@@ -62,11 +87,12 @@ class Store:
         self.weights = pack([parameter.data for parameter in parameters])
         self.buffers = pack(saved_buffers(policy), th.float64)
         self.state = {name: pack([state[name] for state in states if name in state]) for name in names}
-        self.groups = [{key: value for key, value in group.items() if key != "params"} for group in optimizer.param_groups]
-        self.trainable = [parameter.requires_grad for parameter in parameters]
         self.is_flat = (
-            type(optimizer) in _ELEMENTWISE
-            and all(self.trainable)
+            shortcuts
+            and type(optimizer) in _ELEMENTWISE
+            and not any(step_hooks(optimizer).values())
+            and all(parameter.requires_grad for parameter in parameters)
+            and len({float(state.get("step", 0)) for state in states}) == 1
             and [len(group["params"]) for group in optimizer.param_groups] == [len(parameters)]
         )
         #: Each worker counts its own gradients, so that no increment is lost.
@@ -108,41 +134,47 @@ class Mirror:
 
 
 class Applier:
-    """Steps the store with a stock optimizer. It takes over that of ``policy``, which must be on the CPU."""
+    """Steps the store with the optimizer of ``policy``, which must be a copy on the CPU."""
 
     def __init__(self, store: Store, policy: BasePolicy) -> None:
         self.store, self.optimizer, self._applied = store, policy.optimizer, store.applied.numpy()
-        for group, settings in zip(self.optimizer.param_groups, store.groups, strict=True):
-            group.update(settings)
-        _create_state(policy)
+        # torch's question whether a CUDA graph is being captured would start CUDA, at hundreds of MB for each worker.
+        for name in ("_accelerator_graph_capture_health_check", "_cuda_graph_capture_health_check"):
+            setattr(self.optimizer, name, lambda: None)
         for state, name, part in store.state_pairs(policy):
             state[name] = part
-        parameters, states = list(policy.parameters()), dict(self.optimizer.state)
-        self.optimizer.state.clear()
+        parameters: list[th.Tensor] = list(policy.parameters())
         if store.is_flat:
-            self._grad = store.weights.grad = th.zeros_like(store.weights)
             shared = {name: flat[0] if name == "step" else flat for name, flat in store.state.items()}
-            self.optimizer.state[store.weights] = states.get(parameters[0], {}) | shared
-            self.optimizer.param_groups[0]["params"] = [store.weights]
+            state = self.optimizer.state[parameters[0]] | shared
+            self.optimizer.state.clear()
+            self.optimizer.state[store.weights] = state
+            parameters = self.optimizer.param_groups[0]["params"] = [store.weights]
             if isinstance(self.optimizer, th.optim.Adam):  # One pass over the memory, with no temporary tensors.
                 self.optimizer.param_groups[0].update(fused=True, foreach=False)
-            return
-        twins: dict[th.Tensor, th.Tensor] = dict(
-            zip(parameters, views(store.weights, [p.data for p in parameters]), strict=True)
-        )
-        trained = [twin for parameter, twin in twins.items() if parameter.requires_grad]
-        self._grad = pack(trained)
-        for twin, grad in zip(trained, views(self._grad, trained), strict=True):
-            twin.grad = grad
-        self.optimizer.state.update({twins[parameter]: state for parameter, state in states.items()})
-        for group in self.optimizer.param_groups:
-            group["params"] = [twins[parameter] for parameter in group["params"]]
+        #: What the optimizer steps, and the memory to lend it meanwhile.
+        self._shared = [] if store.is_flat else list(zip(parameters, views(store.weights, parameters), strict=True))
+        trained = parameters if store.is_flat else [parameter for parameter in parameters if parameter.requires_grad]
+        self._gradient = pack(trained)
+        for parameter in parameters:
+            parameter.grad = None
+        for parameter, gradient in zip(trained, views(self._gradient, trained), strict=True):
+            parameter.grad = gradient
 
-    def apply(self, worker: int, gradient: th.Tensor, buffers: th.Tensor | None, learning_rate: float) -> None:
-        self._grad.copy_(gradient)
+    def apply(self, worker: int, update: Update) -> int:
+        """Returns the gradient's staleness: how many others were applied since its weights were read."""
+        staleness = self.store.version() - update.version
+        self._gradient.copy_(th.from_numpy(update.gradient))
         for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
+            # Late feedback overshoots. Steps in inverse proportion to the delay keep it stable.
+            group["lr"] = update.learning_rate / (1 + staleness / (update.staleness_tolerance or math.inf))
+        own = [parameter.data for parameter, _ in self._shared]
+        for parameter, shared in self._shared:
+            parameter.data = shared
         self.optimizer.step()
-        if buffers is not None:
-            self.store.buffers.copy_(buffers)
+        for (parameter, _), data in zip(self._shared, own, strict=True):
+            parameter.data = data
+        if update.buffers.size:
+            self.store.buffers.copy_(th.from_numpy(update.buffers))
         self._applied[worker] += 1
+        return staleness

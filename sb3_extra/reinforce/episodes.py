@@ -5,7 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from sb3_extra.common.envs.dict_obs import join_obs
 from sb3_extra.common.rl.returns import discounted_sums
+
+#: The observation, the action, the reward and the mask or None. All but the reward are batches of one.
+Step = tuple[Any, np.ndarray, float, np.ndarray | None]
 
 
 @dataclass
@@ -20,6 +24,13 @@ class Episode:
     actions: np.ndarray
     rewards: np.ndarray
     cut_off_obs: Any = None
+    masks: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, steps: list[Step], cut_off_obs: Any) -> "Episode":
+        observations, actions, rewards, masks = zip(*steps, strict=True)
+        all_masks = None if masks[0] is None else np.concatenate(masks)
+        return cls(join_obs(observations), np.concatenate(actions), np.array(rewards), cut_off_obs, all_masks)
 
     def __len__(self) -> int:
         return len(self.rewards)

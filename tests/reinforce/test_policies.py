@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy as StockPolicy
 
 from sb3_extra import REINFORCE
-from sb3_extra.common.base.on_policy import PolicyRunner
+from sb3_extra.common.base.policy_runner import PolicyRunner
 from sb3_extra.common.nets.actor_critic import ActorCriticPolicy, StateDependentStdPolicy
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, policy_for
 
@@ -49,10 +49,12 @@ def test_acting_follows_the_policy(space):
     th.manual_seed(0)
     np.random.seed(0)
     policy = ActorCriticPolicy(VECTOR, space, lambda _: 0.1, [5, 4])
-    runner, obs = PolicyRunner(policy, 1), np.tile([0.3, -1.0, 0.7], (20_000, 1))
+    runner, obs = PolicyRunner(policy, True), np.tile([0.3, -1.0, 0.7], (20_000, 1))
     for parameter in policy.parameters():
         parameter.data.normal_(std=0.5)  # After the actor was made, as in training.
-    raw, actions = runner.act(obs, 0)
+    runner.begin_rollout()
+    runner.act(obs, None, None)
+    raw, actions, _ = runner.act(obs, None, None)
     expected = policy._predict(th.tensor(obs)).detach().numpy()
     assert (np.abs(raw.mean(0) - expected.mean(0)) < 0.04 * expected.std(0)).all()
     np.testing.assert_allclose(raw.std(0), expected.std(0), rtol=0.06)
@@ -94,5 +96,5 @@ def test_sb3s_own_policy_class_trains_but_not_with_a_start():
 
 
 def test_the_result_of_reset_is_explained():
-    with pytest.raises(ValueError, match="mixing Gym API"):
+    with pytest.raises(ValueError, match="Gymnasium's reset"):
         scrambled(ActorCriticPolicy, BOX).predict(RandomEnv().reset())

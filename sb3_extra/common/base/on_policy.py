@@ -1,70 +1,22 @@
-"""What A3C and REINFORCE share: settings, acting, and the terms of the policy-gradient loss."""
+"""What A3C and REINFORCE share: their policies, settings and log."""
 
-import math
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common import policies
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm, copy_settings
-from sb3_extra.common.checks import check_flag, check_int, check_number
-from sb3_extra.common.envs.dict_obs import map_obs
+from sb3_extra.common.base.policy_runner import PolicyRunner
+from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
+from sb3_extra.common.fast.runtime import wants_threads
 from sb3_extra.common.nets import actor_critic
-from sb3_extra.common.nets.action_heads import ActionMap
 
-ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-def cut_off_obs(info: dict[str, Any]) -> Any:
-    """The last observation of an episode that a time limit ended, as a batch of one. None after a termination."""
-    if not info.get("TimeLimit.truncated") or info.get("terminal_observation") is None:
-        return None
-    return map_obs(lambda part: np.asarray(part)[None], info["terminal_observation"])
-
-
-def standardize(advantages: np.ndarray) -> np.ndarray:
-    """As in SB3's A2C, except that a single advantage stays as it is and doesn't become NaN."""
-    return advantages if advantages.size < 2 else (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
-
-
-def check_gradient(norm: float) -> None:
-    if not math.isfinite(norm):
-        raise ValueError(
-            "The gradient is NaN or infinite, and was not applied. Lower `learning_rate`, or scale the observations and "
-            "rewards with VecNormalize."
-        )
-
-
-class PolicyRunner:
-    """Runs any ``ActorCriticPolicy``, ours or SB3's, on NumPy batches. Make a new one if its tensors are replaced."""
-
-    def __init__(self, policy: policies.ActorCriticPolicy, n_envs: int, sde_sample_freq: int = -1) -> None:
-        self.policy, self.n_envs, self.sde_sample_freq, self.device = policy, n_envs, sde_sample_freq, policy.device
-        self.action_map = ActionMap(policy.action_space, policy.squash_output).to(self.device)
-
-    def tensor(self, values: Any) -> Any:
-        return map_obs(lambda part: th.from_numpy(part).to(self.device), values)
-
-    def act(self, obs: Any, step: int) -> tuple[np.ndarray, np.ndarray]:
-        """Sample raw actions, and give them with what the environment takes. ``step`` counts from the rollout's start."""
-        with th.no_grad():
-            if self.policy.use_sde and (step == 0 or (self.sde_sample_freq > 0 and step % self.sde_sample_freq == 0)):
-                self.policy.reset_noise(self.n_envs)
-            raw = self.policy._predict(self.tensor(obs))
-            # A copy, because an environment may change its action in place.
-            return raw.cpu().numpy().copy(), self.action_map.forward(raw).cpu().numpy()
-
-    def values(self, obs: Any) -> np.ndarray:
-        with th.no_grad():
-            return self.policy.predict_values(self.tensor(obs)).flatten().cpu().numpy()
-
-    def evaluate(self, obs: Any, raw_actions: np.ndarray) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        """Values, log-probabilities and entropies, with gradients, each of shape (batch,)."""
-        values, log_probs, entropies = self.policy.evaluate_actions(self.tensor(obs), self.tensor(raw_actions))
-        return values.flatten(), log_probs, -log_probs if entropies is None else entropies
+_DERIVE = "Derive yours from sb3_extra.common.nets.actor_critic.ActorCriticPolicy."
 
 
 class PolicyGradientAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):  # type: ignore[misc]
@@ -72,10 +24,21 @@ class PolicyGradientAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):  # type: ignor
         "MlpPolicy": actor_critic.ActorCriticPolicy,
         "CnnPolicy": actor_critic.ActorCriticCnnPolicy,
         "MultiInputPolicy": actor_critic.MultiInputActorCriticPolicy,
+        "MlpLstmPolicy": actor_critic.ActorCriticLstmPolicy,
+        "CnnLstmPolicy": actor_critic.ActorCriticCnnLstmPolicy,
+        "MultiInputLstmPolicy": actor_critic.MultiInputActorCriticLstmPolicy,
         "StateDependentStdPolicy": actor_critic.StateDependentStdPolicy,
     }
     policy: policies.ActorCriticPolicy
-    normalize_advantage: bool
+    normalize_advantage: bool | str
+    normalize_observations: bool | None
+    normalize_returns: bool | None
+    normalize_actions: bool | None
+    shortcuts: bool
+
+    def __init__(self, *args: Any, device: th.device | str = "auto", **kwargs: Any) -> None:
+        self._chooses_device = device == "auto"
+        super().__init__(*args, device=device, **kwargs)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -83,17 +46,29 @@ class PolicyGradientAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):  # type: ignor
         check_number("vf_coef", self.vf_coef, 0)
         if self.max_grad_norm is not None:
             check_number("max_grad_norm", self.max_grad_norm, 0, above=True)
-        check_flag("normalize_advantage", self.normalize_advantage)
+        check_choice("normalize_advantage", self.normalize_advantage, ("running", True, False))
         check_int("sde_sample_freq", self.sde_sample_freq, -1)
+        check_flag("shortcuts", self.shortcuts)
+        for name in actor_critic.NORMALIZATIONS:
+            check_choice(name, getattr(self, name), (None, True, False))
+        if self.normalize_actions and self.use_sde:
+            raise ValueError("`normalize_actions` doesn't go with `use_sde`. Use gSDE's own `squash_output` policy setting.")
+        if self.action_masks is not None and isinstance(self.action_space, spaces.Box):
+            raise ValueError(f"`action_masks` needs discrete actions, not {self.action_space}.")
+        self._check_policy_class()
+
+    def _check_policy_class(self) -> None:
         if not issubclass(self.policy_class, policies.ActorCriticPolicy):
             raise ValueError(f"`policy` must be a name or a subclass of ActorCriticPolicy, not {self.policy_class!r}.")
-        if np.any(getattr(self.action_space, "start", 0)) and not issubclass(
-            self.policy_class, actor_critic.ActorCriticPolicy
-        ):
-            raise ValueError(
-                f"SB3's policies ignore the `start` of {self.action_space}. "
-                "Derive yours from sb3_extra.common.nets.actor_critic.ActorCriticPolicy."
-            )
+        if issubclass(self.policy_class, RecurrentActorCriticPolicy):
+            raise ValueError('sb3-contrib\'s recurrent policies fit RecurrentPPO alone. Pass a name, such as "MlpLstmPolicy".')
+        if issubclass(self.policy_class, actor_critic.ActorCriticPolicy):
+            return
+        if np.any(getattr(self.action_space, "start", 0)):
+            raise ValueError(f"SB3's policies ignore the `start` of {self.action_space}. {_DERIVE}")
+        for name in ("action_masks", *actor_critic.NORMALIZATIONS):
+            if getattr(self, name):
+                raise ValueError(f"SB3's policies can't follow `{name}`. {_DERIVE}")
 
     def _setup_model(self) -> None:
         """As in SB3, without its rollout buffer of a fixed length."""
@@ -101,10 +76,38 @@ class PolicyGradientAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):  # type: ignor
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self._policy_settings())
+        if self._chooses_device and not wants_threads(policy, self.n_envs):
+            self.device = th.device("cpu")
         self.policy = policy.to(self.device)  # type: ignore[assignment]
 
     def _policy_settings(self) -> dict[str, Any]:
-        return {"use_sde": self.use_sde, **copy_settings(self.policy_kwargs)}
+        # A user's class may reach past the scaling, to the layers themselves, so it gets none unasked.
+        is_stock = self.policy_class.__module__ == actor_critic.__name__
+        wanted = {name: getattr(self, name) for name in actor_critic.NORMALIZATIONS}
+        scaling = {name: True for name, value in wanted.items() if value or (value is None and is_stock)}
+        return {"use_sde": self.use_sde, **scaling, **copy_settings(self.policy_kwargs)}
+
+    @cached_property
+    def _runner(self) -> PolicyRunner:
+        return PolicyRunner(self.policy, self.shortcuts)
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        vars(self).pop("_runner", None)  # The policy or `shortcuts` may have been replaced.
+        return super()._setup_learn(*args, **kwargs)
+
+    def _predict(
+        self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, Any]:
+        if masks is None or not isinstance(self.policy, actor_critic.ActorCriticPolicy):
+            return super()._predict(observation, state, episode_start, deterministic, masks)
+        return self.policy.predict(observation, state, episode_start, deterministic, masks)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_runner", "_chooses_device"]
+
+    @classmethod
+    def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
+        data.update(dict.fromkeys(actor_critic.NORMALIZATIONS, False))
 
     def _record_losses(self, policy_loss: float, value_loss: float | None, entropy: float) -> None:
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")

@@ -5,6 +5,7 @@ is not clipped: it is what the log-probability is taken of. :class:`ActionMap` m
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,8 @@ from torch import nn
 from torch.nn import functional as F
 
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
+# The logit of an illegal action. It is finite, so that its probability of 0 times its logarithm is 0.
+_ILLEGAL = -1e30
 
 
 class ActionDistribution(Protocol):
@@ -28,8 +31,8 @@ class ActionDistribution(Protocol):
 class Categorical:
     """One softmax for each of ``sizes``, side by side in ``logits``."""
 
-    def __init__(self, logits: th.Tensor, sizes: list[int]) -> None:
-        self.logits, self.sizes = logits, sizes
+    def __init__(self, logits: th.Tensor, sizes: list[int], masks: th.Tensor | None = None) -> None:
+        self.logits, self.sizes = logits if masks is None else th.where(masks, logits, _ILLEGAL), sizes
 
     def _argmax(self, values: th.Tensor) -> th.Tensor:
         if len(self.sizes) == 1:
@@ -46,13 +49,17 @@ class Categorical:
         if len(self.sizes) == 1:
             log_probs = self.logits.log_softmax(1)
             return log_probs.gather(1, actions.long()).view(-1), -(log_probs.exp() * log_probs).sum(1)
-        log_probs = th.cat([part.log_softmax(1) for part in self.logits.split(self.sizes, 1)], 1)
-        columns = actions.long() + th.as_tensor(np.cumsum([0, *self.sizes[:-1]]), device=actions.device)
-        return log_probs.gather(1, columns).sum(1), -(log_probs.exp() * log_probs).sum(1)
+        parts = zip(self.logits.split(self.sizes, 1), actions.split(1, 1), strict=True)
+        log_probs, entropies = zip(*(Categorical(part, [part.shape[1]]).score(column) for part, column in parts), strict=True)
+        return th.stack(log_probs).sum(0), th.stack(entropies).sum(0)
 
 
 class Bernoulli:
-    def __init__(self, logits: th.Tensor) -> None:
+    """:param masks: Whether 0 and 1 are legal, for each bit in turn."""
+
+    def __init__(self, logits: th.Tensor, masks: th.Tensor | None = None) -> None:
+        if masks is not None:
+            logits = th.where(masks[:, 1::2], th.where(masks[:, ::2], logits, -_ILLEGAL), _ILLEGAL)
         self.logits = logits
 
     def mode(self) -> th.Tensor:
@@ -79,9 +86,24 @@ class Gaussian:
         return th.addcmul(self.mean, th.randn_like(self.mean), self.log_std.exp())
 
     def score(self, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        return self._score(actions, None)
+
+    def score_clipped(self, actions: th.Tensor, low: th.Tensor, high: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+        """As ``score``, but an action beyond a bound has the probability of all that are clipped to it (arXiv 1802.07564).
+
+        The environment can't tell these apart, so the gradient has the same mean and less noise.
+        """
+        clipped = actions.clamp(low, high)
+        return self._score(clipped, (actions - clipped).sign())
+
+    def _score(self, actions: th.Tensor, sides: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         log_scale = (self.log_std + _HALF_LOG_TAU).expand_as(self.mean)
         deviation = (actions - self.mean) / self.log_std.exp()
-        return (-0.5 * deviation.square() - log_scale).sum(1), (0.5 + log_scale).sum(1)
+        log_probs = -0.5 * deviation.square() - log_scale
+        if sides is not None:
+            tails = 0.5 * th.erfc(sides * deviation * math.sqrt(0.5)) + 1e-30
+            log_probs = th.where(sides == 0, log_probs, tails.log())
+        return log_probs.sum(1), (0.5 + log_scale).sum(1)
 
 
 def flat_space(space: spaces.Space) -> spaces.Space:
@@ -109,8 +131,12 @@ class ActionMap(nn.Module):
         self.register_buffer("low", th.tensor(low), persistent=False)
         self.register_buffer("high", th.tensor(space.high) if self.is_box else None, persistent=False)
 
+    def _apply(self, fn: Callable[[th.Tensor], th.Tensor], recurse: bool = True) -> "ActionMap":
+        """Float64 actions are made on the CPU, since not every device has that dtype."""
+        return self if self.dtype == th.float64 else super()._apply(fn, recurse)
+
     def forward(self, raw: th.Tensor) -> th.Tensor:
-        actions = raw.reshape(self.shape)
+        actions = raw.reshape(self.shape).to(self.low.device)
         if not self.is_box:
             return (actions + self.low if self.is_shifted else actions).to(self.dtype)
         low, high = self.low, self.high

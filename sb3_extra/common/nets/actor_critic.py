@@ -14,21 +14,38 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_extra.common.envs.dict_obs import by_key, space_parts
+from sb3_extra.common.fast.runtime import to_device
 from sb3_extra.common.nets.action_heads import ActionDistribution, ActionMap, Bernoulli, Categorical, Gaussian, flat_space
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
-from sb3_extra.common.nets.observations import make_preprocessor
+from sb3_extra.common.nets.grid_policy import to_batch
+from sb3_extra.common.nets.memory import Memory, Sequences
+from sb3_extra.common.nets.obs_scaler import make_scaler
+from sb3_extra.common.nets.units import ActionUnit, ValueUnit
 
 MIN_STD = 1e-4
+#: Each argument that turns on a kind of scaling, and the policy's part that does it.
+NORMALIZATIONS = {
+    "normalize_observations": "preprocess",
+    "normalize_returns": "value_unit",
+    "normalize_actions": "action_unit",
+}
 
 
 class ActorCriticPolicy(policies.ActorCriticPolicy):
     """SB3's policy with the same arguments and parameter names, for any ``start``, shape and dtype of the spaces.
 
-    ``activation_fn`` may also be a name.
+    ``activation_fn`` may also be a name. A3C and REINFORCE set the three ``normalize_`` arguments, and keep the statistics.
+
+    :param lstm_hidden_size: Gives the policy a memory. Its torch methods then take :class:`Sequences` for observations.
     """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    default_lstm_size: ClassVar[int | None] = None
+    preprocess: nn.Module
+    value_unit: ValueUnit | None
+    action_unit: ActionUnit | None
 
     def __init__(
         self,
@@ -40,8 +57,15 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
         *,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_observations: bool = False,
+        normalize_returns: bool = False,
+        normalize_actions: bool = False,
+        lstm_hidden_size: int | None = None,
         **kwargs: Any,
     ) -> None:
+        self.lstm_hidden_size = self.default_lstm_size if lstm_hidden_size is None else lstm_hidden_size
+        if self.lstm_hidden_size is not None and not kwargs.get("share_features_extractor", True):
+            raise ValueError("The actor and the critic share one memory, so leave `share_features_extractor` on.")
         extractor, extractor_kwargs = features_extractor_class or self.default_extractor, dict(features_extractor_kwargs or {})
         if extractor is FittedCombinedExtractor and not kwargs.get("normalize_images", True):
             extractor_kwargs["normalized_image"] = True
@@ -56,59 +80,155 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
             **kwargs,
         )
         self.action_space = action_space
-        self.preprocess = make_preprocessor(observation_space, self.normalize_images)
         self.action_map = ActionMap(action_space, self.squash_output)
         self._is_binary = isinstance(action_space, spaces.MultiBinary)
         self._sizes: list[int] = np.ravel(getattr(action_space, "nvec", getattr(action_space, "n", []))).tolist()
+        self.normalize_observations, self.normalize_returns = normalize_observations, normalize_returns
+        self.normalize_actions = normalize_actions and hasattr(self, "log_std") and not self.use_sde
+        for name, part in NORMALIZATIONS.items():
+            setattr(self, part, self._make_scaling(name))
+        if self.action_unit is not None and "log_std_init" not in kwargs:
+            self.log_std.data.copy_((self.action_unit.radius / 2).log())
+        if normalize_observations and self.ortho_init and not list(self.features_extractor.parameters()):
+            self._spread_first_layers()
+
+    def _make_scaling(self, name: str) -> nn.Module | None:
+        if name == "normalize_observations":
+            return make_scaler(self.observation_space, self.normalize_images, self.normalize_observations and "standard")
+        if not getattr(self, name):
+            return None
+        return ValueUnit() if name == "normalize_returns" else ActionUnit(self.action_space)  # type: ignore[arg-type]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        """Weights that were trained with no scaling, such as those of SB3's A2C, turn it off, since it would ruin them."""
+        for name, part in NORMALIZATIONS.items():
+            is_missing = not any(key.startswith(f"{prefix}{part}.") for key in state_dict)
+            if (
+                is_missing
+                and f"{prefix}action_net.weight" in state_dict
+                and getattr(self, name)
+                and getattr(self, part).state_dict()
+            ):
+                setattr(self, name, False)
+                setattr(self, part, (module := self._make_scaling(name)) and module.to(self.device))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    @th.no_grad()
+    def _spread_first_layers(self) -> None:
+        """Make the units bend at different places within the standardised inputs.
+
+        From SB3's start, with no biases and small weights for few inputs, a tanh network is an odd and nearly linear
+        function. It then fails to learn a value as symmetric as a pendulum's.
+        """
+        n_inputs = sum(math.prod(part.shape or ()) for part in space_parts(self.observation_space).values())
+        for net in (getattr(self.mlp_extractor, name, []) for name in ("policy_net", "value_net")):
+            if len(net) and isinstance(layer := net[0], nn.Linear):
+                layer.weight /= (layer.weight.square().mean() * n_inputs).sqrt()
+                layer.bias.normal_()
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        self.memory = None if self.lstm_hidden_size is None else Memory(self.features_dim, self.lstm_hidden_size)
+        if self.memory is not None:
+            self.features_dim = self.memory.output_dim
+        super()._build(lr_schedule)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         data = super()._get_constructor_parameters() | {"share_features_extractor": self.share_features_extractor}
+        data |= {name: getattr(self, name) or None for name in (*NORMALIZATIONS, "lstm_hidden_size")}
         return {name: value for name, value in data.items() if value is not None}
 
-    def _head(self, latent_pi: th.Tensor) -> ActionDistribution:
+    def _features(self, obs: Any, extractor: nn.Module) -> tuple[th.Tensor, th.Tensor | None]:
+        """The features, and the memory's next state."""
+        if self.memory is None:
+            return extractor(self.preprocess(obs)), None
+        if not isinstance(obs, Sequences):
+            raise ValueError("A policy with memory takes Sequences here. Call `predict`, and train it with A3C or REINFORCE.")
+        return self.memory(obs, lambda batch: extractor(self.preprocess(batch)))
+
+    def _head(self, latent_pi: th.Tensor, masks: th.Tensor | None = None) -> ActionDistribution:
         output = self.action_net(latent_pi)
         if self._is_binary:
-            return Bernoulli(output)
-        return Categorical(output, self._sizes) if self._sizes else Gaussian(output, self.log_std)
+            return Bernoulli(output, masks)
+        if self._sizes:
+            return Categorical(output, self._sizes, masks)
+        return Gaussian(output if self.action_unit is None else self.action_unit(output), self.log_std)
 
-    def _latent_pi(self, obs: PyTorchObs) -> th.Tensor:
-        return self.mlp_extractor.forward_actor(self.pi_features_extractor(self.preprocess(obs)))
+    def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> Distribution:
+        if not isinstance(self.action_dist, DiagGaussianDistribution):
+            return super()._get_action_dist_from_latent(latent_pi)
+        head: Any = self._head(latent_pi)
+        return self.action_dist.proba_distribution(head.mean, head.log_std)
+
+    def _in_task_units(self, values: th.Tensor) -> th.Tensor:
+        return values if self.value_unit is None else self.value_unit(values)
 
     def extract_features(  # type: ignore[override]
         self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor | None = None
     ) -> th.Tensor | tuple[th.Tensor, th.Tensor]:
-        inputs = self.preprocess(obs)
         if self.share_features_extractor:
-            return (self.features_extractor if features_extractor is None else features_extractor)(inputs)
+            return self._features(obs, self.features_extractor if features_extractor is None else features_extractor)[0]
+        inputs = self.preprocess(obs)
         return self.pi_features_extractor(inputs), self.vf_features_extractor(inputs)
 
+    def forward(self, obs: th.Tensor, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        actions, values, log_probs = super().forward(obs, deterministic)
+        return actions, self._in_task_units(values), log_probs
+
     def get_distribution(self, obs: PyTorchObs) -> Distribution:
-        return self._get_action_dist_from_latent(self._latent_pi(obs))
+        features, _ = self._features(obs, self.pi_features_extractor)
+        return self._get_action_dist_from_latent(self.mlp_extractor.forward_actor(features))
 
     def predict_values(self, obs: PyTorchObs) -> th.Tensor:
-        return self.value_net(self.mlp_extractor.forward_critic(self.vf_features_extractor(self.preprocess(obs))))
+        return self._values(self._features(obs, self.vf_features_extractor)[0])
 
-    def evaluate_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor | None]:
-        """Values, log-probabilities and entropies, for raw actions: unclipped, and counted from 0."""
-        if self.use_sde:
-            return super().evaluate_actions(obs, actions)
+    def _values(self, features: th.Tensor) -> th.Tensor:
+        return self._in_task_units(self.value_net(self.mlp_extractor.forward_critic(features)))
+
+    def _values_and_head(self, obs: PyTorchObs, masks: th.Tensor | None = None) -> tuple[th.Tensor, Any]:
         features = self.extract_features(obs)
         pi_features, vf_features = features if isinstance(features, tuple) else (features, features)
-        head = self._head(self.mlp_extractor.forward_actor(pi_features))
-        log_prob, entropy = head.score(actions.reshape(len(actions), -1))
-        return self.value_net(self.mlp_extractor.forward_critic(vf_features)), log_prob, entropy
+        head = self._head(self.mlp_extractor.forward_actor(pi_features), masks)
+        return self._values(vf_features), head
 
-    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        latent = self._latent_pi(observation)
+    def evaluate_actions(
+        self, obs: PyTorchObs, actions: th.Tensor, action_masks: th.Tensor | None = None
+    ) -> tuple[th.Tensor, th.Tensor, th.Tensor | None]:
+        """Values, log-probabilities and entropies, for raw actions: unclipped, and counted from 0."""
+        if self.use_sde:
+            values, log_probs, entropies = super().evaluate_actions(obs, actions)
+            return self._in_task_units(values), log_probs, entropies
+        values, head = self._values_and_head(obs, action_masks)
+        return values, *head.score(actions.reshape(len(actions), -1))
+
+    def evaluate_clipped_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
+        """With ``normalize_actions``: flat values, log-probabilities after clipping, entropies, and the means' overshoot."""
+        unit: Any = self.action_unit
+        values, head = self._values_and_head(obs)
+        return values.flatten(), *head.score_clipped(actions, unit.low, unit.high), unit.overshoot(head.mean)
+
+    def _choose(self, features: th.Tensor, deterministic: bool, masks: th.Tensor | None) -> th.Tensor:
+        latent = self.mlp_extractor.forward_actor(features)
         if not self.use_sde:
-            return self._head(latent).mode() if deterministic else self._head(latent).sample()
+            head = self._head(latent, masks)
+            return head.mode() if deterministic else head.sample()
         if not deterministic:
             return self._get_action_dist_from_latent(latent).sample()
         return self.action_net(latent).tanh() if self.squash_output else self.action_net(latent)
 
-    def deterministic_action(self, obs: PyTorchObs) -> th.Tensor:
-        """The actions of ``predict(obs, deterministic=True)`` for a batch, in torch operations alone."""
-        return self.action_map(self._predict(obs, deterministic=True))
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        return self._choose(self._features(observation, self.pi_features_extractor)[0], deterministic, None)
+
+    def choose(self, obs: Any, deterministic: bool, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor | None]:
+        """Raw actions, and the memory's next state."""
+        if masks is None and self.memory is None:  # A subclass may have its own.
+            return self._predict(obs, deterministic), None
+        features, state = self._features(obs, self.pi_features_extractor)
+        return self._choose(features, deterministic, masks), state
+
+    def deterministic_action(self, obs: Any, masks: th.Tensor | None = None) -> Any:
+        """``predict(obs, deterministic=True)`` for a batch, in torch operations alone. A memory's next state comes second."""
+        raw, state = self.choose(obs, True, masks)
+        return self.action_map(raw) if state is None else (self.action_map(raw), state)
 
     def predict(
         self,
@@ -116,15 +236,20 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
         state: tuple[np.ndarray, ...] | None = None,
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        if isinstance(observation, tuple) and isinstance(observation[-1], dict):
-            return super().predict(observation)  # SB3 explains that this is the result of Gymnasium's reset().
-        if self.training:
-            self.set_training_mode(False)
-        obs, is_batch = self.obs_to_tensor(observation)
+        obs: Any
+        (obs, is_batch), device = to_batch(self, observation), self.device
+        n_rows = len(next(iter(by_key(obs).values())))
+        masks = None if action_masks is None else to_device(np.array(action_masks, bool).reshape(n_rows, -1), device)
+        if self.memory is not None:
+            obs = Sequences.step(obs, to_device(self.memory.read_state(state, episode_start, n_rows), device))
         with th.no_grad():
-            actions = self.action_map(self._predict(obs, deterministic)).cpu().numpy()
-        return (actions if is_batch else actions.squeeze(axis=0)), state
+            raw, next_state = self.choose(obs, deterministic, masks)
+            actions = self.action_map(raw).cpu().numpy()
+        return actions if is_batch else actions.squeeze(axis=0), state if next_state is None else Memory.public_state(
+            next_state
+        )
 
 
 class ActorCriticCnnPolicy(ActorCriticPolicy):
@@ -136,6 +261,18 @@ class ActorCriticCnnPolicy(ActorCriticPolicy):
 class MultiInputActorCriticPolicy(ActorCriticPolicy):
     """For Dict observations."""
 
+    default_extractor = FittedCombinedExtractor
+
+
+class ActorCriticLstmPolicy(ActorCriticPolicy):
+    default_lstm_size = 64
+
+
+class ActorCriticCnnLstmPolicy(ActorCriticLstmPolicy):
+    default_extractor = FittedCNN
+
+
+class MultiInputActorCriticLstmPolicy(ActorCriticLstmPolicy):
     default_extractor = FittedCombinedExtractor
 
 
@@ -175,11 +312,6 @@ class StateDependentStdPolicy(ActorCriticPolicy):
         nn.init.constant_(self.std_net.bias, std + math.log(-math.expm1(-std)))  # The inverse of softplus.
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def _head(self, latent_pi: th.Tensor) -> Gaussian:
+    def _head(self, latent_pi: th.Tensor, masks: th.Tensor | None = None) -> Gaussian:
         mean = th.addcmul(self.centre, self.radius, self.action_net(latent_pi).tanh())
         return Gaussian(mean, (F.softplus(self.std_net(latent_pi)) + MIN_STD).log())
-
-    def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> Distribution:
-        assert isinstance(self.action_dist, DiagGaussianDistribution)
-        head = self._head(latent_pi)
-        return self.action_dist.proba_distribution(head.mean, head.log_std)

@@ -20,7 +20,8 @@ def to_batch(policy: BasePolicy, observation: Any) -> tuple[PyTorchObs, bool]:
     """One observation or several as a batch of tensors, and whether they were several."""
     if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
         raise ValueError("This is the tuple that Gymnasium's reset() returns. Use `obs, info = env.reset()` and pass `obs`.")
-    policy.set_training_mode(False)
+    if policy.training:
+        policy.set_training_mode(False)
     return policy.obs_to_tensor(observation if policy.device.type == "cpu" else map_obs(_without_float64, observation))
 
 

@@ -1,0 +1,99 @@
+"""The advantages and the loss of A3C and REINFORCE."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+
+from sb3_extra.common.saving.records import record
+
+# The steps that the running statistics of the advantages remember.
+_MEMORY = 3000
+
+
+def generalized_advantages(
+    rewards: np.ndarray, values: np.ndarray, dones: np.ndarray, gamma: float, gae_lambda: float
+) -> np.ndarray:
+    """GAE, for ``rewards`` and ``dones`` of shape (steps, envs) and ``values`` of shape (steps + 1, envs)."""
+    discounts = gamma * ~dones
+    advantages = rewards + discounts * values[1:] - values[:-1]
+    traces = gae_lambda * discounts
+    for step in range(len(rewards) - 2, -1, -1):
+        advantages[step] += traces[step] * advantages[step + 1]
+    return advantages
+
+
+@record
+@dataclass
+class AdvantageNormalizer:
+    """Holds moving averages of the advantages and of their squares, and the total weight of those averages."""
+
+    mean: float = 0.0
+    square: float = 0.0
+    weight: float = 0.0
+
+    def __call__(self, advantages: np.ndarray, how: bool | str, unit: float) -> np.ndarray:
+        """:param how: ``normalize_advantage``. True looks at this batch alone, as SB3's A2C does.
+        :param unit: The size of a return.
+        """
+        if how == "running":
+            scaled, rate = advantages / unit, -math.expm1(-advantages.size / _MEMORY)
+            self.weight += rate * (1 - self.weight)
+            self.mean += rate / self.weight * (float(scaled.mean()) - self.mean)
+            self.square += rate / self.weight * (float(np.square(scaled).mean()) - self.square)
+            return (scaled - self.mean) / (math.sqrt(max(self.square - self.mean**2, 0)) + 1e-8)
+        if how and advantages.size > 1:
+            return (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8 * unit)
+        return advantages
+
+
+class Scores(NamedTuple):
+    """What a policy says about a batch of steps. Each is of shape (batch,).
+
+    :param overshoot: How far the mean action lies outside its bounds, where no reward would ever lead it back.
+    """
+
+    values: th.Tensor
+    log_probs: th.Tensor
+    entropies: th.Tensor
+    overshoot: th.Tensor | float = 0.0
+
+
+class Targets(NamedTuple):
+    """Float32 arrays or tensors. The first three are of shape (batch,), and the others are scalars.
+
+    :param weights: Each step's share of the loss.
+    :param vf_coef: None leaves the values out.
+    :param unit: The size of a return, by which the errors of the values are divided.
+    """
+
+    advantages: Any
+    returns: Any
+    weights: Any
+    ent_coef: Any
+    vf_coef: Any
+    unit: Any
+
+    @classmethod
+    def of(cls, *parts: Any) -> "Targets":
+        return cls(*(None if part is None else np.asarray(part, np.float32) for part in parts))
+
+
+def policy_gradient_loss(scores: Scores, targets: Targets) -> tuple[th.Tensor, th.Tensor]:
+    """The loss, and for the log the sums over the steps of the policy loss, the value loss and the entropy."""
+    policy_losses = -targets.advantages * scores.log_probs
+    value_losses = ((scores.values - targets.returns) / targets.unit).square()
+    losses = policy_losses - targets.ent_coef * scores.entropies + scores.overshoot
+    if targets.vf_coef is not None:
+        losses = losses + targets.vf_coef * value_losses
+    return (targets.weights * losses).sum(), th.stack([policy_losses, value_losses, scores.entropies]).detach().sum(1)
+
+
+def check_gradient(norm: float) -> None:
+    if not math.isfinite(norm):
+        raise ValueError(
+            "The gradient is NaN or infinite, and was not applied. Lower `learning_rate`, or look for a huge observation or "
+            "reward."
+        )
