@@ -134,18 +134,21 @@ def test_schedules_and_set_parameters_reach_the_workers():
     spy = Watch(lambda _: changed.append(not th.equal(model.policy.value_net.bias, first["value_net.bias"])))
     model.learn(1100, [spy, Watch(until)])
     assert changed[698]
-    th.testing.assert_close(model.policy.state_dict(), first, rtol=0, atol=0)
+    assert all(th.equal(value, first[name]) for name, value in model.policy.named_parameters())
+    assert model.policy.preprocess.count == pytest.approx(400, abs=16)
 
 
-def test_batch_norm_frozen_layers_and_a_batch_of_one():
+@pytest.mark.parametrize("n_steps", [1, 2])
+def test_batch_norm_frozen_layers_and_a_batch_of_one(n_steps):
     kwargs = {"features_extractor_class": BatchNormFeatures}
-    model = A3C("MlpPolicy", envs.Counter, n_workers=1, n_steps=1, normalize_advantage=True, policy_kwargs=kwargs)
+    settings = {"normalize_advantage": True, "normalize_observations": False, "policy_kwargs": kwargs}
+    model = A3C("MlpPolicy", envs.Counter, n_workers=1, n_steps=n_steps, **settings)
     frozen, trained = model.policy.action_net.weight.requires_grad_(False), model.policy.value_net.weight
     before = frozen.clone(), trained.clone()
-    model.learn(10)
+    model.learn(20)
     assert th.equal(frozen, before[0]) and not th.equal(trained, before[1]) and trained.isfinite().all()
     norm = model.policy.features_extractor.norm
-    assert norm.num_batches_tracked == 10 and norm.running_mean > 3
+    assert (norm.num_batches_tracked, norm.running_mean > 3) == ((10, True) if n_steps == 2 else (0, False))
     assert kwargs == {"features_extractor_class": BatchNormFeatures}
 
 
@@ -193,8 +196,10 @@ def test_a_subproc_vec_env_is_lent_and_returned():
         return len(watch.pids) == 2
 
     env = make_vec_env(Tagged, 2, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"})
-    env.remotes[0].send(("reset", (None, None)))  # An answer that nobody reads, as a killed worker leaves one.
-    A3C("MlpPolicy", env).learn(10**6, watch := Watch(until))
+    watch = Watch(until)
+    # An answer that nobody reads, as a killed worker leaves one.
+    watch._on_training_start = lambda: env.remotes[0].send(("reset", (None, None)))
+    A3C("MlpPolicy", env).learn(10**6, watch)
     assert watch.pids == {process.pid for process in env.processes}
     assert min(env.get_attr("count")) > 0
     env.close()
@@ -254,8 +259,8 @@ def test_without_ray_the_error_gives_the_install_command(monkeypatch):
         ({"worker_timeout": 0}, "worker_timeout"),
         ({"start_method": "thread"}, "start_method"),
         ({"ray_address": "127.0.0.1:1"}, "no effect without"),
-        ({"env": lambda: "CartPole-v1"}, "a function that returns one"),
-        ({"env": gym.make_vec("CartPole-v1")}, "`env` must be"),
+        ({"staleness_tolerance": 0}, "staleness_tolerance"),
+        ({"env": gym.make_vec("CartPole-v1", 2), "n_workers": 2}, "can't divide"),
     ],
 )
 def test_bad_settings(settings, message):

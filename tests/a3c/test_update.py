@@ -12,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import A3C
 from sb3_extra.a3c.statistics import Moments, added_since
+from sb3_extra.common.nets.actor_critic import NORMALIZATIONS
 from tests.a3c.helpers import Watch
 from tests.envs import RandomEnv
 
@@ -69,7 +70,7 @@ def test_one_workers_updates_equal_a2cs(space, n_envs, settings):
         return DummyVecEnv([lambda seed=seed: Scripted(space, seed) for seed in range(n_envs)])
 
     model, reference, watch = (
-        A3C("MlpPolicy", make_env(), n_workers=1, **settings),
+        A3C("MlpPolicy", make_env(), n_workers=1, **dict.fromkeys(NORMALIZATIONS, False), **settings),
         A2C("MlpPolicy", make_env(), **settings),
         Watch(),
     )

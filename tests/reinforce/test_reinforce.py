@@ -87,9 +87,9 @@ def test_after_a_stop_only_whole_episodes_are_used():
 
 
 def test_two_calls_equal_one():
-    whole = REINFORCE("MlpPolicy", make_vec_env(RandomEnv, 2), seed=3).learn(120)
-    parts = REINFORCE("MlpPolicy", make_vec_env(RandomEnv, 2), seed=3).learn(50)
-    parts.learn(120 - parts.num_timesteps, reset_num_timesteps=False)
+    whole = REINFORCE("MlpPolicy", make_vec_env(RandomEnv, 2), 0.003, seed=3).learn(320)
+    parts = REINFORCE("MlpPolicy", make_vec_env(RandomEnv, 2), 0.003, seed=3).learn(50)
+    parts.learn(320 - parts.num_timesteps, reset_num_timesteps=False)
     assert np.array_equal(whole.policy.parameters_to_vector(), parts.policy.parameters_to_vector())
 
 
@@ -106,7 +106,7 @@ def test_the_default_limit_follows_the_size_of_observations(monkeypatch):
 
 
 def test_entropy_average():
-    model, rollouts = REINFORCE("MlpPolicy", RandomEnv(), learning_rate=0.05, entropy_decay=0.7, seed=0), Rollouts()
+    model, rollouts = REINFORCE("MlpPolicy", RandomEnv(), learning_rate=0.05, n_episodes=2, entropy_decay=0.7, seed=0), Rollouts()
     model.learn(80, rollouts, log_interval=None)
     average, *later = [*rollouts.entropies, -model.logger.name_to_value["train/entropy_loss"]]
     for entropy in later:
@@ -131,7 +131,7 @@ def test_a_nan_leaves_the_weights_whole():
 
 
 def test_an_overflowing_gradient_is_not_applied():
-    model = REINFORCE("MlpPolicy", gym.wrappers.TransformReward(RandomEnv(), lambda _: 1e37), seed=0)
+    model = REINFORCE("MlpPolicy", gym.wrappers.TransformReward(RandomEnv(), lambda _: 1e37), normalize_returns=False)
     before = model.policy.parameters_to_vector()
     with np.errstate(all="ignore"), pytest.raises(ValueError, match="not applied"):
         model.learn(10)
