@@ -19,7 +19,7 @@ def import_minari() -> Any:
     try:
         import minari
     except ImportError as error:
-        raise ImportError('Minari\'s datasets need an extra: pip install "sb3-extra[data]"') from error
+        raise ImportError('Minari\'s datasets need the `data` extra. In the clone, run: pip install ".[data]"') from error
     return minari
 
 
