@@ -7,7 +7,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
-from sb3_extra import DQN, SDAC
+from sb3_extra import DQN, SDAC, load
 from sb3_extra.common.logged.sources import write_dataset
 from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, same_weights, tiny, weights
 from tests.logged.helpers import logged, play
@@ -126,3 +126,25 @@ def test_a_log_is_scaled_like_the_steps_that_vec_normalize_has_seen():
     fresh = tiny(DQN, VecNormalize(make_vec_env(RandomEnv), gamma=0.9)).add_demonstrations(env.episodes).env
     assert fresh.ret_rms.var == pytest.approx(played.ret_rms.var, rel=1e-4)
     np.testing.assert_allclose(fresh.obs_rms.var, played.obs_rms.var, rtol=0.02)
+
+
+def test_the_usual_slips_in_making_a_log_are_named(tmp_path):
+    model, episode = tiny(DQN, Counter()), play(Counter(length=4), 1)[0]
+    (tmp_path / "log.csv").write_text("level,valve\n1,2\n")
+    for source, message in (
+        (tmp_path / "log.csv", "a list of"),
+        (episode, "episode 0, step 0"),
+        ([episode, None], "episode 1"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            model.add_demonstrations(source)
+    assert logged(model.add_demonstrations([np.array(episode, object)])).observations.ravel().tolist() == [1, 2, 3, 4]
+    reused = np.zeros(1)
+    with pytest.warns(UserWarning, match="log copies"):
+        model.add_demonstrations([[(reused, 0, 1.0, reused, False, False)] * 2])
+
+
+def test_a_log_is_not_taken_unscaled_by_a_model_that_has_left_its_vec_normalize(tmp_path):
+    tiny(DQN, VecNormalize(make_vec_env(Counter))).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="Pass `env`"):
+        load(tmp_path / "model").add_demonstrations(play(Counter(), 1))

@@ -5,7 +5,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extra import A3C, REINFORCE, SDAC, Rainbow, export
+from sb3_extra import A3C, REINFORCE, SDAC, Rainbow, export, load
 from sb3_extra.common.envs.dict_obs import by_key
 from tests.envs import DICT, RandomEnv, tiny
 
@@ -44,3 +44,10 @@ def test_both_formats_give_predicts_actions_from_raw_observations(cls, observati
 def test_an_unknown_format():
     with pytest.raises(ValueError, match=r"\.onnx or \.pt2"):
         export(tiny(SDAC, RandomEnv()), "policy.zip")
+
+
+@pytest.mark.filterwarnings("error:.*takes scaled observations")
+def test_an_export_says_when_it_lacks_the_scaling_that_the_model_was_trained_with(tmp_path):
+    tiny(SDAC, VecNormalize(make_vec_env(RandomEnv))).save(tmp_path / "model")
+    with pytest.raises(UserWarning, match="in a new VecNormalize"):
+        export(load(tmp_path / "model"))

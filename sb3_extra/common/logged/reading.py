@@ -1,6 +1,7 @@
 """Bring logged data from any source into the form in which a model's replay buffer stores its own steps."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,31 +19,55 @@ from sb3_extra.common.envs.layers import vec_layers
 from sb3_extra.common.envs.translation import flat_key, leaves, pick
 from sb3_extra.common.logged import sources
 from sb3_extra.common.logged.checking import Locate, check_finite, check_inside, fault, stacked
+from sb3_extra.common.saving.environment import normalizer_of
 
 _FIELDS = "(observation, action, reward, next_observation, terminated, truncated)"
+_SOURCES = f"The source must be a Minari dataset or its id, a saved replay buffer, or episodes, each a list of {_FIELDS}."
 _REWARD, _FLAG = spaces.Box(-np.inf, np.inf, (), np.float32), spaces.Discrete(2)
 
 
 def read_log(source: Any, model: Any) -> TransitionBuffer:
     """A full buffer of one environment, in which every episode has ended. ``model`` is not changed."""
+    if model.env is None and normalizer_of(model) is not None:
+        raise ValueError("The model was trained under VecNormalize, which must scale the log too. Pass `env` to `load`.")
     if isinstance(source, str | os.PathLike):
-        is_file = Path(source).is_file() or Path(f"{source}.pkl").is_file() or Path(source).suffix == ".pkl"
-        source = model._replay.read(source) if is_file else sources.open_dataset(os.fspath(source))
+        source = _open(os.fspath(source), model)
     if isinstance(source, ReplayBuffer):
         return _from_buffer(source, model)
     if hasattr(source, "iterate_episodes"):
         source = sources.dataset_episodes(source)
     if not isinstance(source, Iterable) or isinstance(source, Mapping):
-        raise TypeError(
-            f"`source` must be a Minari dataset or its id, a saved replay buffer, or a list of episodes, each a list of "
-            f"{_FIELDS}. Got a {type(source).__name__}."
-        )
-    episodes = [_Episode(index, steps, model) for index, episode in enumerate(source) if (steps := list(episode))]
+        raise TypeError(f"{_SOURCES} Got a {type(source).__name__}.")
+    episodes = [_Episode(index, steps, model) for index, episode in enumerate(source) if (steps := _steps(index, episode))]
     buffer = _new_buffer(sum(len(episode.rewards) for episode in episodes), model)
     for episode in episodes:
         for step in episode.steps():
             buffer.add(*step)
     return buffer
+
+
+def _open(name: str, model: Any) -> Any:
+    if not (Path(name).is_file() or Path(f"{name}.pkl").is_file() or name.endswith(".pkl")):
+        return sources.open_dataset(name)
+    try:
+        return model._replay.read(name)
+    except ValueError as error:
+        raise ValueError(f"{error} {_SOURCES}") from error
+
+
+def _steps(number: int, episode: Any) -> list[Any]:
+    steps = list(episode) if isinstance(episode, Iterable) else [episode]
+    for index, step in enumerate(steps):
+        if not (isinstance(step, tuple | list) or getattr(step, "dtype", None) == np.dtype(object)) or len(step) != 6:
+            raise fault((number, index), f"a step must be {_FIELDS}, not {step!r}. `source` is a list of lists of those")
+    observations = [step[field] for step in steps for field in (0, 3)]
+    if len(steps) > 1 and isinstance(steps[0][0], np.ndarray | dict) and len(set(map(id, observations))) == 1:
+        warnings.warn(
+            "All the observations of a logged episode are one object, so they all have its last value. If the environment "
+            "writes into that, log copies.",
+            stacklevel=2,
+        )
+    return steps
 
 
 def _new_buffer(size: int, model: Any) -> TransitionBuffer:
@@ -88,9 +113,6 @@ class _Episode:
         def locate(index: int) -> tuple[int, int]:
             return number, index
 
-        for index, step in enumerate(steps):
-            if not isinstance(step, tuple | list) or len(step) != 6:
-                raise fault(locate(index), f"a step must be {_FIELDS}, not {step!r}. `source` is a list of lists of those")
         obs, actions, rewards, next_obs, terminated, truncated = zip(*steps, strict=True)
         self.model, self.actions = model, self._stored_actions(actions, model, locate)
         self.rewards = stacked("reward", rewards, _REWARD, locate)[()]

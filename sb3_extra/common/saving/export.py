@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from sb3_extra.common.envs.dict_obs import by_key, space_parts
 from sb3_extra.common.envs.translation import build, flat_key, leaves, pick
 from sb3_extra.common.nets.memory import Sequences
 from sb3_extra.common.nets.observations import ByKey
+from sb3_extra.common.saving.environment import normalizer_of
 from sb3_extra.common.saving.files import atomic_write
 
 
@@ -130,6 +132,12 @@ def export(model: ExtraAlgorithm, path: str | os.PathLike | None = None) -> th.e
         raise ImportError("Writing ONNX needs two more packages: pip install onnx onnxscript")
     if not hasattr(model.policy, "deterministic_action"):
         raise ValueError(f"{type(model.policy).__name__} doesn't derive from one of sb3_extra's policies, which export needs.")
+    if model.env is None and getattr(normalizer_of(model), "norm_obs", False):
+        warnings.warn(
+            "The model was trained under VecNormalize and has no environment now, so the export takes scaled observations. "
+            "For one that takes raw ones, pass `load` an `env` in a new VecNormalize.",
+            stacklevel=2,
+        )
     module = _Deterministic(model)
     inputs, names = module.example()
     shapes = pytree.tree_map(lambda _: {0: th.export.Dim.DYNAMIC}, tuple(inputs.values()))
