@@ -1,5 +1,7 @@
 """``cvar``, ``return_distribution`` and ``calibrate``, on problems whose answer is known."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -32,14 +34,15 @@ def test_quantiles_survive_their_way_through_atoms():
     np.testing.assert_allclose(risk.quantiles_of(atoms, pmf, at), quantiles, atol=atoms[1] - atoms[0])
 
 
-class TwoBets(gym.Env):
-    """At each of two steps, action 1 bets: it pays ``prize`` or, every fourth time, ``loss``. Action 0 pays nothing."""
+# For each step and action: the usual reward, and that of every fourth time. The first step is a gamble either way.
+PAYS = np.array([[(-2, -6), (0, -5)], [(0, 0), (3, -1)], [(0, 0), (2, -4)]])
 
-    observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
-    bets = ((2, -1), (2, -4))
+
+class Bets(gym.Env):
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
 
     def __init__(self):
-        self.made = [0, 0]
+        self.made = np.zeros((3, 2), int)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -47,49 +50,61 @@ class TwoBets(gym.Env):
         return 0, {}
 
     def step(self, action):
-        self.made[self.t] += int(action)
-        reward, self.t = action * self.bets[self.t][self.made[self.t] % 4 == 0], self.t + 1
-        return 1, float(reward), self.t == 2, False, {}
+        self.made[self.t, action] += 1
+        reward, self.t = PAYS[self.t, action, int(self.made[self.t, action] % 4 == 0)], self.t + 1
+        return self.t % 3, float(reward), self.t == 3, False, {}
 
 
-# The second bet's mean is 0.5, and its worst half's is -1. Without it, the first's worst half has 0.5 and its worst fifth -1.
+def true_tail(actions, cvar):
+    """Of the return from the last steps, by listing its equally likely outcomes."""
+    pays = [PAYS[step - len(actions), action, [0, 0, 0, 1]] for step, action in enumerate(actions)]
+    outcomes = sorted(map(sum, itertools.product(*pays)))
+    return np.mean(outcomes[: round(cvar * len(outcomes))])
+
+
+def best_by_own_tail(cvar):
+    actions = []
+    for _ in PAYS:
+        actions = max([0, *actions], [1, *actions], key=lambda each: true_tail(each, cvar))
+    return actions
+
+
+def test_the_bets_tell_a_states_own_tail_from_the_episodes():
+    assert [best_by_own_tail(cvar) for cvar in (1, 0.5, 0.25)] == [[1, 1, 1], [1, 1, 0], [1, 0, 0]]
+    assert true_tail([1, 1, 0], 0.25) > true_tail([1, 0, 0], 0.25)
+
+
 @pytest.mark.parametrize(
-    ("cls", "settings", "cvar", "bets", "mean"),
-    [
-        (Rainbow, {}, 1.0, [1, 1], 1.75),
-        (Rainbow, {}, 0.5, [1, 0], 1.25),
-        (Rainbow, {"distribution": "quantile"}, 0.2, [0, 0], 0),
-        (SDAC, {}, 0.5, [1, 0], 1.25),
-        (SDAC, {}, 0.2, [0, 0], 0),
-    ],
+    ("cls", "settings", "cvar"),
+    [(Rainbow, {}, 1.0), (Rainbow, {}, 0.5), (Rainbow, {"distribution": "quantile"}, 0.25), (SDAC, {}, 0.25)],
 )
-def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, bets, mean, tmp_path):
+def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, tmp_path):
     data = {
         "n_steps": 1,
         "tau": 1.0,
         "target_update_interval": 1,
-        "learning_starts": 200,
+        "learning_starts": 400,
         "learning_rate": 1e-2,
         "prioritized_replay": False,
         "gamma": 1.0,
     }
-    model = cls("MlpPolicy", TwoBets(), cvar=cvar, seed=0, policy_kwargs={"net_arch": [32]}, **data | settings).learn(200)
-    for _ in range(10):
+    model = cls("MlpPolicy", Bets(), cvar=cvar, seed=0, policy_kwargs={"net_arch": [32]}, **data | settings).learn(400)
+    for _ in range(14):
         model.train(25, 128)
         model._on_step()  # Moves Rainbow's target.
     model.save(tmp_path / "model")
     model = sb3_extra.load(tmp_path / "model", allow_pickle=False)
-    assert model.predict(np.arange(2), deterministic=True)[0].tolist() == bets
-    assert np.dot(*model.return_distribution(0)) == pytest.approx(mean, abs=0.3)
+    assert model.predict(np.arange(3), deterministic=True)[0].tolist() == best_by_own_tail(cvar)
+    assert np.dot(*model.return_distribution(0)) == pytest.approx(true_tail(best_by_own_tail(cvar), 1), abs=0.5)
 
 
 @pytest.mark.parametrize(("cls", "cvar", "message"), [(SDAC, 0, "cvar"), (Rainbow, 10, "cvar"), (DQN, 0.1, "Rainbow")])
 def test_a_cvar_that_cannot_work_is_refused(cls, cvar, message):
     with pytest.raises(ValueError, match=message):
-        cls("MlpPolicy", TwoBets(), cvar=cvar)
+        cls("MlpPolicy", Bets(), cvar=cvar)
 
 
-class Noise(TwoBets):
+class Noise(Bets):
     """Each of the two steps pays 1000 + 100 * N(0, 1), whatever the action."""
 
     def step(self, action):

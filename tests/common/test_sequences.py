@@ -6,16 +6,19 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 from benchmarks.memory_tasks import Recall
-from sb3_extra import DQN, SDAC, Rainbow, ResumeCallback, load, resume
+from sb3_extra import DQN, SDAC, Rainbow, ResumeCallback, export, load, resume
 from sb3_extra.common.buffers import PrioritizedReplayBuffer, TransitionBuffer
 from sb3_extra.common.buffers.replay import MEMORY_KEY
 from sb3_extra.common.buffers.sequences import sample_sequences
+from sb3_extra.common.envs.dict_obs import map_obs
+from tests.environments.test_masks import Strict
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, has_trained, same_weights, weights
 
 SMALL = {"buffer_size": 200, "learning_starts": 16, "batch_size": 8, "train_freq": 8, "gradient_steps": 2, "device": "cpu"}
@@ -117,6 +120,24 @@ def test_resume_is_exact(cls, tmp_path):
     with pytest.raises(KeyError):
         with_memory(cls, RandomEnv()).learn(96, [ResumeCallback(tmp_path, every_steps=40), ConvertCallback(crash)])
     assert same_weights(resume(tmp_path, RandomEnv(), device="cpu"), whole)
+
+
+@pytest.mark.parametrize(("cls", "suffix", "masks"), [(SDAC, ".onnx", None), (Rainbow, ".pt2", "info")])
+def test_an_export_carries_the_state_as_predict_does(cls, suffix, masks, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = with_memory(cls, Strict() if masks else RandomEnv(VECTOR, VECTOR), action_masks=masks).learn(32)
+    export(model, path := tmp_path / f"policy{suffix}")
+    graph = th.export.load(path).module() if masks else onnxruntime.InferenceSession(path)
+    state, carried, legal = None, np.zeros((3, 8), np.float32), ~np.eye(3, dtype=bool) if masks else None
+    for _ in range(3):
+        obs = batch_space(model.observation_space, 3).sample()
+        expected, state = model.predict(obs, state, deterministic=True, action_masks=legal)
+        if masks:
+            action, carried = graph(map_obs(th.tensor, obs), th.tensor(legal), th.as_tensor(carried))
+        else:
+            action, carried = graph.run(["action", "next_state"], {"observation": obs, "state": carried})
+        np.testing.assert_allclose(action, expected, atol=1e-5)
+        np.testing.assert_allclose(carried, np.concatenate(state, 2)[0], atol=1e-5)
 
 
 def test_a_cue_is_recalled():

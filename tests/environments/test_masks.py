@@ -38,16 +38,17 @@ class Strict(gym.Env):
         return obs, 1.0, terminated, self.t == 4, info
 
 
-def small(cls, env, source):
+def small(cls, env, source, policy="MlpPolicy"):
     settings = {"learning_starts": 16, "buffer_size": 99} if cls in (DQN, SDAC) else {"n_workers": 1} if cls is A3C else {}
-    return cls("MlpPolicy", env, action_masks=source, seed=0, policy_kwargs={"net_arch": [8]}, **settings)
+    return cls(policy, env, action_masks=source, seed=0, policy_kwargs={"net_arch": [8]}, **settings)
 
 
+@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
 @pytest.mark.parametrize("source", ["method", "info", "observation"])
 @pytest.mark.parametrize("cls", [DQN, SDAC])
-def test_no_action_is_illegal(cls, source, tmp_path):
+def test_no_action_is_illegal(cls, source, policy, tmp_path):
     env = Strict(mixed=cls is not DQN)
-    small(cls, env, source).learn(40).save(tmp_path / "model")
+    small(cls, env, source, policy).learn(40).save(tmp_path / "model")
     model = sb3_extra.load(tmp_path / "model", env, allow_pickle=False)
     with player(model, 0, True) as play:
         play(3)

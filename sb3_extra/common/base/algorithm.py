@@ -220,7 +220,7 @@ class ExtraAlgorithm(BaseAlgorithm):
 
     def _take_env(self, source: AnyEnv, force_reset: bool) -> None:
         """The part of ``set_env`` that needs no networks, for ``load``."""
-        env = self._fit_env(source)
+        env = self.wrap_env(source)
         if self.env is None:
             self._environment.give_statistics(env)
         if force_reset or env.num_envs != self.n_envs:
@@ -231,9 +231,9 @@ class ExtraAlgorithm(BaseAlgorithm):
     def _admit(self, source: AnyEnv) -> VecEnv:
         return admit(source, self.action_masks, self._action_bins, masks_unasked=self._masks_unasked)
 
-    def _fit_env(self, source: AnyEnv) -> VecEnv:
-        """Any environment as this model sees its own, to train or to play in."""
-        env = self._admit(source)
+    def wrap_env(self, env: AnyEnv) -> VecEnv:
+        """Any environment as this model sees its own: a ``VecEnv`` with its spaces and masks, as SB3's evaluation needs."""
+        env = self._admit(env)
         check_for_correct_spaces(env, self.observation_space, self.action_space)
         actions = translations(env)[1] or Actions(env.action_space, self._action_bins)
         if list(leaves(actions.own_space)) != list(leaves(self._actions.own_space)):

@@ -136,7 +136,7 @@ class DistributionalAlgorithm(ExtraOffPolicyAlgorithm):
                     raise ValueError("The model has no environment that can be copied. Pass one to play in as `env=`.")
                 cleanup.callback(venv.close)
             else:
-                cleanup.enter_context(frozen(venv := self._fit_env(env)))
+                cleanup.enter_context(frozen(venv := self.wrap_env(env)))
             cleanup.enter_context(training_runtime(self._wants_threads()))
             venv.seed(seed)
             rollouts = _Rollouts(venv, self)

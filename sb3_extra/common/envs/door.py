@@ -67,7 +67,7 @@ def make_member(source: Any) -> gym.Env:
 
 def _make(source: Any) -> Any:
     is_function = callable(source) and not isinstance(source, gym.Env | gym.vector.VectorEnv | VecEnv)
-    return source() if is_function else maybe_make_env(source, 0)
+    return maybe_make_env(source() if is_function else source, 0)
 
 
 def vectorize(env: Any) -> VecEnv:

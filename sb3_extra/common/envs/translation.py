@@ -96,6 +96,12 @@ class Observations:
     def __init__(self, space: spaces.Space) -> None:
         self.own_space = without_text(space)
         parts = _array_parts("observation", self.own_space)
+        for path, part in parts.items():
+            if isinstance(part, spaces.MultiDiscrete) and part.nvec.ndim > 1:
+                raise SpaceError(
+                    f"`{describe('observation', path)}` is a MultiDiscrete with several axes, which SB3's buffers can't "
+                    "hold. Wrap the environment in gymnasium.wrappers.FlattenObservation, or make that part a Box."
+                )
         self.paths = {flat_key(path): path for path in parts}
         self.is_needed = () not in parts and not (isinstance(space, spaces.Dict) and {(key,) for key in space} == {*parts})
         self.space = spaces.Dict([(flat_key(path), part) for path, part in parts.items()]) if self.is_needed else space
@@ -153,6 +159,9 @@ class _Choice(np.ndarray):
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(self.item())
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
 
 
 def row(batch: Any, index: int) -> Any:

@@ -104,7 +104,7 @@ def copy_for_evaluation(model: Any) -> VecEnv | None:
     if env.render_mode == "human" or any(isinstance(layer, recorders) for layer in all_layers(env)):
         return None
     try:
-        clone = copy_env(env, partial(model._fit_env, source) if callable(source) else None)
+        clone = copy_env(env, partial(model.wrap_env, source) if callable(source) else None)
     except CopyError:
         return None
     freeze(clone)

@@ -114,9 +114,15 @@ class FittedCombinedExtractor(BaseFeaturesExtractor):
         images = {key for key, part in parts.items() if is_image_space(part, normalized_image=normalized_image)}
         widths = [cnn_output_dim if key in images else int(get_flattened_obs_dim(part)) for key, part in parts.items()]
         super().__init__(observation_space, sum(widths))
-        self.extractors = nn.ModuleDict(
-            {key: FittedCNN(part, cnn_output_dim) if key in images else nn.Flatten() for key, part in parts.items()}
-        )
+        self.keys, self.extractors = list(parts), nn.ModuleDict()
+        for key, part in parts.items():
+            # A key such as "items" or "arm.angle" can't name a module.
+            name = str(key).replace(".", "_")
+            while not name or hasattr(self.extractors, name):
+                name += "_"
+            self.extractors[name] = FittedCNN(part, cnn_output_dim) if key in images else nn.Flatten()
 
     def forward(self, observations: dict[str, th.Tensor]) -> th.Tensor:
-        return th.cat([extractor(observations[key]) for key, extractor in self.extractors.items()], dim=1)
+        return th.cat(
+            [extractor(observations[key]) for key, extractor in zip(self.keys, self.extractors.values(), strict=True)], 1
+        )

@@ -78,11 +78,14 @@ class Scaler(nn.Module):
 
 def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:
     """``make_preprocessor``, with a :class:`Scaler` for each Box that isn't an image. True stands for "range"."""
-    if kind and isinstance(space, spaces.Dict):
+    if isinstance(space, spaces.Dict):
         return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
     if kind and isinstance(space, spaces.Box) and not is_image_space(space, normalized_image=True) and space.dtype != bool:
-        return Scaler(space.shape, "standard" if kind == "standard" else "range")
-    return make_preprocessor(space, normalize_images)
+        scaler: nn.Module = Scaler(space.shape, "standard" if kind == "standard" else "range")
+    else:
+        scaler = make_preprocessor(space, normalize_images)
+    # Extractors need an axis beside the batch's, which a lone number lacks.
+    return nn.Sequential(scaler, nn.Unflatten(0, (-1, 1))) if isinstance(space, spaces.Box) and not space.shape else scaler
 
 
 def observe(scaler: nn.Module, batch: Any) -> None:

@@ -37,7 +37,7 @@ class _Successes(VecEnvWrapper):
 class Scorer:
     def __init__(self, experiment: Experiment, model: BaseAlgorithm) -> None:
         env: Any = experiment.create_envs(experiment.n_eval_envs, eval_env=True)
-        self.env = _Successes(model._fit_env(env) if isinstance(model, ExtraAlgorithm) else env)
+        self.env = _Successes(model.wrap_env(env) if isinstance(model, ExtraAlgorithm) else env)
         self.model, self.deterministic = model, experiment.deterministic_eval
 
     def play(self, actor: Any, n_episodes: int, seed: int | None = None) -> tuple[list[float], list[int]]:
