@@ -1,4 +1,4 @@
-"""Choose a saved model by the flags that ``enjoy`` and ``eval`` share."""
+"""Choose a saved model by the flags that ``enjoy``, ``eval`` and ``record`` share."""
 
 import argparse
 import dataclasses
@@ -37,6 +37,8 @@ def find_model(args: argparse.Namespace) -> tuple[Run, Path]:
     given = Path(args.run or args.folder)
     if args.run:
         name_unused(args, ["folder"], f"beside {args.run}")
+    if not given.exists() and Path(f"{given}.zip").is_file():  # As `save` names it.
+        given = Path(f"{given}.zip")
     if given.is_file():
         name_unused(args, ["exp_id", "load_best", "load_checkpoint", "load_last_checkpoint"], "with a zip")
         return _run_of(given, args), given

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    seeds = args.seed
+    seeds = list(dict.fromkeys(args.seed))
     check_run_flags(args)
     used = {"storage", "study_name", *["n_jobs"] * (len(seeds) > 1)}
     name_unused(args, [name for name in defaults_of(tune.add_search_arguments) if name not in used], "without -optimize")

@@ -64,6 +64,8 @@ def _read_space(text: str | None, flag: str) -> Any:
 def run(args: argparse.Namespace) -> None:
     name_unused(args, ["num_threads"], "in a search, where each trial has one thread. --n-jobs uses more cores")
     args.num_threads = -1
+    if args.verbose:
+        name_unused(args, ["verbose"], "in a search, except that 0 silences it")
     if args.sampler == "random" and args.pruner in ("none", "halving"):
         name_unused(args, ["n_startup_trials"], "without TPE or the median pruner")
     resolve_task(args)

@@ -70,7 +70,9 @@ def test_a_zip_from_python_needs_nothing_else(cli):
     result = json.loads(cli("eval agent.zip --json --no-pickle"))
     assert (result["algo"], result["env"], result["mean"]) == ("reinforce", "Dial-v0", 3)
     assert cli.warned == "agent.zip was trained with ClipReward, which it now plays without."
-    assert "mean return 5.00" in cli("eval agent.zip --env-kwargs pay:5")
+    assert "mean return 5.00" in cli("eval agent --env-kwargs pay:5")
+    assert "not a SDAC" in cli("eval agent.zip --no-pickle --algo sdac", status=1)
+    assert "can only be unpickled" in cli("eval agent.zip --no-pickle --algo ppo", status=1)
     sb3_extra.REINFORCE("MlpPolicy", Dial()).save("unregistered")
     assert "--env" in cli("eval unregistered.zip", status=1)
     assert "mean return 0.00" in cli("eval unregistered.zip --env Dial-v0")

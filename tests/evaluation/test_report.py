@@ -1,6 +1,7 @@
 import threading
 
 import gymnasium as gym
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from stable_baselines3 import A2C
@@ -115,6 +116,8 @@ def test_the_plot_shows_the_history_and_the_score(tmp_path):
     curve, kept = (container[0] for container in figure.axes[0].containers)
     assert list(curve.get_ydata()) == [each.score for each in report.history] and list(kept.get_ydata()) == [80]
     figure.savefig(tmp_path / "report.png")
+    assert plt.gcf() is figure
+    plt.close(figure)
 
 
 def test_a_watcher_leaves_any_sb3_model_as_training_left_it():

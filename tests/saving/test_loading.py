@@ -44,6 +44,11 @@ def path(tmp_path):
             SavedEnvironment("CartPole-v1", {}, ["VecFrameStack", "NormalizeReward"]),
         ),
         (RandomEnv, SavedEnvironment()),
+        (lambda: gym.make_vec("CartPole-v1", 2), SavedEnvironment("CartPole-v1")),
+        (
+            lambda: gym.wrappers.vector.ClipReward(gym.make_vec("CartPole-v1", 2, max_episode_steps=7), 0, 1),
+            SavedEnvironment("CartPole-v1", {"max_episode_steps": 7}, ["ClipReward"]),
+        ),
     ],
 )
 def test_a_zip_records_its_environment(make_env, expected, path):

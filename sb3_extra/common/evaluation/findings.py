@@ -15,12 +15,12 @@ _NO_REWARD = (
     "near the goal."
 )
 _NO_BETTER = (
-    "It is no better than {rival}, at {score} against {theirs}. Check that the observation holds what a good decision needs, "
-    "and that the reward pays for what you want. Then try more steps, or `sb3_extra.tune`."
+    "It {verb} no better than {rival}, at {score} against {theirs}. Check that the observation holds what a good decision "
+    "needs, and that the reward pays for what you want. Then try more steps, or `sb3_extra.tune`."
 )
 _RISING = (
-    "The score was still rising at the budget, by {rise} over the last evaluations. Train for longer: calling `learn()` "
-    "again goes on from here."
+    "The score was still rising at the budget, by {rise} over the last evaluations. Train for longer: call `learn()` "
+    "again, or give `sb3-extra train` a larger -n."
 )
 _COLLAPSED = (
     "The score collapsed after its best, from {score} at step {step:,} to {late} at the end. The best policy is kept. "
@@ -46,9 +46,10 @@ def find(report: Report, start: int, baseline: float, varied: bool, unbeaten: di
     score, history = number(report.score), report.history
     if unbeaten and not varied:
         return {"no_reward": _NO_REWARD.format(score=score)}
-    found = {
-        kind: _NO_BETTER.format(rival=RIVALS[kind], score=score, theirs=number(theirs)) for kind, theirs in unbeaten.items()
-    }
+    found = {}
+    for kind, theirs in unbeaten.items():
+        verb = "may be" if report.score > theirs else "is"
+        found[kind] = _NO_BETTER.format(verb=verb, rival=RIVALS[kind], score=score, theirs=number(theirs))
     if not unbeaten and has_collapsed(history, report.best_step, report.score, report.low, baseline):
         found["collapsed"] = _COLLAPSED.format(score=score, step=report.best_step, late=number(history[-1].score))
     elif report.stop_reason == "budget" and (rise := late_rise(history, start, baseline)) is not None:

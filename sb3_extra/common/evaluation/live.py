@@ -15,8 +15,8 @@ class LiveLine:
     :param live: Whether to redraw. By default, the standard output decides.
     """
 
-    def __init__(self, label: str, total: int, done: int = 0, unit: str = "steps", live: bool | None = None) -> None:
-        self.label, self.total, self.unit = label, total, unit
+    def __init__(self, label: str, total: int, done: int = 0, live: bool | None = None) -> None:
+        self.label, self.total = label, total
         self.live = (sys.stdout.isatty() or "ipykernel" in sys.modules) if live is None else live
         self._first, self._began = done, time.monotonic()
         self._due = 0.0 if self.live else _FIRST_LOG_SECONDS
@@ -27,7 +27,7 @@ class LiveLine:
         elapsed = time.monotonic() - self._began
         if elapsed < self._due and not force:
             return
-        parts = [f"{self.label}: {done:,}/{self.total:,} {self.unit}", text]
+        parts = [f"{self.label}: {min(done, self.total):,}/{self.total:,} steps", text]
         if done > self._first:
             left = timedelta(seconds=round(elapsed * max(self.total - done, 0) / (done - self._first)))
             parts.append(f"{str(left).removeprefix('0:')} left")

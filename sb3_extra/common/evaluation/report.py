@@ -68,6 +68,8 @@ class Report:
             )
         if marks := self._marks():
             lines.append(f"For scale: {', '.join(f'{name} {number(score)}' for name, score in marks.items())}.")
+        if self.stop_reason == "solved":
+            lines.append("To train past the threshold, give `learn` a step count.")
         return "\n".join([*lines, *(f"! {finding}" for finding in self.findings.values())])
 
     def _marks(self) -> dict[str, float]:
@@ -75,10 +77,10 @@ class Report:
         return {name: score for name, score in marks.items() if score is not None}
 
     def plot(self) -> "Figure":
-        """Draw the evaluations and the kept policy's score. A notebook shows the figure, and ``savefig`` writes it."""
-        from matplotlib.figure import Figure
+        """Draw the evaluations and the kept policy's score in a pyplot figure, which a notebook or ``plt.show()`` shows."""
+        import matplotlib.pyplot as plt
 
-        figure = Figure(figsize=(7, 4.5), layout="constrained")
+        figure = plt.figure(figsize=(7, 4.5), layout="constrained")
         axes = figure.add_subplot(xlabel="steps", ylabel="score", title=repr(self).partition("\n")[0])
         steps, scores, errors = ([getattr(each, name) for each in self.history] for name in ("steps", "score", "error"))
         axes.errorbar(steps, scores, errors, fmt=".-", elinewidth=0.5, label="evaluations, with their standard errors")

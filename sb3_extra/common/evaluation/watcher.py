@@ -39,6 +39,8 @@ class Watcher(BaseCallback):
     #: The outcome, and the policy that it is about, once training has ended.
     report: Report
     best: Snapshot
+    #: The scores as the line shows them.
+    scores = ""
 
     def __init__(
         self,
@@ -64,7 +66,7 @@ class Watcher(BaseCallback):
         self._reads_episodes = self.play is not None or monitor_has_task_units(self.training_env)
         live = False if self.live is None and self.model.verbose else self.live
         self._line = None if self.quiet else LiveLine(type(self.model).__name__, self._total, now, live=live)
-        self._scores, self._clock = self._describe(), time.monotonic()
+        self.scores, self._clock = self._describe(), time.monotonic()
 
     def _on_step(self) -> bool:
         run = self.run
@@ -74,7 +76,7 @@ class Watcher(BaseCallback):
         if self.num_timesteps >= run.next_evaluation and (self.play or len(run.pending) >= _FEWEST_TRAINING_EPISODES):
             self._evaluate()
         if self._line is not None:
-            self._line.update(self.num_timesteps, self._scores)
+            self._line.update(self.num_timesteps, self.scores)
         return run.stop_reason is None
 
     def _evaluate(self) -> None:
@@ -94,9 +96,9 @@ class Watcher(BaseCallback):
         self.logger.record("eval/mean_reward", evaluation.score)
         if self.on_evaluation is not None:
             self.on_evaluation(evaluation, returns, lengths, leads)
-        self._scores, self._clock = self._describe(), time.monotonic()
+        self.scores, self._clock = self._describe(), time.monotonic()
         if self._line is not None and len(run.history) == 1:
-            self._line.update(now, self._scores, force=True)
+            self._line.update(now, self.scores, force=True)
 
     def _episodes_due(self) -> int:
         return self.episodes

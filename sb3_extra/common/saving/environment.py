@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
-from sb3_extra.common.envs.layers import gym_layers, members, running_statistics, vec_layers
+from sb3_extra.common.envs.layers import gym_layers, gym_parts, running_statistics, vec_layers
 from sb3_extra.common.saving.codec import encode, is_plain
 from sb3_extra.common.saving.records import record
 
@@ -23,6 +23,7 @@ _NEEDLESS = {
     *("FlatObservations", "VecMonitor", "VecCheckNan", "VecVideoRecorder", "VecTransposeImage", "VecTranslated"),
     "VecNormalize",
 }
+_NOT_OF_THE_TASK = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs")
 _STATISTICS = ("obs_rms", "ret_rms")
 _NORMALIZER_SETTINGS = (
     *("observation_space", "action_space", "training", "gamma", "epsilon"),
@@ -50,17 +51,19 @@ class SavedEnvironment:
         if (normalizer := unwrap_vec_normalize(env)) is not None:
             names = {*_STATISTICS, *_NORMALIZER_SETTINGS}
             saved.normalization = copy.deepcopy({name: part for name, part in vars(normalizer).items() if name in names})
-        if not members(env) or (spec := members(env)[0].unwrapped.spec) is None:
+        if not gym_parts(env) or (spec := gym_parts(env)[0].unwrapped.spec) is None:
             return saved
         stock = gym.registry.get(spec.id, gym.envs.registration.EnvSpec(spec.id))
-        wrappers = list(gym_layers(members(env)[0]))[:-1]
-        arguments = {name: value for name, value in spec.kwargs.items() if name != "render_mode"}
+        wrappers = list(gym_layers(gym_parts(env)[0]))[:-1]
+        arguments = {name: value for name, value in spec.kwargs.items() if name not in _NOT_OF_THE_TASK}
         for name, value in arguments.items():
             if not is_plain(value):
                 saved.left_out += [] if name in stock.kwargs else [f"the argument `{name}`"]
             elif name not in stock.kwargs or not is_plain(stock.kwargs[name]) or encode(value) != encode(stock.kwargs[name]):
                 saved.kwargs[name] = copy.deepcopy(value)
         limits = [vars(layer)["_max_episode_steps"] for layer in wrappers if "_max_episode_steps" in vars(layer)]
+        if isinstance(gym_parts(env)[0], gym.vector.VectorEnv):  # Its limit is one of its arguments.
+            limits = [saved.kwargs.pop("max_episode_steps", spec.max_episode_steps)]
         if (limit := min(limits, default=None)) != stock.max_episode_steps:
             saved.kwargs["max_episode_steps"] = limit or -1
         kinds = (type(layer).__name__ for layer in [*list(vec_layers(env))[:-1], *wrappers])

@@ -41,7 +41,10 @@ def lone_run(path: Path, algo: str | None, env_id: str | None) -> Run:
     """A stand-in for the run of a zip that lies in none, from what the zip has recorded."""
     saved = read_environment(path)
     if env_id is None and saved.id is None:
-        raise ValueError(f"{path} is not in a run's folder and records no environment's id, so name that with --env.")
+        raise ValueError(
+            f"{path} is not in a run's folder and records no environment's id, so name that with --env. "
+            "A zip of another library's algorithm needs --algo too."
+        )
     is_own = env_id is None or env_id.rpartition(":")[2] == saved.id
     if is_own and saved.left_out:
         warnings.warn(f"{path} was trained with {', '.join(saved.left_out)}, which it now plays without.", stacklevel=2)
@@ -79,21 +82,20 @@ def load_agent(
     experiment.env_kwargs, experiment.save_path = experiment.eval_env_kwargs, reward_log or ""
     experiment.normalize_kwargs = {"training": False, "norm_reward": False}
     env = experiment.create_envs(n_envs, no_log=not reward_log)
-    model = (
-        _load_model(algo, path, env, device)
-        if algo and allow_pickle
-        else sb3_extra.load(path, env, device, allow_pickle=allow_pickle)
-    )
+    model = _load_model(algo, path, env, device, allow_pickle)
     set_random_seed(seed)
     env.seed(experiment.eval_seed)
     return Agent(model, model.env or env, experiment.deterministic_eval)
 
 
-def _load_model(algo: str, path: Path, env: VecEnv, device: str) -> BaseAlgorithm:
-    cls: Any = ALGOS[algo]
+def _load_model(algo: str, path: Path, env: VecEnv, device: str, allow_pickle: bool) -> BaseAlgorithm:
+    cls: Any = ALGOS.get(algo)
+    if cls is None or algo in ALGORITHMS:
+        return (cls or sb3_extra).load(path, env, device, allow_pickle=allow_pickle)
+    if not allow_pickle:
+        raise ValueError(f"--no-pickle is for this package's algorithms. A zip of {algo} can only be unpickled.")
     # SB3's own would allocate their whole replay buffer.
-    small = {"buffer_size": 1} if algo not in ALGORITHMS and issubclass(cls, OffPolicyAlgorithm) else {}
-    return cls.load(path, env=env, device=device, **small)
+    return cls.load(path, env=env, device=device, **({"buffer_size": 1} if issubclass(cls, OffPolicyAlgorithm) else {}))
 
 
 def play_steps(agent: Agent, n_steps: int) -> Iterator[list[tuple[float, int]]]:

@@ -53,7 +53,3 @@ def choose_objective(name: str, threshold: float | None, stated: float | None) -
         raise ValueError(f"The objective {name!r} needs a `threshold`, since the environment states no reward_threshold.")
     check_number("threshold", threshold)
     return Objective(name, float(threshold))
-
-
-def show(score: float) -> str:
-    return f"{score:,.0f}" if abs(score) >= 1000 else f"{score:.4g}"

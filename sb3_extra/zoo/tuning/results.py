@@ -12,10 +12,11 @@ from optuna.trial import FrozenTrial
 
 from sb3_extra.common.evaluation.history import late_rise
 from sb3_extra.common.evaluation.intervals import margin
+from sb3_extra.common.evaluation.report import number
 from sb3_extra.common.evaluation.verdict import summarize
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.writing import write_or_warn
-from sb3_extra.zoo.tuning.objectives import Objective, show
+from sb3_extra.zoo.tuning.objectives import Objective
 from sb3_extra.zoo.tuning.stages import START, Recheck, commonest_failure, curve_of
 from sb3_extra.zoo.tuning.study import is_lost
 from sb3_extra.zoo.tuning.study_plots import plot_history, plot_importance
@@ -80,7 +81,7 @@ class Comparison:
         winner = self.winner.capitalize()
         if self.gain is None or self.interval is None:
             return f"{winner} is the best on fresh seeds. The starting config crashed, so there is no gain to measure."
-        gain = f"{show(self.gain)} (95% interval {show(self.interval[0])} to {show(self.interval[1])})"
+        gain = f"{number(self.gain)} (95% interval {number(self.interval[0])} to {number(self.interval[1])})"
         if self.significant:
             return f"{winner} beats the starting config on fresh seeds by {gain}."
         return (
@@ -93,15 +94,15 @@ class Comparison:
         rows = [("candidate", "in the search", "on fresh seeds (95% interval)", "each seed")]
         for name in self.names:
             scores = self.scores.get(name)
-            fresh = f"{show(float(np.mean(scores)))} +/- {show(margin(scores))}" if scores else "crashed"
-            each = "  ".join(map(show, scores or [])) + (
+            fresh = f"{number(float(np.mean(scores)))} +/- {number(margin(scores))}" if scores else "crashed"
+            each = "  ".join(map(number, scores or [])) + (
                 f"  ({misses} not reached)" if (misses := self.misses.get(name)) else ""
             )
-            rows.append((name, show(in_search[name]) if name in in_search else "-", fresh, each))
+            rows.append((name, number(in_search[name]) if name in in_search else "-", fresh, each))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if any(self.misses.values()):
-            lines.append(f"A run that didn't reach the threshold counts as {show(self.penalty)}, twice the longest run.")
+            lines.append(f"A run that didn't reach the threshold counts as {number(self.penalty)}, twice the longest run.")
         return "\n".join(lines)
 
 
@@ -112,7 +113,7 @@ def _findings(runs: list[FrozenTrial]) -> list[str]:
     random = np.array([run.user_attrs.get("random", -np.inf) for run in runs])
     if np.isfinite(random).all() and np.mean(final - random) <= 2 * np.std(final - random, ddof=1) / len(runs) ** 0.5:
         found.append(
-            f"The winner is not clearly better than a random policy, at {show(final.mean())} against {show(random.mean())}. "
+            f"The winner is not clearly better than a random policy, at {number(final.mean())} against {number(random.mean())}. "
             "Give each trial more steps, and check that the reward pays for what you want."
         )
     elif len(set(map(len, curves))) == 1:
@@ -121,7 +122,7 @@ def _findings(runs: list[FrozenTrial]) -> list[str]:
         ]
         if len({each.steps for each in history}) == len(history) and (rise := late_rise(history, 0, history[0].score)):
             found.append(
-                f"The winner's return was still rising at the end, by {show(rise)} over the last evaluations. Train it for "
+                f"The winner's return was still rising at the end, by {number(rise)} over the last evaluations. Train it for "
                 "longer. Short trials favour settings that learn early, which may not be those that end highest."
             )
     return [f"! {finding}" for finding in found]

@@ -12,8 +12,8 @@ import optuna
 from optuna.samplers import PartialFixedSampler
 from optuna.trial import FrozenTrial, TrialState
 
+from sb3_extra.common.evaluation.report import number
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml
-from sb3_extra.zoo.tuning.objectives import show
 from sb3_extra.zoo.tuning.plan import Plan
 from sb3_extra.zoo.tuning.runner import claim
 from sb3_extra.zoo.tuning.strategy import Budget, Strategy
@@ -118,8 +118,8 @@ class Search:
         return sum(trial.state.is_finished() for trial in counted_trials(self.study))
 
     def outcome(self, trial: FrozenTrial) -> str:
-        outcome = show(self.score(trial)) if trial.state == TrialState.COMPLETE else _why_ended(trial)
-        best = "".join(f" (best: {show(self.score(top))}, trial {top.number})" for top in self.ranking()[:1])
+        outcome = number(self.score(trial)) if trial.state == TrialState.COMPLETE else _why_ended(trial)
+        best = "".join(f" (best: {number(self.score(top))}, trial {top.number})" for top in self.ranking()[:1])
         name = f"trial {trial.number}{' (the starting config)' if is_start(trial) else ''}"
         return f"[{self._done()}/{self.budget.n_trials}] {name}: {outcome}{best}"
 
@@ -131,7 +131,7 @@ class Search:
             "best": [curve_of(trial)[-1].mean_return for trial in trials if trial.state == TrialState.COMPLETE],
             "random": [trial.user_attrs["random"] for trial in trials if "random" in trial.user_attrs],
         }
-        text = ", ".join(f"{name} {show(max(values))}" for name, values in scores.items() if values)
+        text = ", ".join(f"{name} {number(max(values))}" for name, values in scores.items() if values)
         return runs * self.run_steps + sum(min(curve[-1].steps, self.run_steps) for curve in curves), text
 
 
@@ -200,7 +200,7 @@ class Recheck:
             outcome = _why_ended(trial)
         else:
             score = self.plan.objective.score(curve_of(trial))
-            outcome = "it didn't reach the threshold" if score is None else show(score)
+            outcome = "it didn't reach the threshold" if score is None else number(score)
         return f"[{self._done()}/{len(self.candidates) * len(self.seeds)}] {name} on seed {seed}: {outcome}"
 
     def status(self, curves: list[list[CurvePoint]]) -> tuple[int, str]:
