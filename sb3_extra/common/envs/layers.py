@@ -35,19 +35,20 @@ def members(env: VecEnv) -> list[gym.Env]:
     return base.envs if isinstance(base, DummyVecEnv) else []
 
 
-def _gym_parts(env: VecEnv) -> list[Any]:
+def gym_parts(env: VecEnv) -> list[Any]:
+    """The members, or a ``VectorEnv`` as one."""
     base = env.unwrapped
     return [base.vector] if isinstance(base, GymVecEnv) else members(env)
 
 
 def cores(env: VecEnv) -> list[Any]:
     """The innermost environments that live in this process. A ``VectorEnv`` counts as one."""
-    return [[*gym_layers(part)][-1] for part in _gym_parts(env)]
+    return [[*gym_layers(part)][-1] for part in gym_parts(env)]
 
 
 def all_layers(env: VecEnv) -> list[Any]:
     """Every wrapper and environment that lives in this process."""
-    return [*vec_layers(env), *(layer for part in _gym_parts(env) for layer in gym_layers(part))]
+    return [*vec_layers(env), *(layer for part in gym_parts(env) for layer in gym_layers(part))]
 
 
 def running_statistics(normalizer: VecNormalize) -> list[RunningMeanStd]:
