@@ -30,6 +30,7 @@ nav:
       - Watching a run: watching.md
       - Coming from SB3: sb3.md
       - Saving and resuming: saving.md
+      - Logged data: logged_data.md
       - Command line: cli.md
       - Which is better?: compare.md
       - Configs: configs.md
