@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_extra.common.envs.dict_obs import by_key, map_obs
+from sb3_extra.common.envs.vector import GymVecEnv
 
 _SUSPICIOUS_ENDS = 3
 
@@ -34,10 +35,11 @@ def step_unshared(env: VecEnv, actions: np.ndarray) -> VecEnvStepReturn:
         finally:
             base.envs = envs
     obs, rewards, dones, infos = env.step(actions)
+    if isinstance(base, GymVecEnv):  # It has made copies.
+        return obs, rewards, dones, infos
     if isinstance(base, SubprocVecEnv):
         _watch(base, obs, infos)
-    for index in np.flatnonzero(dones):
-        infos = [*infos[:index], copy.deepcopy(infos[index]), *infos[index + 1 :]]
+    infos = [copy.deepcopy(info) if done else info for info, done in zip(infos, dones, strict=True)]
     return map_obs(np.array, obs), np.array(rewards), np.array(dones), infos
 
 

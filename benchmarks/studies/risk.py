@@ -1,0 +1,123 @@
+"""Measure what ``cvar`` trades, and whether ``return_distribution`` can be believed. Each run prints one line of JSON.
+
+python -m benchmarks.studies.risk tail --algorithm SDAC Rainbow --seed 0 1 2
+python -m benchmarks.studies.risk calibration --task Inventory-v0 Acrobot-v1 --seed 0 1
+python -m benchmarks.studies.risk plot
+"""
+
+import argparse
+import itertools
+import json
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from matplotlib.figure import Figure
+from stable_baselines3.common.env_util import make_vec_env
+
+import benchmarks.envs  # noqa: F401 (It registers Inventory.)
+import sb3_extra
+from benchmarks.records import DOCS, RESULTS
+from sb3_extra.cli.evaluate import worst_tenth
+from sb3_extra.common.evaluation.playing import play
+from sb3_extra.common.rl.risk import quantiles_of
+
+RECORDS = RESULTS / "calibration.jsonl"
+LEVELS = np.arange(1, 20) / 20
+#: The algorithm and its steps.
+TRAINING = {"Inventory-v0": ("SDAC", 10_000), "Acrobot-v1": ("Rainbow", 15_000)}
+
+
+class Haul(gym.Env):
+    """Ten legs, each of which pays its speed, from 0 to 1. A breakdown costs 5.
+
+    Its chance is 0 up to a speed of 0.6, and rises evenly to 5% at full speed. So full speed has the best mean, 7.5, and
+    its worst tenth is 0.06. A speed of 0.6 always scores 6.
+    """
+
+    observation_space = spaces.Box(0, 10, (1,))
+
+    def __init__(self, discrete: bool) -> None:
+        self.discrete, self.action_space = discrete, spaces.Discrete(6) if discrete else spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.leg = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        speed, self.leg = float(action / 5 if self.discrete else action[0]), self.leg + 1
+        breaks = self.np_random.random() < (speed - 0.6) / 8
+        return np.float32([self.leg]), speed - 5 * breaks, self.leg == 10, False, {}
+
+
+def tail(algorithm: str, cvar: float, seed: int, steps: int) -> dict[str, Any]:
+    make = partial(Haul, discrete=algorithm != "SDAC")
+    model = getattr(sb3_extra, algorithm)("MlpPolicy", make(), cvar=cvar, seed=seed).learn(steps)
+    returns = play(model, make_vec_env(make, 100, seed=10_000), 2000)[0]
+    scores = {"mean": round(np.mean(returns), 2), "worst_tenth": round(worst_tenth(returns), 2)}
+    return {"algorithm": algorithm, "cvar": cvar, "seed": seed} | scores
+
+
+def first_episodes(model: Any, env_id: str, n_episodes: int) -> tuple[Any, np.ndarray]:
+    """The first observations and the discounted returns of episodes on seeds that nothing else has used."""
+    envs = [gym.make(env_id, disable_env_checker=True) for _ in range(n_episodes)]
+    first = [env.reset(seed=20_000 + index)[0] for index, env in enumerate(envs)]
+    playing, returns, discount = dict(enumerate(first)), np.zeros(n_episodes), 1.0
+    while playing:
+        for index, action in zip([*playing], model.predict([*playing.values()], deterministic=True)[0], strict=True):
+            playing[index], reward, terminated, truncated, _ = envs[index].step(action)
+            returns[index] += discount * float(reward)
+            if terminated or truncated:
+                del playing[index]
+        discount *= model.gamma
+    return first, returns
+
+
+def calibration(env_id: str, seed: int, n_episodes: int = 1000) -> dict[str, Any]:
+    """For each level, the share of real returns that lie below the quantile that was given at the episode's start."""
+    algorithm, steps = TRAINING[env_id]
+    model = getattr(sb3_extra, algorithm)("MlpPolicy", gym.make(env_id), seed=seed).learn(steps)
+    first, returns = first_episodes(model, env_id, n_episodes)
+
+    def shares() -> list[float]:
+        return (returns[:, None] < quantiles_of(*model.return_distribution(first), LEVELS)).mean(0).tolist()
+
+    record = {"task": env_id, "algorithm": algorithm, "seed": seed, "mean": round(returns.mean(), 1), "critic": shares()}
+    model.calibrate(n_episodes, make_vec_env(partial(gym.make, env_id), 50), seed=10_000)
+    return record | {"calibrated": shares()}
+
+
+def plot() -> None:
+    records, figure = [*map(json.loads, RECORDS.read_text().splitlines())], Figure(figsize=(8, 3.8), layout="constrained")
+    for axes, (task, (algorithm, _)) in zip(figure.subplots(1, 2), TRAINING.items(), strict=True):
+        axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
+        for key, label, color in (("critic", "the critic alone", "C1"), ("calibrated", "after calibrate()", "C0")):
+            lines = axes.plot(LEVELS, np.transpose([run[key] for run in records if run["task"] == task]), ".-", color=color)
+            lines[0].set_label(label)
+        axes.set(title=f"{algorithm} on {task}", xlabel="level of the quantile", ylabel="share of returns below it")
+    axes.legend()
+    figure.savefig(DOCS / "calibration.png", dpi=80)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=("tail", "calibration", "plot"))
+    parser.add_argument("--algorithm", nargs="+", default=["SDAC", "Rainbow"])
+    parser.add_argument("--cvar", type=float, nargs="+", default=[1, 0.1])
+    parser.add_argument("--steps", type=int, default=5000, help="for `tail`")
+    parser.add_argument("--task", nargs="+", choices=TRAINING, default=[*TRAINING])
+    parser.add_argument("--seed", type=int, nargs="+", default=[0])
+    args = parser.parse_args()
+    if args.what == "tail":
+        for run in itertools.product(args.algorithm, args.cvar, args.seed):
+            print(json.dumps(tail(*run, args.steps)), flush=True)
+    elif args.what == "calibration":
+        for task, seed in itertools.product(args.task, args.seed):
+            print(line := json.dumps(calibration(task, seed)), flush=True)
+            with RECORDS.open("a") as file:
+                print(line, file=file)
+    else:
+        plot()
