@@ -10,23 +10,34 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from sb3_extra import __version__
-from sb3_extra.cli import enjoy, evaluate, plot, record, train, tune
+from sb3_extra.cli import compare, enjoy, evaluate, plot, record, train, tune
 from sb3_extra.cli.options import Parser
 from sb3_extra.zoo.secrets import redact, redact_argument
 
-_COMMANDS = {"train": train, "enjoy": enjoy, "eval": evaluate, "record": record, "tune": tune, "plot": plot}
+_COMMANDS = {
+    "train": train,
+    "enjoy": enjoy,
+    "eval": evaluate,
+    "record": record,
+    "tune": tune,
+    "compare": compare,
+    "plot": plot,
+}
 _EXAMPLES = """\
 examples:
   sb3-extra train --algo sdac --env Pendulum-v1
   sb3-extra enjoy logs/sdac/Pendulum-v1_1
   sb3-extra eval logs/sdac/Pendulum-v1_1 --json
   sb3-extra tune --algo sdac --env Pendulum-v1 --n-trials 50 --n-jobs 2
+  sb3-extra compare --algo sdac sac --env Pendulum-v1 -n 5000
   sb3-extra plot --env Pendulum-v1 --x-axis seconds
 """
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="sb3-extra", description="Train, watch, tune and plot agents the rl-zoo way.", epilog=_EXAMPLES)
+    parser = Parser(
+        prog="sb3-extra", description="Train, watch, tune, compare and plot agents the rl-zoo way.", epilog=_EXAMPLES
+    )
     parser.add_argument("--version", action="version", version=f"sb3-extra {__version__}")
     commands = parser.add_subparsers(dest="command", title="commands", metavar="COMMAND")
     for name, module in _COMMANDS.items():

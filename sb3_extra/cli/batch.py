@@ -70,20 +70,19 @@ def jobs_for(args: argparse.Namespace, settings: dict[str, Any], seeds: list[int
     ]
 
 
-def train_all(args: argparse.Namespace) -> list[Run]:
-    """The finished run of each algorithm on each environment and seed. One that fails is named and left out."""
+def jobs_of(args: argparse.Namespace) -> list[Job]:
+    """Each algorithm on each environment, seed by seed, so that a batch that is stopped has about as many runs of each."""
     check_run_flags(args)
     jobs = []
     for algo, env in itertools.product(dict.fromkeys(args.algo or [None]), dict.fromkeys(args.env or [None])):
         task = argparse.Namespace(**vars(args) | {"algo": algo, "env": env})
         resolve_task(task)
         jobs += jobs_for(task, run_settings(task)[0], args.seed)
-    # Seed by seed, so that a batch that is stopped has about as many runs of each.
-    jobs.sort(key=lambda job: args.seed.index(job.args.seed) if job.args.seed in args.seed else 0)
-    return run_jobs(jobs, args.n_jobs, quiet=args.verbose == 0)
+    return sorted(jobs, key=lambda job: args.seed.index(job.args.seed))
 
 
 def run_jobs(jobs: list[Job], n_jobs: int | None, quiet: bool) -> list[Run]:
+    """The finished run of each job. One that fails is named and left out."""
     import psutil
 
     from sb3_extra.common.evaluation.live import LiveLine

@@ -195,7 +195,7 @@ def test_a_crash_says_where_it_was(cli):
     assert "Traceback" in cli(f"{command} --traceback", status=1)
 
 
-@pytest.mark.parametrize("command", ["", "train", "enjoy", "eval", "tune", "plot"])
+@pytest.mark.parametrize("command", ["", "train", "enjoy", "eval", "tune", "compare", "plot"])
 def test_help_has_examples_that_parse(cli, command):
     examples = re.findall(r"(?m)^  sb3-extra (.*)", cli(f"{command} --help"))
     assert examples

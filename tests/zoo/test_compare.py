@@ -57,8 +57,8 @@ def test_tasks_count_equally_whatever_their_units():
         {"small": {"a": traces(2, 2), "b": traces(1, 1)}, "large": {"a": traces(100, 100), "b": traces(1000)}}
     )
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
-    assert rows[3] == ["large", "b", "1", "1000", "-", "2.0"]
-    assert [row[1:4] for row in rows[4:]] == [["a", "4", "0.55"], ["b", "3", "0.6667"]]
+    assert rows[3] == ["large", "b", "1", "20", "1000", "-", "2.0"]
+    assert [row[1:5] for row in rows[4:]] == [["a", "4", "", "0.55"], ["b", "3", "", "0.6667"]]
 
 
 def test_the_figure_has_each_seed_and_their_iqm_over_steps_and_time():

@@ -45,6 +45,7 @@ def table(traces: Traces) -> str:
             task,
             name,
             len(runs),
+            f"{np.median([run.steps[-1] for run in runs]):,.0f}",
             *_estimate(_finals(traces, name, [task])),
             f"{np.median([run.seconds[-1] for run in runs]):.1f}",
         ]
@@ -54,8 +55,8 @@ def table(traces: Traces) -> str:
     everywhere = [name for name in next(iter(traces.values())) if all(name in agents for agents in traces.values())]
     for name in everywhere if len(traces) > 1 else []:
         scores = _normalized(traces, name)
-        rows.append(["All, from 0 to 1", name, sum(map(len, scores)), *_estimate(scores), ""])
-    return markdown(["Task", "Algorithm", "Runs", "Final score (IQM)", "95% interval", "Seconds"], rows)
+        rows.append(["All, from 0 to 1", name, sum(map(len, scores)), "", *_estimate(scores), ""])
+    return markdown(["Task", "Algorithm", "Runs", "Steps", "Final score (IQM)", "95% interval", "Seconds"], rows)
 
 
 def verdicts(traces: Traces) -> list[str]:

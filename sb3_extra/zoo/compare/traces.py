@@ -26,9 +26,9 @@ Traces = dict[str, dict[str, list[Trace]]]
 def read_traces(runs: list[Run]) -> Traces:
     traces: Traces = defaultdict(dict)
     for run in runs:
-        over_steps, over_time = (read_curve(run, x_axis, "eval", 1) for x_axis in ("steps", "seconds"))
-        if over_steps is None or over_time is None:
-            raise ValueError(f"{run.folder} has no evaluations to compare. Delete it, and train with an --eval-freq below -n.")
-        steps, scores = over_steps
-        traces[run.env_id].setdefault(run.algo, []).append(Trace(steps, over_time[0], scores, float(scores[-1])))
+        try:
+            (steps, scores), (seconds, _) = (read_curve(run, x_axis, "eval", 1) for x_axis in ("steps", "seconds"))
+        except ValueError as error:
+            raise ValueError(f"{run.folder} can't be compared: {error} Delete the folder, and it is trained again.") from None
+        traces[run.env_id].setdefault(run.algo, []).append(Trace(steps, seconds, scores, float(scores[-1])))
     return dict(traces)
