@@ -70,6 +70,8 @@ class Meter(BaseCallback):
         #: For each point of the curve, the CPU seconds and the standard deviation of the episodes' returns.
         self.details: list[list[float]] = []
         self.reached: dict[str, float] | None = None
+        #: From here on, a short run is past its warm-up and its compilation, and shows its pace.
+        self.halfway: dict[str, float] | None = None
         self.finished = False
         self.next_eval = spec["eval_every"]
         self.wall_zero, self.cpu_zero = time.perf_counter(), _cpu_seconds()
@@ -90,6 +92,8 @@ class Meter(BaseCallback):
 
     def _on_step(self) -> bool:
         spec = self.spec
+        if self.halfway is None and 2 * self.num_timesteps >= spec["steps"]:
+            self.halfway = self.reading()
         if self.envs and self.num_timesteps >= self.next_eval:
             self.next_eval += spec["eval_every"]
             now = self.reading()
@@ -136,6 +140,7 @@ def measure(spec: dict[str, Any], checkpoints: str | None = None) -> dict[str, A
         "processor": processor(),
         "gpu": th.cuda.get_device_name() if str(getattr(agent.model, "device", "")).startswith("cuda") else None,
         "reached": meter.reached,
+        "halfway": meter.halfway,
         "total": total,
         "final_score": final,
         "peak_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),

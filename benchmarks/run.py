@@ -25,7 +25,7 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--agent", nargs="+", required=True, help="package.Class, or zoo.name, sbx.name or tianshou.name for rl-zoo's config")
     add("--task", nargs="+", required=True, choices=TASKS, metavar="TASK", help=", ".join(TASKS))
     add("--seed", nargs="+", type=int, default=[0, 1, 2])
-    add("--set", nargs="+", default=[], metavar="KEY=EXPR", help="constructor arguments, and n_envs, policy, reward_factor")
+    add("--set", nargs="+", default=[], metavar="KEY=EXPR", help="constructor arguments, and those that agents.py takes out")
     add("--label", default="", help="names this variant in file names and reports")
     add("--steps", type=int, help="the step budget (default: the task's)")
     add("--seconds", type=float, help="stop a run after this much training time")

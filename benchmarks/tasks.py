@@ -71,6 +71,7 @@ TASKS = {
     "CartPoleNoVelocity-v0": Task(475, 300_000, 2_500, aim=Aim("Rainbow", 50_000, 475, seeds=5), **_MEMORY),
     "PendulumNoVelocity-v0": Task(-250, 300_000, 1_500, aim=Aim("SDAC", 30_000, -250, seeds=5), **_MEMORY),
     "Recall-v0": Task(0.95, 200_000, 1_500, 40, 200, aim=Aim("Rainbow", 30_000, 0.95, seeds=5), **_MEMORY),
+    "popgym-RepeatPreviousEasy-v0": Task(0.9, 200_000, 1_500, imports="popgym"),
     "InvertedDoublePendulum-v5": Task(9_100, 30_000, 1_500, **_MUJOCO),
     "BipedalWalkerHardcore-v3": Task(None, 10_000_000, 100_000),
     "FetchReach-v4": Task(0.9, 20_000, 500, imports="gymnasium_robotics"),
