@@ -26,6 +26,8 @@ _UFUNCS: dict[str, np.ufunc] = {
     "maximum": np.maximum,
     "minimum": np.minimum,
 }
+# torch's last bit can differ from NumPy's, and what was done in place at the first run can't be done again by NumPy.
+_ROUNDED_APART = ("sqrt_", "reciprocal_", "div_")
 _DTYPES = (th.float32, th.float64, th.int64, th.bool)
 
 
@@ -36,6 +38,8 @@ def _product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> Step:
 def _float_steps(name: str, args: list[Any], out: np.ndarray) -> list[Step] | None:
     """For operands that all have the result's dtype."""
     in_place, first = name.endswith("_"), args[0]
+    if name in _ROUNDED_APART:
+        return None
     if (ufunc := _UFUNCS.get(name.removesuffix("_"))) and len(args) == ufunc.nin:
         return [partial(ufunc, *(np.asarray(value, out.dtype) for value in args), out=out)]
     if name in ("relu", "relu_"):
