@@ -12,57 +12,68 @@ from collections.abc import Iterator, Sequence
 from benchmarks import run
 from benchmarks.tasks import TASKS
 
-SAC_PEERS = ("zoo.sac", "zoo.tqc", "sbx.sac", "tianshou.sac")
+MINATAR = "MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"
+MINATAR_CONFIG = """--set 'config="benchmarks/peers.yml"'"""
 
 
-def _runs(task: str, agents: Sequence[str], seeds: int, options: str = "") -> Iterator[str]:
-    for seed in range(seeds):
+def _runs(task: str, agents: Sequence[str], seeds: int, options: str = "", first_seed: int = 0) -> Iterator[str]:
+    for seed in range(first_seed, first_seed + seeds):
         for agent in agents:
             yield f"--task {task} --seed {seed} --agent {agent} {options}".strip()
 
 
-def _dqn_peers(ends: str) -> tuple[str, ...]:
-    return "zoo.dqn", "zoo.qrdqn", "sbx.dqn", f"tianshou.rainbow --set ends={ends}"
-
-
 def _ours() -> Iterator[str]:
     for task, facts in TASKS.items():
-        if facts.aim is not None:
-            yield from _runs(task, [f"sb3_extra.{facts.aim.algorithm}"], facts.aim.seeds, "--aim")
+        if (aim := facts.aim) is not None:
+            policy = f""" --set 'policy="{aim.policy}"'""" * bool(aim.policy)
+            yield from _runs(task, [f"sb3_extra.{aim.algorithm}"], aim.seeds, f"--aim{policy}")
 
 
 def _peers() -> Iterator[str]:
-    """For their scores over the steps. A run that a time limit stops gives only a bound."""
-    yield from _runs("Pendulum-v1", SAC_PEERS, 3, "--steps 20000")
-    yield from _runs("CartPole-v1", _dqn_peers("0,100"), 5, "--steps 100000 --seconds 40")
-    yield from _runs("Acrobot-v1", _dqn_peers("-100,0"), 3, "--seconds 100")
-    yield from _runs("MountainCar-v0", _dqn_peers("-50,0"), 3, "--seconds 45")
-    yield from _runs("MountainCarContinuous-v0", SAC_PEERS, 3, "--seconds 30")
-    yield from _runs("LunarLander-v3", _dqn_peers("-300,300"), 3, "--seconds 150")
-    yield from _runs("LunarLanderContinuous-v3", ["zoo.sac", "sbx.sac"], 3, "--seconds 155")
-    yield from _runs("LunarLanderContinuous-v3", ["zoo.tqc", "tianshou.sac"], 1, "--seconds 155")
-    yield from _runs("BipedalWalker-v3", ["zoo.tqc", "sbx.sac", "tianshou.sac"], 1, "--seconds 300")
-    yield from _runs("BipedalWalker-v3", ["zoo.sac"], 1, "--seconds 640")
+    """A run that its limit of steps or seconds stops gives only a bound."""
+    yield from _runs("Pendulum-v1", ["zoo.sac", "zoo.tqc", "sbx.sac", "tianshou.sac", "rltools.SAC"], 3, "--steps 20000")
+    yield from _runs("CartPole-v1", ["zoo.dqn"], 3, "--steps 50000")
+    yield from _runs("CartPole-v1", ["zoo.dqn"], 2, "--steps 100000 --seconds 40", first_seed=3)
+    others = "zoo.qrdqn", "sbx.dqn", "tianshou.rainbow --set ends=0,100"
+    yield from _runs("CartPole-v1", others, 5, "--steps 100000 --seconds 40")
+    yield from _runs("Acrobot-v1", ["zoo.dqn", "sbx.dqn"], 3, "--seconds 100")
+    yield from _runs("MountainCar-v0", ["zoo.dqn"], 3, "--seconds 45")
+    yield from _runs("MountainCarContinuous-v0", ["zoo.sac", "sbx.sac"], 3, "--seconds 30")
+    yield from _runs("LunarLander-v3", ["zoo.dqn", "sbx.dqn"], 3, "--seconds 150")
     stock = ["stable_baselines3.SAC", "stable_baselines3.TD3 --set 'action_noise=NormalActionNoise([0],[0.3])'"]
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
     # rl-zoo has this warm-up in its entries for HalfCheetah-v4, and no entry for v5.
     yield from _runs("HalfCheetah-v5", ["zoo.sac", "zoo.tqc"], 3, "--set learning_starts=10000 --seconds 1200")
-    for task in ("MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"):
-        yield from _runs(task, ["zoo.dqn --set 'config=\"benchmarks/peers.yml\"'"], 3)
+    for task in MINATAR:
+        yield from _runs(task, ["zoo.dqn"], 3, MINATAR_CONFIG)
 
 
-def _timings() -> Iterator[str]:
-    """SB3 on the processor that timed ours: whole runs where they are cheap, and otherwise its pace."""
-    yield from _runs("Pendulum-v1", ["zoo.sac"], 3, "--label xeon --steps 20000")
-    yield from _runs("CartPole-v1", ["zoo.dqn"], 3, "--label xeon --steps 50000")
-    yield from _runs("Acrobot-v1", ["zoo.dqn"], 1, "--label speed --steps 3000 --eval-episodes 0")
-    yield from _runs("HalfCheetah-v5", ["stable_baselines3.SAC"], 1, "--label speed --steps 1100 --eval-episodes 0")
+def _paces() -> Iterator[str]:
+    """Short runs on the processor that timed ours, for the peers whose whole runs were made on another."""
+    for task, agent, steps in [
+        ("HalfCheetah-v5", "stable_baselines3.SAC", 1100),
+        ("HalfCheetah-v5", "zoo.sac --set learning_starts=100", 600),
+        ("HalfCheetah-v5", "sbx.sac --set learning_starts=100", 600),
+        ("HalfCheetah-v5", "zoo.tqc --set learning_starts=100", 240),
+        ("HalfCheetah-v5", "sb3_contrib.CrossQ --set learning_starts=50", 120),
+        ("HalfCheetah-v5", "rltools.SAC", 2000),
+        ("Pendulum-v1", "sbx.sac", 600),
+        ("MountainCarContinuous-v0", "sbx.sac", 640),
+        ("CartPole-v1", "sbx.dqn", 4096),
+        ("MountainCar-v0", "zoo.dqn", 3200),
+        ("Acrobot-v1", "zoo.dqn", 3000),
+        ("Acrobot-v1", "sbx.dqn", 1000),
+        ("LunarLander-v3", "zoo.dqn", 1000),
+        ("LunarLander-v3", "sbx.dqn", 1000),
+        *((task, f"zoo.dqn {MINATAR_CONFIG} learning_starts=1000", 4000) for task in MINATAR),
+    ]:
+        yield from _runs(task, [agent], 1, f"--label speed --steps {steps} --eval-episodes 0")
 
 
 def commands() -> Iterator[str]:
     """The arguments of ``benchmarks.run`` for each run."""
-    for part in (_ours, _timings, _peers):
+    for part in (_ours, _paces, _peers):
         yield from part()
 
 

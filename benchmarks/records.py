@@ -19,19 +19,23 @@ Groups = dict[str, dict[str, Runs]]
 _NAMES = {
     "zoo.sac": "SB3",
     "zoo.dqn": "SB3",
+    "zoo.ppo_lstm": "SB3",
     "stable_baselines3.SAC": "SB3",
-    "zoo.tqc": "sb3-contrib",
-    "zoo.qrdqn": "sb3-contrib",
+    "stable_baselines3.TD3": "TD3",
+    "zoo.tqc": "TQC",
+    "zoo.qrdqn": "QR-DQN",
+    "sb3_contrib.CrossQ": "CrossQ",
     "sbx.sac": "SBX",
     "sbx.dqn": "SBX",
     "tianshou.sac": "Tianshou",
     "tianshou.rainbow": "Tianshou",
+    "rltools.SAC": "RLtools",
 }
 PEERS = tuple(dict.fromkeys(_NAMES.values()))
 
 
 def read_runs(folder: Path = RESULTS) -> Groups:
-    """A peer goes by its library's name, and ours by its class's. A run's label follows, after a colon."""
+    """A peer goes by its name in ``PEERS``, and ours by its class's. A run's label follows, after a colon."""
     groups: Groups = defaultdict(lambda: defaultdict(list))
     for run in sorted(
         (json.loads(path.read_text()) for path in folder.glob("*/*-seed*.json")), key=lambda run: run["spec"]["seed"]
@@ -56,13 +60,16 @@ class Cost(NamedTuple):
 
     value: float
     missed: bool
+    estimated: bool = False
 
     def __format__(self, _: str) -> str:
-        return f"{'>' * self.missed}{self.value:,.{int(self.value < 10)}f}"
+        return f"{'>' * self.missed}{'≈' * self.estimated}{self.value:,.{int(self.value < 10)}f}"
 
 
 def cost(run: dict, measure: str, score: float) -> Cost:
     """:param measure: "steps" or "cpu_seconds", until the first evaluation of at least ``score``."""
+    if score == run["spec"]["threshold"]:
+        return Cost((run["reached"] or run["total"])[measure], run["reached"] is None)
     for index, (steps, _, reached) in enumerate(run["curve"]):
         if reached >= score:
             return Cost(steps if measure == "steps" else run["curve_details"][index][0], False)

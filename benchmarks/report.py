@@ -18,7 +18,12 @@ from sb3_extra.zoo.compare.figure import add_legend, draw_runs
 from sb3_extra.zoo.compare.summary import markdown
 from sb3_extra.zoo.compare.traces import Trace
 
+#: The one processor whose times are reported. A run on any other counts for its steps and its score.
+TIMED_ON = "Intel(R) Xeon(R) Processor @ 2.00GHz, family 6"
 _COLUMNS = 4
+#: As far as every run of a peer got.
+_CHEETAH_STEPS = 40_000
+_RIVALS = {"zoo.sac": "SAC", "stable_baselines3.SAC": "SAC", "zoo.dqn": "DQN", "zoo.ppo_lstm": "RecurrentPPO"}
 
 
 def measured(groups: Groups) -> Iterator[tuple[str, Aim, dict[str, Runs]]]:
@@ -36,91 +41,137 @@ def median_final(runs: Runs) -> float:
     return statistics.median(run["final_score"] for run in runs)
 
 
+def budget(runs: Runs) -> int:
+    return max(run["spec"]["steps"] for run in runs)
+
+
 def goal(task: str, agents: dict[str, Runs]) -> float:
     """The score of a race: the task's threshold, or else what SB3 ended at."""
     threshold = TASKS[task].threshold
     return median_final(agents["SB3"]) if threshold is None else threshold
 
 
-def seconds_on(processor: str, agents: dict[str, Runs], name: str, score: float) -> tuple[Cost, bool] | None:
-    """An agent's CPU seconds to a score on one processor, and whether they are an estimate.
-
-    That is its steps, from runs on any device, at the pace of a short run here which has the label ``speed``.
-    """
-
-    def here(key: str) -> Runs:
-        return [run for run in agents.get(key, []) if run["processor"] == processor and not run.get("gpu")]
-
-    if runs := here(name) or here(f"{name}: xeon"):
-        return median_cost(runs, "cpu_seconds", score), False
-    if runs := here(f"{name}: speed"):
-        steps, missed = median_cost(agents[name], "steps", score)
-        warm_up = int(agents[name][0]["spec"]["settings"].get("learning_starts", 0))
-        pace = statistics.median(run["total"]["cpu_seconds"] / run["total"]["steps"] for run in runs)
-        return Cost((steps - warm_up) * pace, missed), True
-    return None
+def _timed(runs: Runs) -> Runs:
+    return [run for run in runs if run["processor"] == TIMED_ON and not run.get("gpu")]
 
 
-def race(task: str, agents: dict[str, Runs], ours: str) -> list[tuple[Cost, bool]] | None:
-    """Our seconds and SB3's, if one processor has timed both."""
-    for processor in sorted({run["processor"] for runs in agents.values() for run in runs}) if "SB3" in agents else []:
-        times = [seconds_on(processor, agents, name, goal(task, agents)) for name in (ours, "SB3")]
-        if all(times):
-            return times
-    return None
+def pace(agents: dict[str, Runs], name: str) -> float | None:
+    """CPU seconds for a step, from short runs with the label ``speed``, or else from whole runs."""
+
+    def since_halfway(run: dict) -> float:
+        start, end = run.get("halfway") or {"cpu_seconds": 0, "steps": 0}, run["total"]
+        return (end["cpu_seconds"] - start["cpu_seconds"]) / (end["steps"] - start["steps"])
+
+    runs = _timed(agents.get(f"{name}: speed", [])) or _timed(agents.get(name, []))
+    return statistics.median(map(since_halfway, runs)) if runs else None
 
 
-def ratio(ours: Cost, theirs: Cost) -> str:
-    """How many times ours goes into theirs."""
-    if ours.missed and theirs.missed:
+def seconds(agents: dict[str, Runs], name: str, score: float) -> Cost | None:
+    """An agent's CPU seconds to a score. Unless all its runs were timed, that is their steps at its pace."""
+    runs = agents[name]
+    if _timed(runs) == runs:
+        return median_cost(runs, "cpu_seconds", score)
+    if (step := pace(agents, name)) is None:
+        return None
+    steps = median_cost(runs, "steps", score)
+    warm_up = int(runs[0]["spec"]["settings"].get("learning_starts", 0))
+    return Cost((steps.value - warm_up) * step, steps.missed, estimated=True)
+
+
+def ratio(ours: Cost | None, theirs: Cost | None) -> str:
+    """How many times ours goes into theirs, unless that is a bound which doesn't say who leads."""
+    if ours is None or theirs is None or (ours.missed and theirs.missed):
         return "-"
     times = theirs.value / ours.value
-    return f"{'<' * ours.missed}{'>' * theirs.missed}{times:.{int(times < 10)}f}"
+    if (theirs.missed and times < 1) or (ours.missed and times > 1):
+        return "-"
+    mark = "<" * ours.missed + ">" * theirs.missed + "≈" * (ours.estimated or theirs.estimated)
+    return f"{mark}{times:,.{int(times < 10)}f}"
 
 
 def headline_table(groups: Groups) -> str:
     rows = []
     for task, aim, agents in measured(groups):
-        runs, fewer, sooner = agents[aim.algorithm], "-", "-"
+        runs, race = agents[aim.algorithm], ["-"] * 3
         if "SB3" in agents:
-            fewer = ratio(*(median_cost(side, "steps", goal(task, agents)) for side in (runs, agents["SB3"])))
-        if times := race(task, agents, aim.algorithm):
-            sooner = "≈" * any(is_estimate for _, is_estimate in times) + ratio(times[0][0], times[1][0])
-        rows.append([task, aim.algorithm, f"{runs[0]['spec']['steps']:,}", shown(median_final(runs)), fewer, sooner])
-    return markdown(["Task", "Defaults of", "Steps", "Final score", "Times fewer steps", "Times sooner"], rows)
+            score, sides = goal(task, agents), (aim.algorithm, "SB3")
+            race = [
+                f"{_RIVALS[agents['SB3'][0]['spec']['agent']]} to {shown(score)}",
+                ratio(*(median_cost(agents[side], "steps", score) for side in sides)),
+                ratio(*(seconds(agents, side, score) for side in sides)),
+            ]
+        ours = aim.algorithm + " with LSTM" * bool(aim.policy)
+        rows.append([task, ours, f"{budget(runs):,}", shown(median_final(runs)), *race])
+    return markdown(
+        ["Task", "Defaults of", "Steps", "Final score", "Against SB3's", "Times fewer steps", "Times sooner"], rows
+    )
 
 
-def aim_table(groups: Groups) -> str:
+def score_table(groups: Groups) -> str:
     rows = []
     for task, aim, agents in measured(groups):
         runs = agents[aim.algorithm]
-        median = shown(median_final(runs))
-        scores = ", ".join(shown(run["final_score"]) + "†" * bool(run.get("gpu")) for run in runs)
-        cell = f"**{median}**" if median_final(runs) >= aim.score else median
-        rows.append([task, f"{runs[0]['spec']['steps']:,}", shown(aim.score), cell, scores])
-    return markdown(["Task", "Steps", "Aim", "Median", "Each seed"], rows)
+        finals = [run["final_score"] for run in runs]
+        verdict = "met" if median_final(runs) >= aim.score and budget(runs) <= aim.steps else "**missed**"
+        if verdict != "met" and budget(runs) < aim.steps:
+            verdict = f"not run to {aim.steps:,}"
+        spread = " to ".join(dict.fromkeys(map(shown, (min(finals), max(finals)))))
+        rows.append([task, f"{shown(aim.score)}, {verdict}", f"{spread} ({len(runs)})"])
+    return markdown(["Task", "Aim", "Final scores (seeds)"], rows)
 
 
-def steps_table(groups: Groups) -> str:
-    rows = []
-    for task, aim, agents in measured(groups):
-        if "SB3" in agents:
-            score = goal(task, agents)
-            costs = (
-                format(median_cost(agents[name], "steps", score)) if name in agents else "-"
-                for name in (aim.algorithm, *PEERS)
-            )
-            rows.append([task, shown(score), *costs])
-    return markdown(["Task", "To", "Ours", *PEERS], rows)
+def unmeasured(groups: Groups) -> str:
+    done = {task for task, _, _ in measured(groups)}
+    missing = [task for task, facts in TASKS.items() if facts.aim is not None and task not in done]
+    return f"These tasks have an aim, and no run of today's defaults: {', '.join(missing)}." if missing else ""
 
 
-def seconds_table(groups: Groups) -> str:
+def peer_table(groups: Groups) -> str:
+    def cell(task: str, agents: dict[str, Runs], name: str) -> str:
+        steps, time = median_cost(agents[name], "steps", goal(task, agents)), seconds(agents, name, goal(task, agents))
+        return f"{steps}" if time is None else f"{steps} ({time})"
+
     rows = [
-        [task, *("≈" * is_estimate + format(seconds) for seconds, is_estimate in times)]
+        [
+            task,
+            cell(task, agents, aim.algorithm),
+            cell(task, agents, "SB3"),
+            ", ".join(f"{name} {cell(task, agents, name)}" for name in PEERS[1:] if name in agents),
+        ]
         for task, aim, agents in measured(groups)
-        if (times := race(task, agents, aim.algorithm))
+        if "SB3" in agents
     ]
-    return markdown(["Task", "Ours", "SB3"], rows)
+    return markdown(["Task", "Ours", "SB3", "Others"], rows)
+
+
+def cheetah_table(groups: Groups) -> str:
+    agents, rows = groups["HalfCheetah-v5"], []
+    for name in ("SDAC", *PEERS):
+        if step := pace(agents, name):
+            scores = [score for run in agents.get(name, []) for steps, _, score in run["curve"] if steps == _CHEETAH_STEPS]
+            rows.append([name, f"{1 / step:,.0f}", shown(statistics.median(scores)) if scores else "-"])
+    return markdown(["HalfCheetah-v5", "Steps per second", f"Score at {_CHEETAH_STEPS:,} steps"], rows)
+
+
+def _beats(theirs: Cost | None, ours: Cost | None) -> bool:
+    return theirs is not None and ours is not None and not theirs.missed and theirs.value < ours.value
+
+
+def losses(groups: Groups) -> str:
+    """Where a peer's median is ahead of ours."""
+    lines = []
+    for title, cost_of in {
+        "Fewer steps": lambda agents, name, score: median_cost(agents[name], "steps", score),
+        "Less time": seconds,
+    }.items():
+        lost = []
+        for task, aim, agents in measured(groups):
+            if "SB3" in agents:
+                costs = {name: cost_of(agents, name, goal(task, agents)) for name in (aim.algorithm, *PEERS) if name in agents}
+                if winners := [name for name, cost in costs.items() if _beats(cost, costs[aim.algorithm])]:
+                    lost.append(f"{', '.join(winners)} on {task}")
+        lines += [f"- **{title}** than ours: {'; '.join(lost)}."] * bool(lost)
+    return "\n".join(lines)
 
 
 def draw(groups: Groups) -> Figure:
@@ -137,13 +188,20 @@ def draw(groups: Groups) -> Figure:
         # An untrained policy can score so far below the rest that it would flatten them.
         low, high = np.quantile([y for line in axes.lines for y in line.get_ydata()], [0.03, 1])
         low, high = min(low, aim.score), max(high, aim.score)
-        axes.set(xlim=(0, agents[aim.algorithm][0]["spec"]["steps"]), ylim=(low - (high - low) / 20, high + (high - low) / 20))
+        axes.set(xlim=(0, budget(agents[aim.algorithm])), ylim=(low - (high - low) / 20, high + (high - low) / 20))
     add_legend(figure, "interquartile mean of the score, and each seed faintly")
     return figure
 
 
 def redrawn(page: Path, groups: Groups) -> str:
-    tables = {"headline": headline_table, "aims": aim_table, "steps": steps_table, "seconds": seconds_table}
+    tables = {
+        "headline": headline_table,
+        "scores": score_table,
+        "peers": peer_table,
+        "cheetah": cheetah_table,
+        "losses": losses,
+        "unmeasured": unmeasured,
+    }
     marked = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return marked.sub(lambda match: f"{match[1]}\n{tables[match[2]](groups)}\n\n{match[3]}", page.read_text(encoding="utf-8"))
 

@@ -11,6 +11,7 @@ class Aim(NamedTuple):
     steps: int
     score: float
     seeds: int = 3
+    policy: str | None = None
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,9 @@ TASKS = {
     "MinAtar/Breakout-v1": Task(None, 500_000, 50_000, aim=Aim("Rainbow", 500_000, 25), **_MINATAR),
     "MinAtar/SpaceInvaders-v1": Task(None, 500_000, 50_000, aim=Aim("Rainbow", 500_000, 70), **_MINATAR),
     "MinAtar/Asterix-v1": Task(None, 500_000, 50_000, aim=Aim("Rainbow", 500_000, 15), **_MINATAR),
-    "CartPoleNoVelocity-v0": Task(475, 300_000, 2_500, aim=Aim("Rainbow", 50_000, 475, seeds=5), **_MEMORY),
-    "PendulumNoVelocity-v0": Task(-250, 300_000, 1_500, aim=Aim("SDAC", 30_000, -250, seeds=5), **_MEMORY),
-    "Recall-v0": Task(0.95, 200_000, 1_500, 40, 200, aim=Aim("Rainbow", 30_000, 0.95, seeds=5), **_MEMORY),
+    "CartPoleNoVelocity-v0": Task(475, 300_000, 2_500, aim=Aim("Rainbow", 50_000, 475, 5, "MlpLstmPolicy"), **_MEMORY),
+    "PendulumNoVelocity-v0": Task(-250, 300_000, 1_500, aim=Aim("SDAC", 30_000, -250, 5, "MlpLstmPolicy"), **_MEMORY),
+    "Recall-v0": Task(0.95, 200_000, 1_500, 40, 200, aim=Aim("Rainbow", 30_000, 0.95, 5, "MlpLstmPolicy"), **_MEMORY),
     "popgym-RepeatPreviousEasy-v0": Task(0.9, 200_000, 1_500, imports="popgym"),
     "InvertedDoublePendulum-v5": Task(9_100, 30_000, 1_500, **_MUJOCO),
     "BipedalWalkerHardcore-v3": Task(None, 10_000_000, 100_000),

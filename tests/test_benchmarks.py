@@ -24,15 +24,20 @@ def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
         run.main([*command, "--set", "gamma=0.5"])
 
 
-def result(steps, reached=True, processor="a", gpu=None, seconds=1.0):
+def result(steps, reached=True, processor=report.TIMED_ON, gpu=None, seconds=1.0, final=0, agent="zoo.sac", **more):
     return {
-        "spec": {"settings": {}},
+        "spec": {"agent": agent, "settings": {}, "threshold": None, "steps": steps},
         "processor": processor,
         "gpu": gpu,
         "curve": [[steps, 0, 1000 if reached else -1000]],
         "curve_details": [[seconds, 0]],
         "total": {"steps": steps, "cpu_seconds": seconds},
-    }
+        "final_score": final,
+    } | more
+
+
+def cells(table):
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
 
 
 def test_a_figure_that_depends_on_a_miss_is_shown_as_a_bound():
@@ -42,15 +47,41 @@ def test_a_figure_that_depends_on_a_miss_is_shown_as_a_bound():
     assert [format(median(*values)) for values in ((10, 20, -90), (10, -20, 90), (-10, 20, 30))] == ["20", ">20", ">20"]
     hit, miss = median(10), median(-30)
     assert [report.ratio(hit, miss), report.ratio(miss, hit), report.ratio(miss, miss)] == [">3.0", "<0.3", "-"]
+    assert report.ratio(median(40), miss) == report.ratio(miss, median(40)) == "-"
 
 
 def test_times_are_compared_on_one_processor_only():
     def race(ours, **others):
-        return report.race("Pendulum-v1", {"SDAC": ours, "SB3": [result(300, processor="b", seconds=50)], **others}, "SDAC")
+        agents = {"SDAC": [ours], "SB3": [result(300, processor="another", seconds=50)], **others}
+        return cells(report.headline_table({"Pendulum-v1": agents}))[0][-2:]
 
-    assert race([result(100)]) is None and race([result(100, processor="b", gpu="a GPU")]) is None
-    assert race([result(100), result(100, processor="b", seconds=2)]) == [((2, False), False), ((50, False), False)]
-    assert race([result(100)], **{"SB3: speed": [result(10, seconds=5)]}) == [((1, False), False), ((150, False), True)]
+    speed = {"SB3: speed": [result(20, seconds=35, halfway={"steps": 10, "cpu_seconds": 30})]}
+    assert race(result(100)) == race(result(100, gpu="a GPU"), **speed) == ["3.0", "-"]
+    assert race(result(100, seconds=2), SB3=[result(300, seconds=50)]) == ["3.0", "25"]
+    assert race(result(100, seconds=2), **speed) == ["3.0", "≈75"]
+
+
+def test_a_peer_that_is_ahead_is_named_unless_it_stopped_short():
+    agents = {
+        "SDAC": [result(100, seconds=5)],
+        "SB3": [result(50, seconds=9)],
+        "TQC": [result(10, reached=False)],
+        "RLtools": [result(200, seconds=2)],
+    }
+    assert report.losses({"Pendulum-v1": agents}).splitlines() == [
+        "- **Fewer steps** than ours: SB3 on Pendulum-v1.",
+        "- **Less time** than ours: RLtools on Pendulum-v1.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("steps", "final", "verdict"),
+    [(6000, -150, "met"), (6000, -250, "**missed**"), (9000, -150, "**missed**"), (3000, -250, "not run to 6,000")],
+)
+def test_an_aim_is_met_only_within_its_steps(steps, final, verdict):
+    groups = {"Pendulum-v1": {"SDAC": [result(steps, final=final + change) for change in (-90, 0, 90)]}}
+    assert cells(report.score_table(groups)) == [["Pendulum-v1", f"-200, {verdict}", f"{final - 90} to {final + 90} (3)"]]
+    assert "Pendulum-v1" not in report.unmeasured(groups) and "Ant-v5" in report.unmeasured(groups)
 
 
 def test_the_plan_gives_each_run_a_file_of_its_own_and_has_the_settings_that_were_run():
