@@ -27,10 +27,13 @@ nav:
       - REINFORCE: reinforce.md
       - Recipes for DDPG and A2C: recipes.md
   - Using them:
+      - Environments: environments.md
       - Watching a run: watching.md
       - Coming from SB3: sb3.md
       - Saving and resuming: saving.md
       - Logged data: logged_data.md
+      - Memory: memory.md
+      - Risk: risk.md
       - Command line: cli.md
       - Which is better?: compare.md
       - Configs: configs.md
