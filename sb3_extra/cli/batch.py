@@ -48,17 +48,19 @@ class Job:
         runs = [Run.at(path.parents[1]) for path in files if wanted.encode() in path.read_bytes()]
         return max(runs, key=lambda run: (not run.unfinished(), run.checkpoints.is_dir(), run.number), default=None)
 
-    def work(self, report: Callable[[int], None]) -> None:
+    def work(self, send: Callable[[tuple[int, str]], None]) -> None:
         from sb3_extra.zoo.config.environments import find_env
         from sb3_extra.zoo.registry import find_algorithm
-        from sb3_extra.zoo.run.training import StepReporter
+
+        def report(steps: int, scores: str) -> None:
+            send((steps, scores))
 
         set_up_process(self.args)
         find_algorithm(self.args.algo), find_env(self.args.env)  # A spawned process has registered neither.
         if (run := self.find()) is not None and any(run.checkpoints.glob("*/checkpoint.json")):
-            resume_run(run, {name: getattr(self.args, name) for name in OF_THE_MOMENT}, StepReporter(report))
+            resume_run(run, {name: getattr(self.args, name) for name in OF_THE_MOMENT}, report)
         else:
-            train_run(self.args, self.settings, StepReporter(report))
+            train_run(self.args, self.settings, report)
 
 
 def jobs_for(args: argparse.Namespace, settings: dict[str, Any], seeds: list[int]) -> list[Job]:
@@ -94,7 +96,7 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, quiet: bool) -> list[Run]:
         f"{len(jobs)} runs, of which {len(jobs) - len(waiting)} have finished before. Up to {n_jobs} train at once.",
         flush=True,
     )
-    steps, running = dict.fromkeys(waiting, 0), dict[int, Subprocess]()
+    steps, scores, running = dict.fromkeys(waiting, 0), dict.fromkeys(waiting, ""), dict[int, Subprocess]()
     with LiveLine("train", sum(jobs[index].settings["n_timesteps"] for index in waiting)) as line:
         try:
             while waiting or running:
@@ -103,13 +105,14 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, quiet: bool) -> list[Run]:
                     running[index] = Subprocess(jobs[index].work)
                 wait([process.connection for process in running.values()], _POLL_SECONDS)
                 for index, process in list(running.items()):
-                    steps[index] = max([steps[index], *process.receive()])
+                    steps[index], scores[index] = [(steps[index], scores[index]), *process.receive()][-1]
                     if process.finished:
                         running.pop(index).stop()
                         steps[index] = jobs[index].settings["n_timesteps"]
                         line.say(_outcome(jobs[index], process.failure))
                 if not quiet:
-                    line.update(sum(steps.values()), f"{len(running)} running and {len(waiting)} waiting")
+                    texts = (f"{jobs[i].args.algo} seed {jobs[i].args.seed}: {scores[i]}" for i in running if scores[i])
+                    line.update(sum(steps.values()), next(texts, ""))
         finally:
             _let_them_save(list(running.values()))
     return [run for job in jobs if (run := job.find()) is not None and not run.unfinished()]

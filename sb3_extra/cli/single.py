@@ -21,9 +21,7 @@ from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.runs import Run
 
 if TYPE_CHECKING:
-    from stable_baselines3.common.callbacks import BaseCallback
-
-    from sb3_extra.zoo.run.training import Training
+    from sb3_extra.zoo.run.training import StatusReport, Training
 
 #: The flags that change nothing in what a run learns or keeps.
 OF_THE_MOMENT = ("device", "num_threads", "progress", "verbose")
@@ -97,16 +95,16 @@ def fingerprint(args: argparse.Namespace, settings: dict[str, Any]) -> str:
     return hashlib.sha256(dump_yaml([sorted(flags.items()), sorted(settings.items())]).encode()).hexdigest()[:16]
 
 
-def train_run(args: argparse.Namespace, settings: dict[str, Any], *callbacks: "BaseCallback") -> None:
+def train_run(args: argparse.Namespace, settings: dict[str, Any], report: "StatusReport | None" = None) -> None:
     from stable_baselines3.common.utils import set_random_seed
 
     set_random_seed(args.seed)
     flags = {name: value for name, value in vars(args).items() if name != "given"}
-    with _training(argparse.Namespace(**flags | {"fingerprint": fingerprint(args, settings)}), settings) as training:
-        training.train(training.start(args.demos), *callbacks)
+    with _training(argparse.Namespace(**flags | {"fingerprint": fingerprint(args, settings)}), settings, report) as training:
+        training.train(training.start(args.demos))
 
 
-def resume_run(run: Run, changes: dict[str, Any], *callbacks: "BaseCallback") -> None:
+def resume_run(run: Run, changes: dict[str, Any], report: "StatusReport | None" = None) -> None:
     """:param changes: Flags of ``OF_THE_MOMENT``."""
     from sb3_extra.zoo.config.environments import find_env
     from sb3_extra.zoo.registry import find_algorithm
@@ -118,12 +116,12 @@ def resume_run(run: Run, changes: dict[str, Any], *callbacks: "BaseCallback") ->
     # The config may hold Python objects, and the checkpoint beside it is a pickle in any case.
     settings = dict(yaml.unsafe_load((run.params / "config.yml").read_text()))
     print(f"Resuming {run.folder}", flush=True)
-    with _training(args, settings) as training:
-        training.resume(run.folder, *callbacks)
+    with _training(args, settings, report) as training:
+        training.resume(run.folder)
 
 
 @contextlib.contextmanager
-def _training(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator["Training"]:
+def _training(args: argparse.Namespace, settings: dict[str, Any], report: "StatusReport | None") -> Iterator["Training"]:
     """However the block ends, say what to do next."""
     from sb3_extra.zoo.run.playback import saved_normalizer
     from sb3_extra.zoo.run.training import Training
@@ -137,7 +135,7 @@ def _training(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator["T
         warnings.warn(f"The config's `normalize` doesn't fit {start}. It was trained {outcome}.", stacklevel=2)
         settings = settings if normalizer is None else settings | {"normalize": True}
     with _tracking(args, settings):
-        training = Training(args.algo, args.env, settings, normalizer, **_manager_options(args))
+        training = Training(args.algo, args.env, settings, normalizer, report=report, **_manager_options(args))
         try:
             yield training
         except BaseException:

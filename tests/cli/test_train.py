@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -75,6 +76,14 @@ def test_a_run_shows_a_live_line_and_its_findings_and_tables_only_on_request(cli
     assert "no_reward" in sb3_extra.load("logs/reinforce/Dial-v0_1/best_model.zip").report.findings
     assert "| eval/" in cli(f"{command} --verbose")
     assert "20/40" not in cli(f"{command} --verbose 0")
+
+
+def test_the_line_shows_without_evaluations_and_for_several_seeds(cli, hook, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", None)
+    hook(lambda step: time.sleep(0.3 * (step % 10 == 0)))
+    command = "train --algo reinforce --env Hooked-v0 -n 40 --env-kwargs pay:2 -params n_envs:1"
+    assert "/40 steps, training episodes 2, " in cli(f"{command} --eval-freq -1")
+    assert "/80 steps, reinforce seed 1: score 2, best 2, random 2, " in cli(f"{command} --eval-freq 8 --seed 1 2")
 
 
 def test_a_config_as_typed_gives_the_same_run(cli):

@@ -1,4 +1,5 @@
 import threading
+from functools import partial
 
 import gymnasium as gym
 import matplotlib.pyplot as plt
@@ -10,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
 
-from sb3_extra import A3C
+from sb3_extra import A3C, REINFORCE
 from sb3_extra.common.evaluation.baselines import IdlePolicy, RandomPolicy
 from sb3_extra.common.evaluation.watcher import Watcher
 from tests.envs import Counter, same_weights, tiny, weights
@@ -107,6 +108,14 @@ def test_a3c_is_watched_while_its_workers_have_the_environments():
     model = tiny(A3C, make_vec_env(Counter, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}))
     model.default_timesteps = 80
     assert model.learn().report.score == 7 and len(model.report.history) == 2
+    model.env.close()
+
+
+@pytest.mark.parametrize("pool", [partial(SubprocVecEnv, start_method="fork"), gym.vector.AsyncVectorEnv])
+def test_the_threshold_of_other_processes_is_found_whatever_their_wrappers_hold(pool):
+    model = tiny(REINFORCE, pool([lambda: gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda obs: obs, None)]))
+    model.default_timesteps = 20
+    assert model.learn().report.threshold == 475
     model.env.close()
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecMonitor, VecNormalize, VecVideoRecorder
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize, VecVideoRecorder
 
 from sb3_extra.common.envs.copies import CopyError, copy_env
 from sb3_extra.common.envs.idle import IDLE_KEY
@@ -24,12 +24,26 @@ MAX_EPISODE_STEPS = 27_000
 Player = Callable[..., tuple[list[float], list[int]]]
 
 
+def _spec(env: VecEnv) -> Any:
+    core: Any = next(iter(cores(env)), env.unwrapped)
+    if getattr(core, "spec", None):
+        return core.spec
+    if isinstance(core, SubprocVecEnv | gym.vector.AsyncVectorEnv):
+        # A worker dies when it sends a spec that holds a lambda, so take the id from `<TimeLimit<CartPoleEnv<CartPole-v1>>>`.
+        text = (core.env_method if isinstance(core, SubprocVecEnv) else core.call)("__str__")[0]
+        return gym.registry.get(text.rstrip(">").rpartition("<")[2])
+    return env.get_attr("spec", [0])[0] if env.has_attr("spec") else None
+
+
 def reward_threshold(env: VecEnv) -> float | None:
     """The score at which the task counts as solved, unless a wrapper has made another task of it."""
-    specs = [core.spec for core in cores(env)[:1] if core.spec] or (env.get_attr("spec", [0]) if env.has_attr("spec") else [])
-    if not specs or getattr(specs[0], "reward_threshold", None) is None or has_own_reward(env):
-        return None
-    return float(specs[0].reward_threshold)
+    threshold = getattr(_spec(env), "reward_threshold", None)
+    return None if threshold is None or has_own_reward(env) else float(threshold)
+
+
+def uses_masks(model: Any, env: VecEnv) -> bool:
+    """Whether ``predict`` is to be given this environment's masks."""
+    return getattr(model, "_uses_masks", "action_masks" in inspect.signature(model.predict).parameters) and has_masks(env)
 
 
 def play(
@@ -48,9 +62,7 @@ def play(
     :param use_masks: By default, whenever the model was trained with masks.
     :param max_steps: Where an episode is cut.
     """
-    if use_masks is None:
-        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
-        use_masks = getattr(model, "_uses_masks", takes_masks) and has_masks(env)
+    use_masks = uses_masks(model, env) if use_masks is None else use_masks
     is_monitored = any(isinstance(layer, VecMonitor) for layer in vec_layers(env)) or env.env_is_wrapped(Monitor)[0]
     normalizer = next((layer for layer in vec_layers(env) if isinstance(layer, VecNormalize)), None)
     to_play = (n_episodes + np.arange(env.num_envs)[::-1]) // env.num_envs

@@ -92,7 +92,7 @@ class Experiment(ExperimentManager):
             arguments["log_interval"] = self.log_interval if self.log_interval > 0 else None
         if self.algo == "ars" and self.n_envs > 1:
             twin = copy.copy(self)  # It is pickled, so it must hold no open file.
-            vars(twin).update(opened=[], callbacks=[], evaluator=None)
+            vars(twin).update(opened=[], callbacks=[], evaluator=None, report=None)
             arguments["async_eval"] = AsyncEval([lambda: twin.create_envs(1, no_log=True)] * self.n_envs, model.policy)
         model.learn(self.n_timesteps, **arguments)
 

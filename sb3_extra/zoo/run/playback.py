@@ -15,7 +15,7 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import sb3_extra
-from sb3_extra.common.evaluation.playing import current_masks
+from sb3_extra.common.evaluation.playing import current_masks, uses_masks
 from sb3_extra.common.evaluation.units import tallied
 from sb3_extra.common.saving.read import read_environment
 from sb3_extra.registry import ALGORITHMS
@@ -23,7 +23,6 @@ from sb3_extra.zoo.config.environments import find_env
 from sb3_extra.zoo.registry import find_algorithm
 from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.runs import Run
-from sb3_extra.zoo.run.scoring import uses_masks
 
 _ENV_KEYS = ("env_wrapper", "vec_env_wrapper", "frame_stack", "monitor_kwargs")
 

@@ -1,22 +1,16 @@
 """Score a model that is training, in an environment of its own."""
 
 import copy
-import inspect
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnvWrapper, unwrap_vec_normalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.envs.layers import normalizer_statistics
-from sb3_extra.common.envs.masks import has_masks
-from sb3_extra.common.evaluation.playing import MAX_EPISODE_STEPS, play
+from sb3_extra.common.evaluation.playing import MAX_EPISODE_STEPS, play, uses_masks
 from sb3_extra.zoo.run.experiment import Experiment
-
-
-def uses_masks(model: BaseAlgorithm, env: VecEnv) -> bool:
-    return getattr(model, "_uses_masks", "action_masks" in inspect.signature(model.predict).parameters) and has_masks(env)
 
 
 class _Successes(VecEnvWrapper):

@@ -5,6 +5,7 @@ import io
 import itertools
 import shlex
 import shutil
+import statistics
 import tempfile
 import time
 import warnings
@@ -19,6 +20,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.checkpoint import ResumeCallback, resume
+from sb3_extra.common.evaluation.live import LiveLine
+from sb3_extra.common.evaluation.report import number
+from sb3_extra.common.evaluation.units import monitor_has_task_units
 from sb3_extra.zoo.run.evaluator import Evaluator
 from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.monitors import ContinueMonitors
@@ -26,6 +30,8 @@ from sb3_extra.zoo.run.runs import Run
 from sb3_extra.zoo.run.writing import save_or_warn, write_or_warn
 
 _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ = 20, 25_000
+#: Takes the step count, and the scores as the live line has them.
+StatusReport = Callable[[int, str], None]
 
 
 class _Keeper(BaseCallback):
@@ -47,20 +53,37 @@ class _Keeper(BaseCallback):
         return True
 
 
-class StepReporter(BaseCallback):
-    """Tells ``report`` the step count a few times a second."""
+class _Status(BaseCallback):
+    """Stands in for the evaluator's line: where there is no evaluator, or where ``report`` shows it in another process."""
 
     _keeps_no_progress = True
 
-    def __init__(self, report: Callable[[int], None]) -> None:
+    def __init__(self, evaluator: Evaluator | None, report: StatusReport | None) -> None:
         super().__init__()
-        self.report, self.due = report, 0.0
+        self.evaluator, self.report, self.due = evaluator, report, 0.0
+
+    def _on_training_start(self) -> None:
+        self.line = LiveLine(type(self.model).__name__, self.locals["total_timesteps"], self.model.num_timesteps)
+        self.line.live &= not self.model.verbose
+        self.reads_episodes = monitor_has_task_units(self.training_env)
+
+    def _scores(self) -> str:
+        if self.evaluator is not None:
+            return self.evaluator.scores
+        returns = [episode["r"] for episode in self.model.ep_info_buffer or () if self.reads_episodes]
+        return f"training episodes {number(statistics.fmean(returns))}" if returns else ""
 
     def _on_step(self) -> bool:
         if (now := time.monotonic()) > self.due:
             self.due = now + 0.25
-            self.report(self.num_timesteps)
+            (self.report or self.line.update)(self.num_timesteps, self._scores())
         return True
+
+    def close(self) -> None:
+        if self.n_calls:
+            self.line.close()
+
+    _on_training_end = close
 
 
 class Training(Experiment):
@@ -69,6 +92,7 @@ class Training(Experiment):
     :param checkpoint_freq: Steps between the checkpoints of one of our algorithms.
     :param checkpoint_minutes: Minutes between them. With neither, there are none.
     :param quiet: Show no live line.
+    :param report: Is told how the run is doing, a few times a second.
     """
 
     def __init__(
@@ -77,10 +101,12 @@ class Training(Experiment):
         checkpoint_freq: int | None = None,
         checkpoint_minutes: float | None = None,
         quiet: bool = False,
+        report: StatusReport | None = None,
         **options: Any,
     ) -> None:
         super().__init__(*args, **options)
-        self.intervals, self.quiet = (checkpoint_freq or None, checkpoint_minutes or None), quiet
+        self.intervals = (checkpoint_freq or None, checkpoint_minutes or None)
+        self.quiet, self.report = quiet or self.show_progress, report
         self.evaluator: Evaluator | None = None
 
     @property
@@ -93,12 +119,12 @@ class Training(Experiment):
     def start(self, demos: str | None = None) -> BaseAlgorithm:
         """Make the run's folder and its model, with any demonstrations. A run that can't start leaves no folder."""
         folder = Path(self.save_path)
-        for number in itertools.count(get_latest_run_id(self.log_path, self.env_name) + 1):
+        for index in itertools.count(get_latest_run_id(self.log_path, self.env_name) + 1):
             try:
                 folder.mkdir(parents=True)
                 break
             except FileExistsError:  # Another run began at the same moment.
-                folder = folder.with_name(f"{self.env_name}_{number}")
+                folder = folder.with_name(f"{self.env_name}_{index}")
         self._use_folder(folder)
         try:
             with contextlib.nullcontext() if self.verbose else contextlib.redirect_stdout(io.StringIO()):
@@ -134,28 +160,28 @@ class Training(Experiment):
         if self.eval_freq is None:
             self.eval_freq = max(min(self.n_timesteps // _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ), 1)
         if self.eval_freq > 0:
-            interval, quiet = self._in_whole_steps(self.eval_freq), self.quiet or self.show_progress
-            self.evaluator = Evaluator(self.run, self, interval, quiet)
+            self.evaluator = Evaluator(self.run, self, self._in_whole_steps(self.eval_freq), self.quiet)
             self.callbacks.append(self.evaluator)
+        if self.report or not (self.evaluator or self.quiet):
+            self.callbacks.append(_Status(self.evaluator, self.report))
 
     def _in_whole_steps(self, interval: int) -> int:
         return max(interval // self.n_envs, 1) * self.n_envs if interval > 0 else 0
 
-    def train(self, model: BaseAlgorithm, *callbacks: BaseCallback) -> None:
+    def train(self, model: BaseAlgorithm) -> None:
         """Train the model from ``start``, and save it."""
-        self.callbacks += callbacks
         with self._saving_if_stopped():
             self.learn(model)
         self._finish(model)
 
-    def resume(self, folder: Path, *callbacks: BaseCallback) -> None:
+    def resume(self, folder: Path) -> None:
         """Go on with the run in ``folder`` from its newest checkpoint, adding to its logs."""
         self._use_folder(folder)
         self.prepare()
         self.create_callbacks()
         self.monitor_kwargs = self.monitor_kwargs | {"override_existing": False}
         with self._saving_if_stopped():
-            env, everyone = self.training_env(no_log=False), [*self.callbacks, ContinueMonitors(folder), *callbacks]
+            env, everyone = self.training_env(no_log=False), [*self.callbacks, ContinueMonitors(folder)]
             model = resume(self.run.checkpoints, env, everyone, device=self.device, verbose=self.verbose)
         self._finish(model)
 
@@ -165,8 +191,9 @@ class Training(Experiment):
         try:
             yield
         except BaseException:
-            if self.evaluator is not None:
-                self.evaluator.close()
+            for callback in self.callbacks:
+                if isinstance(callback, Evaluator | _Status):
+                    callback.close()
             if self.keeper.n_calls:
                 save_or_warn(self.keeper.model, self.run.final_model, self.run.final_statistics)
             raise

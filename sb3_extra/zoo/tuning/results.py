@@ -113,8 +113,8 @@ def _findings(runs: list[FrozenTrial]) -> list[str]:
     random = np.array([run.user_attrs.get("random", -np.inf) for run in runs])
     if np.isfinite(random).all() and np.mean(final - random) <= 2 * np.std(final - random, ddof=1) / len(runs) ** 0.5:
         found.append(
-            f"The winner is not clearly better than a random policy, at {number(final.mean())} against {number(random.mean())}. "
-            "Give each trial more steps, and check that the reward pays for what you want."
+            f"The winner is not clearly better than a random policy, at {number(final.mean())} against "
+            f"{number(random.mean())}. Give each trial more steps, and check that the reward pays for what you want."
         )
     elif len(set(map(len, curves))) == 1:
         history = [
