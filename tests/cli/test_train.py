@@ -110,7 +110,7 @@ def test_a_trained_agent_goes_on_with_its_buffer(cli):
 def test_a_trained_agent_brings_its_own_statistics_and_what_it_overrules_is_named(cli):
     cli("train --algo reinforce --env Dial-v0 -n 40 --eval-freq -1 --save-freq 20 -params normalize:True n_envs:1")
     start = "logs/reinforce/Dial-v0_1/rl_model_20_steps.zip"
-    cli(f"train --algo reinforce --env Dial-v0 -n 8 -i {start} -params n_envs:1 policy_kwargs:dict(net_arch=[3])")
+    cli(f"train --algo reinforce --env Dial-v0 -n 8 -i {start} -params n_envs:1 n_episodes:1 policy_kwargs:dict(net_arch=[3])")
     assert "with VecNormalize, which this run keeps" in cli.warned
     assert "policy_kwargs.net_arch can't apply" in cli.warned
     run = Run.at(Path("logs/reinforce/Dial-v0_2"))

@@ -126,7 +126,8 @@ def test_rl_zoo_and_we_read_each_others_runs(cli, monkeypatch, capsys):
 
 def test_plot_draws_each_algorithm_across_its_seeds(cli):
     for algo, pay in (("reinforce", 1), ("reinforce", 3), ("dqn", 5)):
-        cli(f"train --algo {algo} --env Dial-v0 -n 16 --eval-freq 8 --env-kwargs pay:{pay}")
+        exact = "-params n_episodes:1" * (algo == "reinforce")
+        cli(f"train --algo {algo} --env Dial-v0 -n 16 --eval-freq 8 --env-kwargs pay:{pay} {exact}")
     output = cli("plot")
     assert "Dial-v0, reinforce, 2 runs: 2 +/- 12.71 after 16 steps" in output
     assert "Dial-v0, dqn, 1 run: 5 after 16 steps" in output

@@ -73,7 +73,9 @@ class Watcher(BaseCallback):
         for info in self.locals.get("infos", ()) if self._reads_episodes else ():
             if "episode" in info:
                 run.add_episode(float(info["episode"]["r"]))
-        if self.num_timesteps >= run.next_evaluation and (self.play or len(run.pending) >= _FEWEST_TRAINING_EPISODES):
+        # A rollout may go on past the budget, with a policy that the end of the run will evaluate.
+        is_due = run.next_evaluation <= min(self.num_timesteps, self._total)
+        if is_due and (self.play or len(run.pending) >= _FEWEST_TRAINING_EPISODES):
             self._evaluate()
         if self._line is not None:
             self._line.update(self.num_timesteps, self.scores)

@@ -116,7 +116,7 @@ class Run:
         with zipfile.ZipFile(self.final_model) as archive:
             data = json.loads(archive.read("data"))
         steps, total = data["num_timesteps"], data["_total_timesteps"]
-        return f"was stopped at step {steps:,} of {total:,}" if steps < total else None
+        return f"was stopped at step {steps:,} of {total:,}" if steps < total or self.checkpoints.is_dir() else None
 
 
 def find_runs(folders: list[Path], algos: list[str] | None = None, env_ids: list[str] | None = None) -> list[Run]:
