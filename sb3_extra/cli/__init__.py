@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from sb3_extra import __version__
 from sb3_extra.cli import compare, enjoy, evaluate, plot, record, train, tune
-from sb3_extra.cli.options import Parser
+from sb3_extra.cli.parsing import Parser
 from sb3_extra.zoo.secrets import redact, redact_argument
 
 _COMMANDS = {

@@ -9,7 +9,8 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.cli.options import add_task_arguments, at_least, name_unused, resolve_task, set_up_process
+from sb3_extra.cli.options import add_task_arguments, resolve_task, set_up_process
+from sb3_extra.cli.parsing import at_least, name_unused
 from sb3_extra.cli.single import (
     OF_THE_MOMENT,
     add_run_arguments,

@@ -10,7 +10,7 @@ import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sb3_extra.cli.options import at_least, name_unused
+from sb3_extra.cli.parsing import at_least, name_unused
 from sb3_extra.cli.saved import add_model_arguments, find_model, load_model
 from sb3_extra.zoo.run.runs import Run
 

@@ -12,7 +12,7 @@ import json
 import statistics
 import sys
 
-from sb3_extra.cli.options import at_least, name_unused
+from sb3_extra.cli.parsing import at_least, name_unused
 from sb3_extra.cli.saved import add_model_arguments, find_model, load_model
 
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)

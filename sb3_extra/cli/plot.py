@@ -9,7 +9,7 @@ examples:
 import argparse
 from pathlib import Path
 
-from sb3_extra.cli.options import at_least, name_unused
+from sb3_extra.cli.parsing import at_least, name_unused
 from sb3_extra.zoo.run.runs import find_runs
 
 

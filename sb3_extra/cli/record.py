@@ -9,7 +9,7 @@ import argparse
 import contextlib
 import statistics
 
-from sb3_extra.cli.options import at_least, name_unused
+from sb3_extra.cli.parsing import at_least, name_unused
 from sb3_extra.cli.saved import add_model_arguments, find_model, load_model
 
 

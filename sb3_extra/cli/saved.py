@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sb3_extra.cli.options import add_environment_arguments, at_least, name_unused, read_pairs, set_up_process
+from sb3_extra.cli.options import add_environment_arguments, set_up_process
+from sb3_extra.cli.parsing import at_least, name_unused, read_pairs
 from sb3_extra.zoo.run.runs import Run, find_runs
 
 if TYPE_CHECKING:

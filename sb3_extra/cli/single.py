@@ -15,13 +15,15 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from sb3_extra.cli.options import at_least, defaults_of, name_unused, overrides_of, set_up_process, true_or_false
+from sb3_extra.cli.options import overrides_of, set_up_process
+from sb3_extra.cli.parsing import at_least, defaults_of, name_unused, true_or_false
 from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.runs import Run
 
 if TYPE_CHECKING:
-    from sb3_extra.zoo.run.training import StatusReport, Training
+    from sb3_extra.zoo.run.callbacks import StatusReport
+    from sb3_extra.zoo.run.training import Training
 
 #: The flags that change nothing in what a run learns or keeps.
 OF_THE_MOMENT = ("device", "num_threads", "progress", "verbose")

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from sb3_extra.cli import tune
 from sb3_extra.cli.batch import jobs_for, run_jobs
-from sb3_extra.cli.options import add_task_arguments, at_least, defaults_of, name_unused, resolve_task
+from sb3_extra.cli.options import add_task_arguments, resolve_task
+from sb3_extra.cli.parsing import at_least, defaults_of, name_unused
 from sb3_extra.cli.single import (
     OF_THE_MOMENT,
     add_run_arguments,

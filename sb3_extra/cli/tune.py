@@ -13,7 +13,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.cli.options import add_task_arguments, at_least, name_unused, overrides_of, resolve_task
+from sb3_extra.cli.options import add_task_arguments, overrides_of, resolve_task
+from sb3_extra.cli.parsing import at_least, name_unused
 
 _PASSED_ON = (
     *("n_jobs", "conf_file", "eval_env_kwargs", "objective", "threshold", "n_evaluations"),

@@ -4,7 +4,7 @@ import pytest
 import torch as th
 
 from sb3_extra.cli import tune
-from sb3_extra.cli.options import defaults_of
+from sb3_extra.cli.parsing import defaults_of
 from sb3_extra.cli.single import add_run_arguments
 
 TRAIN = "train --algo reinforce --env Dial-v0 -n 4"
@@ -32,7 +32,10 @@ def test_the_lists_here_are_whole():
     ("command", "unused"),
     [
         (TRAIN, SEARCH),
-        (f"{TRAIN} -optimize --n-trials 1 --n-evaluations 1 --no-optim-plots", f"{RUN} --trial-id 0 --num-threads 2 --verbose"),
+        (
+            f"{TRAIN} -optimize --n-trials 1 --n-evaluations 1 --no-optim-plots",
+            f"{RUN} --trial-id 0 --num-threads 2 --verbose",
+        ),
         (TRAIN, "--save-replay-buffer --truncate-last-trajectory true --wandb-group a --log-interval 1"),
         (f"{TRAIN} --eval-freq -1", "--eval-episodes 5 --n-eval-envs 2 --eval-env-kwargs pay:1"),
         (f"{TRAIN} --algo a2c -params n_envs:1", "--checkpoint-minutes 10 --checkpoint-freq 1"),

@@ -18,7 +18,7 @@ from stable_baselines3 import PPO
 
 import sb3_extra
 from sb3_extra import cli as cli_package
-from sb3_extra.cli.options import read_pairs
+from sb3_extra.cli.parsing import read_pairs
 from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.run.runs import Run
 

@@ -54,7 +54,6 @@ def play(
     *,
     use_masks: bool | None = None,
     max_steps: float = math.inf,
-    on_step: Callable[[], Any] | None = None,
 ) -> tuple[list[float], list[int]]:
     """The return and the length of each episode. Every environment plays its share, so short episodes aren't favoured.
 
@@ -99,8 +98,6 @@ def play(
                     lengths.append(int(steps[index]))
                     to_play[index] -= 1
                 totals[index], steps[index], is_whole[index] = 0, 0, True
-            if on_step is not None:
-                on_step()
     return returns, lengths
 
 

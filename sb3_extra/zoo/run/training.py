@@ -5,24 +5,20 @@ import io
 import itertools
 import shlex
 import shutil
-import statistics
 import tempfile
-import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rl_zoo3.utils import ALGOS, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
+from stable_baselines3.common.callbacks import ProgressBarCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.checkpoint import ResumeCallback, resume
-from sb3_extra.common.evaluation.live import LiveLine
-from sb3_extra.common.evaluation.report import number
-from sb3_extra.common.evaluation.units import monitor_has_task_units
+from sb3_extra.zoo.run.callbacks import Keeper, Status, StatusReport
 from sb3_extra.zoo.run.evaluator import Evaluator
 from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.monitors import ContinueMonitors
@@ -30,60 +26,6 @@ from sb3_extra.zoo.run.runs import Run
 from sb3_extra.zoo.run.writing import save_or_warn, write_or_warn
 
 _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ = 20, 25_000
-#: Takes the step count, and the scores as the live line has them.
-StatusReport = Callable[[int, str], None]
-
-
-class _Keeper(BaseCallback):
-    """Keeps a model every ``interval`` steps, if that is positive. It knows the model, even if ``resume`` doesn't return."""
-
-    _keeps_no_progress = True
-
-    def __init__(self, run: Run, interval: int) -> None:
-        super().__init__()
-        self.run, self.interval = run, interval
-
-    def _on_training_start(self) -> None:
-        self.before = self.model.num_timesteps
-
-    def _on_step(self) -> bool:
-        if self.interval > 0 and self.num_timesteps // self.interval > self.before // self.interval:
-            save_or_warn(self.model, *self.run.snapshot_files(self.num_timesteps))
-        self.before = self.num_timesteps
-        return True
-
-
-class _Status(BaseCallback):
-    """Stands in for the evaluator's line: where there is no evaluator, or where ``report`` shows it in another process."""
-
-    _keeps_no_progress = True
-
-    def __init__(self, evaluator: Evaluator | None, report: StatusReport | None) -> None:
-        super().__init__()
-        self.evaluator, self.report, self.due = evaluator, report, 0.0
-
-    def _on_training_start(self) -> None:
-        self.line = LiveLine(type(self.model).__name__, self.locals["total_timesteps"], self.model.num_timesteps)
-        self.line.live &= not self.model.verbose
-        self.reads_episodes = monitor_has_task_units(self.training_env)
-
-    def _scores(self) -> str:
-        if self.evaluator is not None:
-            return self.evaluator.scores
-        returns = [episode["r"] for episode in self.model.ep_info_buffer or () if self.reads_episodes]
-        return f"training episodes {number(statistics.fmean(returns))}" if returns else ""
-
-    def _on_step(self) -> bool:
-        if (now := time.monotonic()) > self.due:
-            self.due = now + 0.25
-            (self.report or self.line.update)(self.num_timesteps, self._scores())
-        return True
-
-    def close(self) -> None:
-        if self.n_calls:
-            self.line.close()
-
-    _on_training_end = close
 
 
 class Training(Experiment):
@@ -155,7 +97,7 @@ class Training(Experiment):
             self.callbacks.insert(0, ResumeCallback(self.run.checkpoints, *self.intervals, keep=2))
         if self.show_progress:
             self.callbacks.append(ProgressBarCallback())
-        self.keeper = _Keeper(self.run, self._in_whole_steps(self.save_freq))
+        self.keeper = Keeper(self.run, self._in_whole_steps(self.save_freq))
         self.callbacks.append(self.keeper)
         if self.eval_freq is None:
             self.eval_freq = max(min(self.n_timesteps // _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ), 1)
@@ -163,7 +105,7 @@ class Training(Experiment):
             self.evaluator = Evaluator(self.run, self, self._in_whole_steps(self.eval_freq), self.quiet)
             self.callbacks.append(self.evaluator)
         if self.report or not (self.evaluator or self.quiet):
-            self.callbacks.append(_Status(self.evaluator, self.report))
+            self.callbacks.append(Status(self.evaluator, self.report))
 
     def _in_whole_steps(self, interval: int) -> int:
         return max(interval // self.n_envs, 1) * self.n_envs if interval > 0 else 0
@@ -192,7 +134,7 @@ class Training(Experiment):
             yield
         except BaseException:
             for callback in self.callbacks:
-                if isinstance(callback, Evaluator | _Status):
+                if isinstance(callback, Evaluator | Status):
                     callback.close()
             if self.keeper.n_calls:
                 save_or_warn(self.keeper.model, self.run.final_model, self.run.final_statistics)
