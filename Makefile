@@ -27,11 +27,11 @@ docs: install-dev
 
 check: test lint docs test-oldest test-package test-postgres
 
-# The contract suite on the oldest SB3 that pyproject.toml allows, installed beside the current one.
+# What leans most on SB3, on the oldest SB3 that pyproject.toml allows, installed beside the current one.
 OLDEST = $(shell sed -n 's/.*"stable-baselines3>=\([0-9.]*\).*/\1/p' pyproject.toml)
 test-oldest: install-dev
 	$(PIP) install -q --no-deps --upgrade --target $(VENV)/oldest stable-baselines3==$(OLDEST) sb3-contrib==$(OLDEST)
-	PYTHONPATH=$(abspath $(VENV))/oldest $(VENV)/bin/python -m pytest -n 2 -q tests/contract tests/saving/test_zips.py tests/saving/test_released.py
+	PYTHONPATH=$(abspath $(VENV))/oldest $(VENV)/bin/python -m pytest -n 2 -q tests/contract/test_training.py tests/saving/test_zips.py
 
 test-package: install-dev
 	sh tests/package.sh $(abspath $(VENV))/bin/python

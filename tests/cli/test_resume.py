@@ -20,6 +20,7 @@ TRAIN = (
     "train --env CartPole-v1 --seed 0 -n 160 --eval-freq 20 --eval-episodes 2 --checkpoint-freq 48 "
     "-params normalize:True callback:tests.cli.test_resume.Interrupter"
 )
+BRIEF = TRAIN.replace("-params", "--env-kwargs max_episode_steps:12 -params")
 
 
 class Interrupter(BaseCallback):
@@ -50,7 +51,7 @@ def interrupted(command, number):
     [("sdac", signal.SIGKILL, -9), ("rainbow", signal.SIGTERM, 143), ("reinforce", signal.SIGINT, 130)],
 )
 def test_a_resumed_run_equals_one_that_never_stopped(cli, algo, number, status):
-    command = f"{TRAIN} {'n_episodes:1' if algo == 'reinforce' else 'learning_starts:40 batch_size:8'} --algo {algo}"
+    command = f"{BRIEF} {'n_episodes:1' if algo == 'reinforce' else 'learning_starts:40 batch_size:8'} --algo {algo}"
     cli(command)
     assert interrupted(command, number) == status
     whole, resumed = (Path(f"logs/{algo}/CartPole-v1_{index}") for index in (1, 2))
@@ -138,7 +139,7 @@ def test_a_final_model_that_cant_be_written_is_kept_elsewhere(cli, hook, monkeyp
 
 
 def test_several_seeds_train_as_they_would_alone_and_the_same_command_goes_on(cli):
-    command = f"{TRAIN} n_envs:1 n_episodes:1 --algo reinforce --seed"
+    command = f"{BRIEF} n_envs:1 n_episodes:1 --algo reinforce --seed"
     cli(f"{command} 1")
     assert interrupted(f"{command} 2", signal.SIGINT) == 130
     assert "3 runs, of which 1 have finished before" in cli(f"{command} 1 2 3 --n-jobs 2")

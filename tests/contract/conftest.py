@@ -4,8 +4,11 @@ import sb3_extra
 from sb3_extra import DQN, SDAC, Rainbow
 from sb3_extra.common.saving.known import CLASS_NAMES
 
+# These only set some of the switches that Rainbow has on and DQN has off.
+BETWEEN_DQN_AND_RAINBOW = {"DoubleDQN", "DuelingDQN", "DuelingDoubleDQN"}
 
-@pytest.fixture(params=CLASS_NAMES)
+
+@pytest.fixture(params=[name for name in CLASS_NAMES if name not in BETWEEN_DQN_AND_RAINBOW])
 def cls(request):
     return getattr(sb3_extra, request.param)
 
