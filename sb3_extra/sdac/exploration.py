@@ -3,11 +3,16 @@
 from dataclasses import dataclass
 
 import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_extra.common.buffers.tools import oldest_first
 from sb3_extra.common.saving.records import record
 from sb3_extra.sdac.networks import RULED_OUT
 
 NOVELTY, SAMPLE, ARGMAX = range(3)
+# A reward is sparse if no more than this share of the newest ones is news, and is found once there are this many.
+_NEWEST, _SPARSE_SHARE, _ENOUGH_NEWS = 50_000, 0.02, 3
+_RATE_ONCE_FOUND = 0.2
 
 
 @record
@@ -42,3 +47,19 @@ class Explorer:
     def note(self, bins: np.ndarray) -> None:
         """Record the bins that ran."""
         self.last_used[np.arange(bins.shape[1]), bins] = self.n_steps
+
+
+def search_rate(buffer: ReplayBuffer) -> float:
+    """The chance of a burst that the rewards call for: 1 until a sparse reward is found, and 0 for a dense one.
+
+    A reward is no news if it is a constant and a cost of the action, which says nothing of where to go.
+    """
+    rows = oldest_first(buffer)[-max(_NEWEST // buffer.n_envs, 1) :]
+    rewards = buffer.rewards[rows].ravel().astype(np.float64)
+    actions = buffer.actions[rows].reshape(len(rewards), -1)
+    terms = np.column_stack([np.ones(len(rewards)), actions**2, np.abs(actions)])
+    low, high = np.quantile(rewards, [_SPARSE_SHARE, 1 - _SPARSE_SHARE])
+    usual = (low <= rewards) & (rewards <= high)
+    errors = rewards - terms @ np.linalg.lstsq(terms[usual], rewards[usual], rcond=None)[0]
+    n_news = np.count_nonzero(np.abs(errors) > 1e-3 * (high - low) + 1e-6 * abs(high))
+    return 0.0 if n_news > _SPARSE_SHARE * len(rewards) else 1.0 if n_news < _ENOUGH_NEWS else _RATE_ONCE_FOUND

@@ -1,7 +1,8 @@
-"""SDAC's actor and twin critics. Both take features, and own the extractor that makes them."""
+"""SDAC's actor and its C critics. They take features, and own the extractor that makes them."""
 
 import math
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import Any
 
 import torch as th
 from torch import nn
@@ -10,59 +11,177 @@ from torch.nn import functional as F
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.nets.grid_policy import ActingNetwork
 from sb3_extra.common.rl.legal import among_legal
+from sb3_extra.common.rl.support import AtomWeights
 
 # The logit of a bin that can't be chosen. Minus infinity would turn its share of the entropy into a NaN.
 RULED_OUT = -1e9
+# The logarithm of the temperature moves so many times as fast as a weight.
+_HEAT_RATE = 3.0
+
+#: The features and the embedded actions of a batch, and then those of its next step.
+Pairs = tuple[tuple[th.Tensor, th.Tensor], tuple[th.Tensor, th.Tensor]]
 
 
 class Actor(ActingNetwork):
-    def __init__(self, extractor: nn.Module, widths: list[int], grid: ActionGrid, activation_fn: type[nn.Module]) -> None:
-        """:param widths: Of the features, and then of each hidden layer."""
+    """
+    :param widths: Of the features, and then of each hidden layer.
+    :param temperature: Where the weight of the entropy starts, if it is learned.
+    """
+
+    def __init__(
+        self,
+        extractor: nn.Module,
+        widths: list[int],
+        grid: ActionGrid,
+        activation_fn: type[nn.Module],
+        temperature: float | None,
+    ) -> None:
         super().__init__()
         self.features_extractor = extractor
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, grid.n_dims * grid.width]))
-        self.activation, self.shape = activation_fn(), (-1, grid.n_dims, grid.width)
+        self.shape = -1, grid.n_dims, grid.width + 2 * grid.is_continuous
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, math.prod(self.shape[1:])]))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) if grid.is_continuous else nn.Identity() for width in widths[1:])
+        self.activation, self.bell = activation_fn(), Bell(grid.width) if grid.is_continuous else nn.Identity()
+        if grid.is_continuous:
+            for tensor in self.layers[-1].parameters():
+                tensor.detach().mul_(0.1)
+        if temperature is not None:
+            self.heat = nn.Parameter(th.tensor(math.log(temperature) / _HEAT_RATE))
+
+    def temperature(self) -> th.Tensor:
+        return (_HEAT_RATE * self.heat.detach()).exp()
 
     def forward(self, features: th.Tensor, legal: th.Tensor | None = None) -> th.Tensor:
         """(B, features) -> logits (B, n, m)"""
-        for index, layer in enumerate(self.layers):
-            features = layer(self.activation(features) if index else features)
-        return among_legal(features.view(self.shape), legal, RULED_OUT)
+        for layer, norm in zip(self.layers, self.norms, strict=False):
+            features = self.activation(norm(layer(features)))
+        return among_legal(self.bell(self.layers[-1](features).view(self.shape)), legal, RULED_OUT)
 
 
-class TwinLinear(nn.Module):
-    """Two linear layers, laid out for one batched multiply, and initialised like ``nn.Linear``."""
+class Bell(nn.Module):
+    """Adds a Gaussian's logits to free ones, so that two outputs can move or narrow the whole policy."""
 
-    def __init__(self, n_in: int, n_out: int) -> None:
+    points: th.Tensor
+
+    def __init__(self, n_bins: int) -> None:
+        super().__init__()
+        self.register_buffer("points", th.linspace(-1, 1, n_bins), persistent=False)
+
+    def forward(self, outputs: th.Tensor) -> th.Tensor:
+        """(B, n, m + 2) -> (B, n, m)"""
+        free, centre, sharpness = outputs.split([len(self.points), 1, 1], -1)
+        distance = (self.points - 1.2 * (centre / 1.2).tanh()) * (3.2 * (sharpness / 3.2).tanh()).exp()
+        return th.addcmul(free, distance, distance, value=-0.5)
+
+
+class StackedLinear(nn.Module):
+    """One linear layer for each critic, laid out for one batched multiply, and initialised like ``nn.Linear``."""
+
+    def __init__(self, count: int, n_in: int, n_out: int) -> None:
         super().__init__()
         bound = 1 / math.sqrt(n_in)
-        self.weight = nn.Parameter(th.empty(2, n_in, n_out).uniform_(-bound, bound))
-        self.bias = nn.Parameter(th.empty(2, 1, n_out).uniform_(-bound, bound))
+        self.weight = nn.Parameter(th.empty(count, n_in, n_out).uniform_(-bound, bound))
+        self.bias = nn.Parameter(th.empty(count, 1, n_out).uniform_(-bound, bound))
 
     def forward(self, inputs: th.Tensor, which: int | None = None) -> th.Tensor:
-        """(B, n_in) or (2, B, n_in) -> (2, B, n_out), or (B, n_out) from one of the two."""
+        """(B, n_in) or (C, B, n_in) -> (C, B, n_out), or (B, n_out) from one of them."""
         if which is None:
-            return th.baddbmm(self.bias, inputs if inputs.dim() == 3 else inputs.expand(2, -1, -1), self.weight)
+            return th.baddbmm(self.bias, inputs if inputs.dim() == 3 else inputs.expand(len(self.bias), -1, -1), self.weight)
         return th.addmm(self.bias[which], inputs, self.weight[which])
 
 
 class Critics(nn.Module):
+    """:param widths: Of the features, of each hidden layer, and then the number of atoms."""
+
     def __init__(
-        self, extractor: nn.Module, widths: list[int], action_dim: int, activation_fn: type[nn.Module], layer_norm: bool
+        self,
+        extractor: nn.Module,
+        widths: list[int],
+        action_dim: int,
+        activation_fn: type[nn.Module],
+        count: int,
+        layer_norm: bool,
     ) -> None:
-        """:param widths: Of the features, of each hidden layer, and then the number of atoms."""
         super().__init__()
         self.features_extractor = extractor
-        self.obs_in, self.action_in = TwinLinear(*widths[:2]), TwinLinear(action_dim, widths[1])
-        self.layers = nn.ModuleList(TwinLinear(*pair) for pair in pairwise(widths[1:]))
+        self.obs_in, self.action_in = StackedLinear(count, *widths[:2]), StackedLinear(count, action_dim, widths[1])
+        self.layers = nn.ModuleList(StackedLinear(count, *pair) for pair in pairwise(widths[1:]))
         self.activation, self.layer_norm = activation_fn(), layer_norm
 
     def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
-        """(B, features) and an embedded action (B, action_dim) -> both critics' logits (2, B, K), or one's (B, K)"""
+        """(B, features) and an embedded action (B, action_dim) -> all critics' logits (C, B, K), or one's (B, K)"""
         hidden = self.obs_in(features, which) + self.action_in(action, which)
         for layer in self.layers:
             hidden = layer(self.activation(F.layer_norm(hidden, hidden.shape[-1:]) if self.layer_norm else hidden), which)
         return hidden
+
+    def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
+        """(C, B, K), for the current pairs (0) or the next ones (1)."""
+        return self(*pairs[half])
+
+    def atom_weights(self) -> list[AtomWeights]:
+        return [AtomWeights(tensor, -1, name == "bias") for name, tensor in self.layers[-1].named_parameters()]
+
+    def set_training_mode(self, mode: bool) -> None:
+        self.train(mode)
+
+
+class NormedLayer(nn.Module):
+    """A linear layer and BatchNorm, which the caller and not the training mode switches to the batch's statistics."""
+
+    def __init__(self, n_in: int, n_out: int) -> None:
+        super().__init__()
+        self.linear, self.norm = nn.Linear(n_in, n_out, bias=False), nn.BatchNorm1d(n_out)
+
+    def forward(self, inputs: th.Tensor, by_batch: bool) -> th.Tensor:
+        norm = self.norm
+        return F.batch_norm(self.linear(inputs), norm.running_mean, norm.running_var, norm.weight, norm.bias, by_batch)
+
+
+class NormedCritics(nn.Module):
+    """:class:`Critics` with BatchNorm before each activation, and hidden weights of unit length (XQC, arXiv 2509.25174)."""
+
+    def __init__(
+        self, extractor: nn.Module, widths: list[int], action_dim: int, activation_fn: type[nn.Module], count: int
+    ) -> None:
+        super().__init__()
+        self.features_extractor, self.activation = (
+            extractor,
+            activation_fn(inplace=True) if activation_fn is nn.ReLU else activation_fn(),
+        )
+        hidden = list(pairwise([widths[0] + action_dim, *widths[1:-1]]))
+        self.bodies: Any = nn.ModuleList(nn.ModuleList(NormedLayer(*pair) for pair in hidden) for _ in range(count))
+        self.heads = nn.ModuleList(nn.Linear(*widths[-2:]) for _ in range(count))
+        self.rescale()
+
+    def _logits(self, which: int, hidden: th.Tensor, half: int | None = None) -> th.Tensor:
+        for layer in self.bodies[which]:
+            hidden = self.activation(layer(hidden, half is not None))
+        return self.heads[which](hidden if half is None else hidden.chunk(2)[half])
+
+    def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
+        """By the running statistics."""
+        inputs = th.cat([features, action], 1)
+        return (
+            th.stack([self._logits(each, inputs) for each in range(len(self.heads))])
+            if which is None
+            else self._logits(which, inputs)
+        )
+
+    def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
+        """By the statistics of both halves, since logged actions alone would make the policy's look strange (CrossQ)."""
+        inputs = th.cat([th.cat(pair, 1) for pair in pairs])
+        return th.stack([self._logits(which, inputs, half) for which in range(len(self.heads))])
+
+    @th.no_grad()
+    def rescale(self) -> None:
+        """BatchNorm ignores the weights' length, so it would only grow, and slow the learning down."""
+        for layer in chain(*self.bodies):
+            weight = layer.linear.weight
+            weight.mul_(weight.square().sum(1, keepdim=True).clamp_(min=1e-24).rsqrt_())
+
+    def atom_weights(self) -> list[AtomWeights]:
+        return [AtomWeights(tensor, 0, name == "bias") for head in self.heads for name, tensor in head.named_parameters()]
 
     def set_training_mode(self, mode: bool) -> None:
         self.train(mode)

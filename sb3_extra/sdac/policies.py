@@ -10,20 +10,23 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
+from sb3_extra.common.checks import check_int
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import AtomWeights, Support
-from sb3_extra.sdac.embedding import ActionEmbedding
-from sb3_extra.sdac.networks import Actor, Critics
+from sb3_extra.sdac.embedding import ActionEmbedding, ValueEmbedding, around_mode, draw
+from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
+from sb3_extra.sdac.settings import first_temperature
 
 
 class SDACPolicy(GridPolicy):
-    """The actor, the twin critics, their targets, the atoms and the observation scaling.
+    """The actor, the critics, their targets, the atoms and the observation scaling.
 
     :param net_arch: Hidden widths, as a list or as ``dict(pi=[...], qf=[...])``.
+    :param n_critics: None is one with ``batch_norm``, and otherwise two. Their worse view counts.
     :param share_features_extractor: One extractor, trained by the critics, serves the actor too.
 
     The arguments from ``n_bins`` on are set by :class:`SDAC`.
@@ -49,6 +52,9 @@ class SDACPolicy(GridPolicy):
         action_embedding: str = "square_wave",
         layer_norm: bool = False,
         normalize_observations: bool | str = False,
+        batch_norm: bool = False,
+        ent_coef: float | str = 0.0,
+        n_critics: int | None = None,
     ) -> None:
         super().__init__(
             observation_space,
@@ -63,11 +69,13 @@ class SDACPolicy(GridPolicy):
         self.activation_fn = get_activation(activation_fn)
         self.share_features_extractor = share_features_extractor
         self.n_bins, self.n_atoms, self.action_embedding = n_bins, n_atoms, action_embedding
-        self.layer_norm, self.normalize_observations = layer_norm, normalize_observations
+        self.layer_norm, self.batch_norm, self.normalize_observations = layer_norm, batch_norm, normalize_observations
+        self.ent_coef, self.n_critics = ent_coef, 2 - batch_norm if n_critics is None else n_critics
+        check_int("n_critics", self.n_critics, 1)
 
-        self.grid = ActionGrid(action_space, n_bins)
+        self.grid = ActionGrid(action_space, n_bins, continuous=action_embedding == "value")
         self.max_entropy = float(np.log(self.grid.sizes).sum()) or 1.0
-        self.embedding = ActionEmbedding(self.grid, action_embedding)
+        self.embedding = ValueEmbedding(self.grid) if self.grid.is_continuous else ActionEmbedding(self.grid, action_embedding)
         self.support = Support(n_atoms)
         self.preprocess = self.make_preprocessor(normalize_observations)
         pi, qf = get_actor_critic_arch(list(self.net_arch) if isinstance(self.net_arch, tuple) else self.net_arch)
@@ -75,9 +83,10 @@ class SDACPolicy(GridPolicy):
             raise ValueError("`net_arch` must give the critics at least one hidden layer, where observation and action meet.")
         extractor = self.make_features_extractor()
         n_features = int(extractor.features_dim)
-        self.critic = Critics(extractor, [n_features, *qf, n_atoms], self.embedding.output_dim, self.activation_fn, layer_norm)
+        shape = extractor, [n_features, *qf, n_atoms], self.embedding.output_dim, self.activation_fn, self.n_critics
+        self.critic = NormedCritics(*shape) if batch_norm else Critics(*shape, layer_norm)
         extractor = extractor if share_features_extractor else self.make_features_extractor()
-        self.actor = Actor(extractor, [n_features, *pi], self.grid, self.activation_fn)
+        self.actor = Actor(extractor, [n_features, *pi], self.grid, self.activation_fn, first_temperature(ent_coef))
         self.actor_target, self.critic_target = copy.deepcopy((self.actor, self.critic))
         self._finish()
         self.actor_optimizer, self.critic_optimizer = (
@@ -94,8 +103,7 @@ class SDACPolicy(GridPolicy):
         return [parameter for parameter in network.parameters() if parameter not in skipped]
 
     def atom_weights(self) -> list[AtomWeights]:
-        last = [critics.layers[-1] for critics in (self.critic, self.critic_target)]
-        return [AtomWeights(tensor, -1, name == "bias") for layer in last for name, tensor in layer.named_parameters()]
+        return self.critic.atom_weights() + self.critic_target.atom_weights()
 
     def logits(self, actor: Actor, obs: PyTorchObs, masks: th.Tensor | None = None) -> th.Tensor:
         self.set_training_mode(False)
@@ -105,6 +113,8 @@ class SDACPolicy(GridPolicy):
         self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
     ) -> th.Tensor:
         logits = self.logits(network or self.predicting_network, obs, masks)
+        if self.grid.is_continuous:
+            return around_mode(logits, self.grid) if deterministic else draw(logits.softmax(-1))
         if deterministic:
             return logits.argmax(-1)
         return th.multinomial(logits.softmax(-1).flatten(0, 1), 1).view(logits.shape[:2])

@@ -1,5 +1,6 @@
 """SDAC: a distributional actor-critic over binned actions."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -17,8 +18,9 @@ from sb3_extra.common.base.beliefs import DistributionalAlgorithm
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.sdac.exploration import Explorer
-from sb3_extra.sdac.networks import Actor, Critics
+from sb3_extra.sdac.defaults import BudgetBySize, settle_defaults, target_entropy
+from sb3_extra.sdac.exploration import Explorer, search_rate
+from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
 from sb3_extra.sdac.policies import (
     CnnLstmPolicy,
     CnnPolicy,
@@ -76,18 +78,20 @@ class SDAC(DistributionalAlgorithm):
         "CnnLstmPolicy": CnnLstmPolicy,
         "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
-    _default_n_steps = 5
+    default_timesteps: ClassVar[Any] = BudgetBySize()
     policy: SDACPolicy
+    #: Without a ``burst_rate``, the chance of a burst follows the rewards, until they turn out to be dense.
+    _may_search, _search_rate = False, 0.0
 
     def __init__(
         self,
         policy: str | type[SDACPolicy],
         env: AnyEnv | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule | None = None,
         buffer_size: int = 300_000,
-        learning_starts: int = 500,
-        batch_size: int = 64,
-        tau: float = 0.02,
+        learning_starts: int | None = None,
+        batch_size: int | None = None,
+        tau: float | None = None,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 8,
         gradient_steps: int | None = None,
@@ -104,17 +108,18 @@ class SDAC(DistributionalAlgorithm):
         v_max: float | None = None,
         reward_scale: float | Literal["auto", "max_reward"] = "auto",
         terminal_bonus: float = 0.0,
-        action_embedding: Literal["auto", "one_hot", "square_wave"] = "auto",
-        ent_coef: float = 0.5,
-        entropy_floor: tuple[float, ...] = (0.5, 0.0),
+        action_embedding: Literal["auto", "value", "one_hot", "square_wave"] = "auto",
+        ent_coef: float | str | None = None,
+        entropy_floor: tuple[float, ...] | None = None,
         policy_delay: int = 2,
-        target_update_interval: int = 2,
-        layer_norm: bool = False,
+        target_update_interval: int | None = None,
+        layer_norm: bool | None = None,
+        batch_norm: bool | None = None,
         normalize_observations: bool | Literal["standard", "range"] = "standard",
-        exploration_modes: tuple[float, ...] = (0.5, 0.3, 0.2),
-        exploration_interval: int = 100,
-        novelty_rate: float = 0.05,
-        burst_rate: float = 0.0,
+        exploration_modes: tuple[float, ...] | None = None,
+        exploration_interval: int | None = None,
+        novelty_rate: float | None = None,
+        burst_rate: float | None = None,
         prioritized_replay: bool | None = None,
         priority_alpha: float | None = None,
         priority_beta: float | None = None,
@@ -168,7 +173,7 @@ class SDAC(DistributionalAlgorithm):
         self.reward_scale, self.terminal_bonus = reward_scale, terminal_bonus
         self.ent_coef, self.entropy_floor = ent_coef, entropy_floor
         self.policy_delay, self.target_update_interval = policy_delay, target_update_interval
-        self.layer_norm, self.normalize_observations = layer_norm, normalize_observations
+        self.layer_norm, self.batch_norm, self.normalize_observations = layer_norm, batch_norm, normalize_observations
         self.exploration_modes, self.exploration_interval = exploration_modes, exploration_interval
         self.novelty_rate, self.burst_rate, self.use_sde, self.compile = novelty_rate, burst_rate, use_sde, compile
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
@@ -181,13 +186,13 @@ class SDAC(DistributionalAlgorithm):
             self._setup_model()
 
     def _check_settings(self) -> None:
+        settle_defaults(self)
         super()._check_settings()
         check_settings(self)
 
     def _network_arguments(self) -> dict[str, Any]:
-        arguments = {name: getattr(self, name) for name in ("n_bins", "n_atoms", "layer_norm", "normalize_observations")}
-        by_space = "square_wave" if isinstance(self.action_space, spaces.Box) else "one_hot"
-        return arguments | {"action_embedding": by_space if self.action_embedding == "auto" else self.action_embedding}
+        names = "n_bins", "n_atoms", "action_embedding", "layer_norm", "batch_norm", "ent_coef", "normalize_observations"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def actor(self) -> Actor:  # type: ignore[override]
@@ -198,11 +203,11 @@ class SDAC(DistributionalAlgorithm):
         return self.policy.actor_target
 
     @property
-    def critic(self) -> Critics:
+    def critic(self) -> Critics | NormedCritics:
         return self.policy.critic
 
     @property
-    def critic_target(self) -> Critics:
+    def critic_target(self) -> Critics | NormedCritics:
         return self.policy.critic_target
 
     def _stored_action_space(self) -> spaces.Space:
@@ -219,11 +224,17 @@ class SDAC(DistributionalAlgorithm):
         grid, warming_up = self._grid, self.num_timesteps < learning_starts
         if self._explorer is None or len(self._explorer.modes) != n_envs:
             self._explorer = Explorer.new(n_envs, grid.sizes)
-        bins = self._with_bursts(partial(grid.random, n_envs, self._last_masks) if warming_up else self._explore, warming_up)
-        if action_noise is not None:
-            noise = np.reshape(action_noise(), bins.shape) * grid.per_unit
-            bins = np.clip(np.rint(bins + noise), 0, grid.sizes - 1).astype(np.int64)
-        self._explorer.note(bins)
+        choose = partial(grid.random, n_envs, self._last_masks) if warming_up else self._explore
+        if self._search_rate and not self.burst_rate:
+            bins = self._bursts.interrupt(choose, grid, n_envs, self._search_rate * self._annealing_remaining, None)
+        else:
+            bins = self._with_bursts(choose, warming_up)
+        if action_noise is not None or grid.is_continuous:
+            noise = 0 if action_noise is None else np.reshape(action_noise(), (n_envs, -1)) * grid.per_unit
+            within = np.random.random(bins.shape) - 0.5 if grid.is_continuous else 0
+            bins = np.clip(bins + within + noise, 0, grid.sizes - 1)
+        self._explorer.note(nearest := np.rint(bins).astype(np.int64))
+        bins = bins if grid.is_continuous else nearest
         return grid.to_env(bins), grid.to_stored(bins)
 
     def _explore(self) -> np.ndarray:
@@ -247,6 +258,9 @@ class SDAC(DistributionalAlgorithm):
 
     def _fit_support(self) -> None:
         normalizer, support = self._replay.normalizer, self.policy.support
+        if self._may_search and self._replay.n_stored:
+            self._search_rate = search_rate(self.replay_buffer)
+            self._may_search = self._search_rate > 0
         if self.reward_scale == "auto":
             low, high = self._replay.return_range(self.gamma, self.terminal_bonus)
             support.fit(low, high, self.v_min, self.v_max, self.policy.atom_weights())
@@ -266,7 +280,8 @@ class SDAC(DistributionalAlgorithm):
         if self.terminal_bonus:
             batch = with_terminal_bonus(batch, self.terminal_bonus * self._unit, self.gamma)
         due = self._n_updates % self.policy_delay == 0, self._n_updates % self.target_update_interval == 0
-        settings = UpdateSettings(self.gamma, self.tau, self.ent_coef, tuple(self.entropy_floor), *due, self.cvar)
+        published = (None, None) if self.entropy_floor is None else (self.ent_coef, tuple(self.entropy_floor))
+        settings = UpdateSettings(self.gamma, self.tau, *published, target_entropy(self._grid), self.cvar, *due)
         return self._shortcuts.update(update, self.policy, *descents, settings)(batch)
 
     @th.no_grad()
@@ -288,6 +303,16 @@ class SDAC(DistributionalAlgorithm):
         policy = self.policy
         features = policy.critic.features_extractor(policy.preprocess(obs))
         return policy.critic(features, policy.embedding.of_bins(bins)).softmax(-1).mean(0), features
+
+    def _on_load(self, changed: Iterable[str]) -> None:
+        super()._on_load(changed)
+        if "burst_rate" in changed:
+            self._may_search, self._search_rate = False, 0.0
+
+    @classmethod
+    def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
+        super()._upgrade(data, tensors)
+        data["batch_norm"] = False
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.actor_optimizer", "policy.critic_optimizer"], []

@@ -10,21 +10,26 @@ from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.rl.imitation import imitation_loss
 from sb3_extra.common.rl.legal import next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
-from sb3_extra.common.rl.risk import tail_loss
+from sb3_extra.common.rl.risk import tail_loss, tail_mean
+from sb3_extra.sdac.networks import NormedCritics, Pairs
 from sb3_extra.sdac.policies import SDACPolicy
 
 # Keeps -log(1 - F) finite where the critic is sure.
 CDF_CEILING = 1 - 1e-4
+# The temperature weighs the entropy, in nats, against the return, in this share of the atoms' range.
+RETURN_UNIT = 0.1
 
 
 class UpdateSettings(NamedTuple):
     gamma: float
     tau: float
-    ent_coef: float
-    entropy_floor: tuple[float, ...]
+    #: The published entropy term's weight and floor. Without them, a temperature is learned for ``target_entropy``.
+    ent_coef: float | None
+    entropy_floor: tuple[float, ...] | None
+    target_entropy: float
+    cvar: float
     trains_actor: bool
     moves_targets: bool
-    cvar: float = 1.0
 
 
 def update(
@@ -32,21 +37,26 @@ def update(
 ) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
     """Returns the metrics, and for a batch with weights the errors (B,) that set priorities."""
     policy.set_training_mode(True)
-    obs = policy.preprocess(batch.observations)
-
+    obs, bins = policy.preprocess(batch.observations), policy.grid.from_stored(batch.actions)
     legal, is_known = next_legal(batch, policy.grid)
-    next_pmf = next_returns(policy, policy.preprocess(batch.next_observations), legal)
+    pairs = (
+        (policy.critic.features_extractor(obs), policy.embedding.of_bins(bins)),
+        next_pair(policy, policy.preprocess(batch.next_observations), legal),
+    )
+
+    next_pmf = next_returns(policy, pairs)
     target, clamped_mass = project(next_pmf, batch.rewards, batch.bootstrap_discounts(settings.gamma), policy.support.atoms)
-    losses = critic_losses(policy, obs, policy.grid.from_stored(batch.actions), target)
+    losses = cross_entropy(policy.critic.of_half(pairs, 0), target).sum(0)
     loss = weighted_mean(losses[:, None], batch.weights, is_known)
     critic_descent.minimize(loss)
+    if isinstance(policy.critic, NormedCritics):
+        policy.critic.rescale()
     metrics = {"critic_loss": loss, "clamped_mass": clamped_mass}
-    errors = None if batch.weights is None else divergence(losses.detach() / 2, target)
+    errors = None if batch.weights is None else divergence(losses.detach() / policy.n_critics, target)
 
     if settings.trains_actor:
-        loss, entropy, floor = actor_loss(policy, obs, policy.grid.spread(batch.action_masks), settings, batch)
-        actor_descent.minimize(loss)
-        metrics |= {"actor_loss": loss, "entropy": entropy.mean(), "entropy_floor": floor.mean()}
+        metrics |= actor_loss(policy, obs, policy.grid.spread(batch.action_masks), settings, batch)
+        actor_descent.minimize(metrics["actor_loss"])
 
     if settings.moves_targets:
         shared = policy.actor.features_extractor if policy.share_features_extractor else None
@@ -56,49 +66,59 @@ def update(
 
 
 @th.no_grad()
-def next_returns(policy: SDACPolicy, next_obs: PyTorchObs, legal: th.Tensor | None) -> th.Tensor:
-    """(B, K): the return that the targets expect from the next observations on. The critics' worse view counts."""
-    critic, actor = policy.critic_target, policy.actor_target
-    features = critic.features_extractor(next_obs)
+def next_pair(policy: SDACPolicy, next_obs: PyTorchObs, legal: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
+    """The target critics' features of the next observations, and the embedded action that follows."""
+    actor, features = policy.actor_target, policy.critic_target.features_extractor(next_obs)
     logits = actor(features if policy.share_features_extractor else actor.features_extractor(next_obs), legal)
-    return pessimistic_pmf(critic(features, policy.embedding(logits.softmax(-1))).softmax(-1))
+    return features, policy.embedding(logits.softmax(-1))
 
 
-def critic_losses(policy: SDACPolicy, obs: PyTorchObs, bins: th.Tensor, target: th.Tensor) -> th.Tensor:
-    """(B,): the sum of the two critics' cross-entropies."""
-    logits = policy.critic(policy.critic.features_extractor(obs), policy.embedding.of_bins(bins))
-    return cross_entropy(logits, target).sum(0)
+@th.no_grad()
+def next_returns(policy: SDACPolicy, pairs: Pairs) -> th.Tensor:
+    """(B, K): the return that the targets expect from the next observations on. Of several, the worse view counts."""
+    pmfs = policy.critic_target.of_half(pairs, 1).softmax(-1)
+    return pessimistic_pmf(pmfs) if len(pmfs) > 1 else pmfs[0]
 
 
 def actor_loss(
     policy: SDACPolicy, obs: PyTorchObs, legal: th.Tensor | None, settings: UpdateSettings, logged: Batch | None = None
-) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-    """Raise the chance of beating every threshold, and keep some entropy where the return is likely to fall short.
-
-    Returns the loss, and the entropy and its floor (B,), as shares of the largest possible entropy.
-    """
+) -> dict[str, th.Tensor]:
+    """The loss as ``actor_loss``, beside its metrics. Entropies are shares of the largest possible."""
     actor, critic = policy.actor, policy.critic
     with th.no_grad():
         features = critic.features_extractor(obs)
     logs = actor(features if policy.share_features_extractor else actor.features_extractor(obs), legal).log_softmax(-1)
     probabilities = logs.exp()
-    logits = critic(features, policy.embedding(probabilities), which=0)
-    cdf = logits.softmax(-1)[:, :-1].cumsum(-1) * CDF_CEILING
+    pmf = critic(features, policy.embedding(probabilities), which=0).softmax(-1)
     largest = policy.max_entropy if legal is None else legal.sum(-1).to(logs.dtype).log().sum(-1).clamp(min=1e-6)
-    entropy = (probabilities * logs).sum((1, 2)) / -largest
-    low, high = settings.entropy_floor
-    floor_by_threshold = th.linspace(low, high, cdf.shape[1], dtype=cdf.dtype, device=cdf.device).clamp(0, 1)
-    floor = (cdf.detach() * floor_by_threshold).amax(-1)
-    if settings.cvar == 1:
-        shortfall = -(1 - cdf).log().mean()
-    else:
-        shortfall = tail_loss(
-            logs, cdf, legal, settings.cvar, lambda bins: critic(features, policy.embedding.of_bins(bins), which=0)
+    nats = -(probabilities * logs).sum((1, 2))
+    entropy = nats / largest
+    metrics = {"entropy": entropy.detach().mean()}
+
+    if settings.entropy_floor is None:
+        # Raise the mean return and the entropy, at a temperature that keeps the entropy on its target.
+        value = tail_mean(
+            pmf, th.linspace(0, 1 / RETURN_UNIT, pmf.shape[1], dtype=pmf.dtype, device=pmf.device), settings.cvar
         )
-    loss = settings.ent_coef * (floor - entropy).relu().mean() + shortfall
+        metrics["ent_coef"] = temperature = actor.temperature()
+        excess = metrics["entropy"] - settings.target_entropy
+        loss = -(value + temperature * nats).mean() + (actor.heat - actor.heat.detach()) * excess
+    else:
+        # As published: raise the chance of beating every threshold, and keep some entropy where that chance is low.
+        cdf = pmf[:, :-1].cumsum(-1) * CDF_CEILING
+        floors = th.linspace(*settings.entropy_floor, cdf.shape[1], dtype=cdf.dtype, device=cdf.device).clamp(0, 1)  # type: ignore[call-overload]
+        floor = (cdf.detach() * floors).amax(-1)
+        if settings.cvar == 1:
+            shortfall = -(1 - cdf).log().mean()
+        else:
+            shortfall = tail_loss(
+                logs, cdf, legal, settings.cvar, lambda bins: critic(features, policy.embedding.of_bins(bins), which=0)
+            )
+        loss, metrics["entropy_floor"] = settings.ent_coef * (floor - entropy).relu().mean() + shortfall, floor.mean()
+
     if logged is not None and logged.imitation is not None:
         loss = loss + imitation_loss(logs, policy.grid.from_stored(logged.actions), logged.imitation, policy.grid.is_box)
-    return loss, entropy.detach(), floor
+    return metrics | {"actor_loss": loss}
 
 
 def with_terminal_bonus(batch: Batch, bonus: float, gamma: float) -> Batch:

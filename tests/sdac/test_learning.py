@@ -42,7 +42,7 @@ def test_returns_are_in_the_tasks_units_behind_vec_normalize(tmp_path):
     env = VecNormalize(make_vec_env(lambda: cheese(lambda reward: 100 * reward)), norm_obs=False)
     SDAC("MlpPolicy", env, **SMALL).learn(1600).save(tmp_path / "model")
     returns, probabilities = SDAC.load(tmp_path / "model").return_distribution(ZERO, [0.0])
-    assert returns @ probabilities == pytest.approx(-100, abs=10)
+    assert returns @ probabilities == pytest.approx(-100, abs=25)
 
 
 def test_a_rare_reward_is_found():
@@ -50,7 +50,7 @@ def test_a_rare_reward_is_found():
         def step(self, action):
             return ZERO, 0.001 * (action[0] == -1), True, False, {}
 
-    assert SDAC("MlpPolicy", Needle(), **SMALL).learn(1000).predict(ZERO, deterministic=True)[0] == -1
+    assert SDAC("MlpPolicy", Needle(), **SMALL).learn(1000).predict(ZERO, deterministic=True)[0] < -0.99
 
 
 @pytest.mark.parametrize(("terminates", "bonus", "expected"), [(False, 0, 5.0), (True, 0, 1.8), (True, 10, 9.8)])

@@ -42,15 +42,17 @@ def test_unbounded_actions():
 
 
 @pytest.mark.parametrize("noise", [None, NormalActionNoise(np.zeros(2), np.full(2, 0.3))])
-def test_the_stored_bin_is_the_action_that_ran(noise):
+@pytest.mark.parametrize("embedding", ["value", "square_wave"])
+def test_the_stored_bin_is_the_action_that_ran(noise, embedding):
     env = RandomEnv(action_space=BOX)
-    model = tiny(SDAC, env, n_bins=5, action_noise=noise).learn(64)
+    model = tiny(SDAC, env, n_bins=5, action_noise=noise, action_embedding=embedding).learn(64)
+    assert (len(np.unique(np.array(env.actions)[:, 0])) > 5) == (embedding == "value")
     bins = model.policy.grid.from_stored(model.replay_buffer.transitions(np.arange(64)).actions).numpy()
-    np.testing.assert_array_equal(env.actions, BOX.low + (BOX.high - BOX.low) * bins / 4)
+    np.testing.assert_allclose(env.actions, BOX.low + (BOX.high - BOX.low) * bins / 4, atol=1e-6)
 
 
 def test_predict_is_the_target_actor():
-    model = tiny(SDAC, RandomEnv(action_space=BOX), n_bins=5)
+    model = tiny(SDAC, RandomEnv(action_space=BOX), n_bins=5, action_embedding="square_wave")
     with th.no_grad():
         model.policy.actor_target.layers[-1].weight.zero_()
         model.policy.actor_target.layers[-1].bias.copy_(th.tensor([1, 1, 6, 1, 1, 0.1, 0.1, 0.1, 0.1, 9.6]).log())
@@ -83,9 +85,9 @@ def test_the_published_reward_scale():
 
 def test_the_actor_can_have_its_own_learning_rate():
     model = tiny(SDAC, TrapCheese(), actor_learning_rate=0.0)
-    before = model.actor.layers[0].weight.clone(), model.critic.layers[0].weight.clone()
+    before = model.actor.layers[0].weight.clone(), model.critic.heads[0].weight.clone()
     model.learn(40)
-    assert model.actor.layers[0].weight.equal(before[0]) and not model.critic.layers[0].weight.equal(before[1])
+    assert model.actor.layers[0].weight.equal(before[0]) and not model.critic.heads[0].weight.equal(before[1])
 
 
 def test_priorities_follow_the_critics_error():

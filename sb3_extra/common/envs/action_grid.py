@@ -1,5 +1,7 @@
 """Any action space as n dimensions with a few choices, or bins, each."""
 
+from typing import Any
+
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -19,6 +21,8 @@ class ActionGrid(nn.Module):
     """Maps bins of shape (batch, n) to the environment's actions and to the replay buffer's, and back.
 
     The buffer follows SB3: it holds a Box action scaled to [-1, 1], and any other as the environment got it.
+
+    :param continuous: A Box's bins may be fractions, which stand for the actions in between.
     """
 
     table: th.Tensor
@@ -28,10 +32,11 @@ class ActionGrid(nn.Module):
     _mask_column: th.Tensor
     _per_unit: th.Tensor
 
-    def __init__(self, space: spaces.Space, n_bins: int = 2) -> None:
+    def __init__(self, space: spaces.Space, n_bins: int = 2, continuous: bool = False) -> None:
         super().__init__()
         dtype = np.dtype(space.dtype)
         self.shape, self.is_box = tuple(space.shape or ()), isinstance(space, spaces.Box)
+        self.is_continuous = continuous and self.is_box
         if isinstance(space, spaces.Box):
             rows = [_box_bins(*ends, n_bins, dtype) for ends in zip(space.low.ravel(), space.high.ravel(), strict=True)]
         elif isinstance(space, spaces.MultiBinary):
@@ -70,23 +75,42 @@ class ActionGrid(nn.Module):
 
     def forward(self, bins: th.Tensor) -> th.Tensor:
         """The environment's actions, as a tensor."""
-        return self.table[bins + self.offsets].reshape(-1, *self.shape)
+        if not self.is_continuous:
+            return self.table[bins + self.offsets].reshape(-1, *self.shape)
+        low, high = self.table[self.offsets], self.table[self.offsets + self.width - 1]
+        share = bins / (2 * self._per_unit)
+        actions = low * (1 - share) + high * share
+        actions = (actions if low.is_floating_point() else actions.round()).to(low.dtype)
+        return actions.maximum(low).minimum(high).reshape(-1, *self.shape)
 
     def to_env(self, bins: np.ndarray) -> np.ndarray:
+        if self.is_continuous:
+            low, high, share = self.values[:, 0], self.values[:, -1], bins / (2 * self.per_unit)
+            actions = low * (1 - share) + high * share
+            actions = (actions if low.dtype.kind == "f" else np.rint(actions)).clip(low, high).astype(low.dtype)
+            return actions.reshape(len(bins), *self.shape)
         return self.values.take(bins + self._offsets if self.n_dims > 1 else bins).reshape(len(bins), *self.shape)
 
-    def to_stored(self, bins: np.ndarray) -> np.ndarray:
+    def to_stored(self, bins: Any) -> Any:
+        if isinstance(bins, th.Tensor):
+            return self._origin + bins / self._per_unit
         return self.origin + bins / self.per_unit
 
     def from_stored(self, actions: th.Tensor) -> th.Tensor:
         """The nearest bins, so that actions which another algorithm stored will do."""
         if self._counts_from_zero:
             return actions.long()
-        return ((actions - self._origin) * self._per_unit).round_().long()
+        bins = (actions - self._origin) * self._per_unit
+        return bins if self.is_continuous else bins.round_().long()
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
         """The bins nearest to the environment's actions."""
-        return np.abs(np.reshape(actions, (-1, self.n_dims, 1)).astype(np.float64) - self.values).argmin(-1)
+        actions = np.reshape(actions, (-1, self.n_dims, 1)).astype(np.float64)
+        if not self.is_continuous:
+            return np.abs(actions - self.values).argmin(-1)
+        low, high = self.values[:, [0, -1]].astype(np.float64).T
+        share = (actions[..., 0] - low) / np.where(high > low, high - low, 1)
+        return (share.clip(0, 1) * (self.sizes - 1)).astype(np.float32)
 
     def spread(self, masks: th.Tensor | None) -> th.Tensor | None:
         """Which bins may be chosen, (batch or 1, n, width), given masks of shape (batch, sum(sizes)). None if all may."""

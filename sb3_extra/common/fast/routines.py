@@ -28,7 +28,10 @@ _UFUNCS: dict[str, np.ufunc] = {
 }
 # torch's last bit can differ from NumPy's, and what was done in place at the first run can't be done again by NumPy.
 _ROUNDED_APART = ("sqrt_", "reciprocal_", "div_")
+_PRODUCTS = ("mm", "bmm", "mv", "addmm", "baddbmm")
 _DTYPES = (th.float32, th.float64, th.int64, th.bool)
+# From this many numbers on, the time of a call no longer counts, and torch's loops are the quicker ones.
+_LARGE = 16_384
 
 
 def _product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> Step:
@@ -38,7 +41,7 @@ def _product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> Step:
 def _float_steps(name: str, args: list[Any], out: np.ndarray) -> list[Step] | None:
     """For operands that all have the result's dtype."""
     in_place, first = name.endswith("_"), args[0]
-    if name in _ROUNDED_APART:
+    if name in _ROUNDED_APART or (out.size >= _LARGE and name not in _PRODUCTS):
         return None
     if (ufunc := _UFUNCS.get(name.removesuffix("_"))) and len(args) == ufunc.nin:
         return [partial(ufunc, *(np.asarray(value, out.dtype) for value in args), out=out)]
@@ -52,7 +55,8 @@ def _float_steps(name: str, args: list[Any], out: np.ndarray) -> list[Step] | No
     if name in ("mm", "bmm", "mv"):
         return [_product(first, args[1], out)]
     if name in ("addmm", "baddbmm"):
-        return [_product(args[1], args[2], out), partial(np.add, out, first, out)]
+        add = partial(np.add, out, first, out) if out.size < _LARGE else partial(th.from_numpy(out).add_, th.from_numpy(first))
+        return [_product(args[1], args[2], out), add]
     if name == "sum" and len(args) > 1 and len(args[1] or ()) == 1 and first.ndim > 1 and out.flags.c_contiguous:
         axis = args[1][0] % first.ndim
         ones, rest = np.ones(first.shape[axis], out.dtype), out.reshape(first.shape[:axis] + first.shape[axis + 1 :])
@@ -67,6 +71,13 @@ def numpy_steps(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> li
     """The operator in NumPy, on views of the same memory. None for one that is left to torch."""
     if not isinstance(result, th.Tensor):
         return None
+    if name == "cat" and all(part.dtype == result.dtype and part.dim() == result.dim() for part in args[0]):
+        parts, axis = args[0], args[1] if len(args) > 1 else 0
+        return (
+            [partial(np.concatenate, [part.numpy() for part in parts], axis, result.numpy())]
+            if result.dtype in _DTYPES
+            else None
+        )
     tensors = [value for value in (*args, result) if isinstance(value, th.Tensor)]
     if any(tensor.dtype not in _DTYPES for tensor in tensors):
         return None
@@ -84,15 +95,15 @@ def numpy_steps(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> li
 
 
 @functools.cache
-def _out_variant(operator: Any) -> tuple[Any, str] | None:
-    """The overload that writes into a given tensor, and its name for that, unless it only makes a result and copies it."""
+def _out_variant(operator: Any) -> tuple[Any, list[str]] | None:
+    """The overload that writes into given tensors, and its names for them, unless it only makes results and copies them."""
     arguments = [(argument.name, str(argument.type)) for argument in operator._schema.arguments]
     for name in operator.overloadpacket.overloads():
         overload = getattr(operator.overloadpacket, name)
-        *inputs, last = overload._schema.arguments or [None]
-        is_native = last is not None and last.is_out and th.Tag.generated not in overload.tags
-        if is_native and [(argument.name, str(argument.type)) for argument in inputs] == arguments:
-            return overload.op, last.name
+        outputs = [argument.name for argument in overload._schema.arguments if argument.is_out]
+        inputs = [(argument.name, str(argument.type)) for argument in overload._schema.arguments if not argument.is_out]
+        if outputs and th.Tag.generated not in overload.tags and inputs == arguments:
+            return overload.op, outputs
     return None
 
 
@@ -100,10 +111,11 @@ def torch_step(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) ->
     run = partial(operator.op, *args, **kwargs)
     if operator._schema.is_mutable:
         return run
+    results = result if isinstance(result, tuple) else (result,)
+    # A loss's reduction uses its output as scratch space of another size.
+    if all(isinstance(each, th.Tensor) and each.dim() for each in results) and (variant := _out_variant(operator)):
+        return partial(variant[0], *args, **kwargs, **dict(zip(variant[1], results, strict=True)))
     if isinstance(result, th.Tensor):
-        # A loss's reduction uses its output as scratch space of another size.
-        if result.dim() and (variant := _out_variant(operator)):
-            return partial(variant[0], *args, **kwargs, **{variant[1]: result})
         return lambda: result.copy_(run())
     keeps_workspace = th.is_grad_enabled()  # A recurrent layer's kernel looks at this.
 

@@ -1,0 +1,108 @@
+"""What SDAC's arguments are when they are left out, by the spaces and by the arguments that were given."""
+
+import math
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.envs.dict_obs import space_parts
+from sb3_extra.common.nets.recurrent import WithMemory
+
+_PUBLISHED: dict[str, Any] = {
+    "learning_rate": 1e-3,
+    "learning_starts": 500,
+    "batch_size": 64,
+    "tau": 0.02,
+    "target_update_interval": 2,
+    "ent_coef": 0.5,
+    "batch_norm": False,
+    "layer_norm": False,
+    "exploration_modes": (0.5, 0.3, 0.2),
+    "exploration_interval": 100,
+    "novelty_rate": 0.05,
+    "burst_rate": 0.0,
+    "_default_n_steps": 5,
+    "_net_arch": [128, 128],
+}
+_PUBLISHED_ONLY = "entropy_floor", "exploration_modes", "exploration_interval", "novelty_rate"
+_LARGE = _PUBLISHED | {
+    "learning_rate": LinearSchedule(1e-3, 1e-4, 1.0),
+    "learning_starts": 1000,
+    "batch_size": 256,
+    "ent_coef": "auto",
+    "batch_norm": True,
+    "exploration_modes": (0.0, 1.0, 0.0),
+    "_default_n_steps": 3,
+    "_net_arch": {"pi": [128, 128], "qf": [256, 256]},
+}
+_SMALL = _LARGE | {
+    "learning_rate": LinearSchedule(3e-3, 3e-4, 1.0),
+    "learning_starts": 500,
+    "batch_size": 64,
+    "tau": 0.1,
+    "_default_n_steps": 5,
+    "_net_arch": {"pi": [64, 64], "qf": [96, 96]},
+}
+#: A task is small or large by the numbers that an observation and an action have between them.
+_FEW_NUMBERS, _MANY_NUMBERS = 8, 50
+#: The spread of the Gaussian whose entropy a learned temperature aims at, with actions from -1 to 1.
+_TARGET_STD = 0.15
+
+
+def _wants_published(model: Any) -> bool:
+    return (
+        not isinstance(model.action_space, spaces.Box)
+        or model.action_embedding in ("one_hot", "square_wave")
+        or any(getattr(model, name) is not None for name in _PUBLISHED_ONLY)
+        or not isinstance(model.ent_coef, str | None)
+    )
+
+
+def _n_numbers(model: Any) -> int:
+    return get_flattened_obs_dim(model.observation_space) + math.prod(model.action_space.shape)
+
+
+def _has_images(model: Any) -> bool:
+    return any(len(part.shape or ()) > 2 for part in space_parts(model.observation_space).values())
+
+
+def settle_defaults(model: Any) -> None:
+    """Give each argument that is None its default. A saved model has none left, so a later release can't change them."""
+    is_published = _wants_published(model)
+    defaults = _PUBLISHED if is_published else _SMALL if _n_numbers(model) <= _FEW_NUMBERS else _LARGE
+    if not is_published and _has_images(model):
+        defaults = defaults | {"batch_size": 64}
+    if (
+        model.batch_norm is None
+        and defaults["batch_norm"]
+        and (model.layer_norm or issubclass(model.policy_class, WithMemory))
+    ):
+        # The steps of a few replayed sequences are too alike for a batch's statistics.
+        defaults = defaults | {"batch_norm": False, "layer_norm": True}
+    if model.action_embedding == "auto":
+        is_box = isinstance(model.action_space, spaces.Box)
+        model.action_embedding = "one_hot" if not is_box else "square_wave" if is_published else "value"
+    if model.burst_rate is None:
+        model._may_search = not is_published
+    vars(model).update({name: value for name, value in defaults.items() if vars(model).get(name) is None})
+    if model.entropy_floor is None and not isinstance(model.ent_coef, str):
+        model.entropy_floor = (0.5, 0.0)
+
+
+class BudgetBySize:
+    """The steps of ``learn()``, unless a subclass or a model has its own: more for more numbers to look at and to choose."""
+
+    def __get__(self, model: Any, _: type) -> int:
+        n_numbers = _n_numbers(model) if hasattr(model, "action_space") else 0
+        return 100_000 if n_numbers <= _FEW_NUMBERS else 300_000 if n_numbers <= _MANY_NUMBERS else 1_000_000
+
+
+def target_entropy(grid: ActionGrid) -> float:
+    """As a share of the largest possible. Few bins, or unordered ones, keep a quarter."""
+    if not grid.is_box or grid.width < 2:
+        return 0.25
+    n_bins_covered = _TARGET_STD * math.sqrt(2 * math.pi * math.e) * (grid.width - 1) / 2
+    return max(math.log(n_bins_covered) / math.log(grid.width), 0.25)
