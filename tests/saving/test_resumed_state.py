@@ -157,3 +157,12 @@ def test_a_loaded_buffer_does_not_overrule_buffer_size_in_silence(tmp_path):
     with pytest.warns(UserWarning, match="`buffer_size` is 10, but all 40"):
         small.load_replay_buffer(path)
     assert (large.replay_buffer.buffer_size, large.replay_buffer.size(), small.replay_buffer.size()) == (80, 40, 40)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_episode_goes_on_whether_or_not_rl_zoo_has_replaced_the_time_limit(order, tmp_path):
+    from rl_zoo3.gym_patches import PatchedTimeLimit
+
+    before, after = (PatchedTimeLimit.__base__, PatchedTimeLimit)[::order]
+    crash(tiny(DQN, before(Counter(length=1000), 1000)), tmp_path)
+    assert resume(tmp_path, after(Counter(length=1000), 1000)).replay_buffer.observations.max() == 64

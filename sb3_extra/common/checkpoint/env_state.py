@@ -17,12 +17,13 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.common.checkpoint import objects
 from sb3_extra.common.envs.copies import checked_copy, is_same
 from sb3_extra.common.envs.layers import all_layers, cores
-from sb3_extra.common.envs.pixels import WindowVecEnv
 
 # Attributes that belong to the process, not to the run.
 _LOCAL = ("results_writer", "class_attributes")
 # Those that an environment which is given to ``resume`` keeps.
 _AS_GIVEN = ("source", "as_made", "render_mode")
+# Either has the state of the other. Once rl-zoo is imported, ``gymnasium.make`` uses its time limit.
+_STAND_INS = {"WindowVecEnv": "DummyVecEnv", "PatchedTimeLimit": "TimeLimit"}
 
 
 def _states(layers: list[Any]) -> list[dict[str, Any]]:
@@ -30,8 +31,11 @@ def _states(layers: list[Any]) -> list[dict[str, Any]]:
 
 
 def _names(layers: list[Any]) -> list[str]:
-    """A ``WindowVecEnv`` has the state of a ``DummyVecEnv``, so either can stand for the other."""
-    return ["DummyVecEnv" if type(layer) is WindowVecEnv else type(layer).__qualname__ for layer in layers]
+    return [type(layer).__qualname__ for layer in layers]
+
+
+def _kinds(names: list[str]) -> list[str]:
+    return [_STAND_INS.get(name, name) for name in names]
 
 
 def _outer_layers(env: VecEnv) -> list[Any]:
@@ -110,7 +114,7 @@ class EnvState:
         """Put the state into an environment made like the saved one, and return whether its episodes can go on."""
         layers = all_layers(env)
         names = _names(layers)
-        if self.attributes is not None and names != self.names:
+        if self.attributes is not None and _kinds(names) != _kinds(self.names):
             warnings.warn(
                 f"New episodes start, because `env` is made of {names} and the saved one of {self.names}.", stacklevel=3
             )

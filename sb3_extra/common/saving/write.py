@@ -1,6 +1,5 @@
 """Write a model's zip."""
 
-import importlib.metadata
 import io
 import json
 import platform
@@ -9,6 +8,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import cloudpickle
+import gymnasium
+import numpy as np
+import stable_baselines3
+import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_extra
@@ -19,6 +22,7 @@ from sb3_extra.common.saving.known import algorithm_name, class_name, setting_na
 
 FORMAT_VERSION = 2
 MANIFEST, STATE = "manifest.json", "state.json"
+_VERSIONS = {package.__name__.replace("_", "-"): package.__version__ for package in (stable_baselines3, th, gymnasium, np)}
 
 
 def _readable(value: Any) -> Any:
@@ -41,13 +45,12 @@ def _describe(model: Any, names: Iterable[str]) -> tuple[dict[str, Any], dict[st
             needs_trust[name] = str(part)
     algorithm = algorithm_name(type(model))
     arguments = setting_names(type(model))
-    libraries = {name: importlib.metadata.version(name) for name in ("stable-baselines3", "torch", "gymnasium", "numpy")}
     manifest = {
         "format_version": FORMAT_VERSION,
         "algorithm": algorithm,
         "subclass": None if algorithm and type(model) is getattr(sb3_extra, algorithm) else class_name(type(model)),
         "policy": class_name(model.policy_class),
-        "versions": {"sb3-extra": sb3_extra.__version__, **libraries, "python": platform.python_version()},
+        "versions": {"sb3-extra": sb3_extra.__version__, **_VERSIONS, "python": platform.python_version()},
         "observation_space": str(model.observation_space),
         "action_space": str(model.action_space),
         "environment": _readable({name: getattr(model._environment, name) for name in ("id", "kwargs", "left_out")}),
