@@ -114,7 +114,7 @@ def has_trained(model, before):
 def loss_and_errors(model, batch):
     """Of a DQN, with no step taken."""
     no_step = types.SimpleNamespace(minimize=lambda *_: None)
-    metrics, errors = update(model.policy, no_step, model._update_settings(), batch)
+    metrics, errors, *_ = update(model.policy, no_step, model._update_settings(), batch)
     return metrics["loss"].item(), errors
 
 

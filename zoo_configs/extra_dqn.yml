@@ -1,50 +1,32 @@
 # DQN. A setting that an entry leaves out has the constructor's default.
 # Those are SB3's, which suit ten million Atari frames, so `default` sets those of the presets.
 
-default: &default
+default:
   # Not measured
   policy: MlpPolicy
   n_timesteps: 200_000
   learning_rate: 0.002
+  learning_rate_decay: 0.95
   buffer_size: 200_000
-  learning_starts: 500
+  learning_starts: 1000
   batch_size: 64
-  gamma: 0.995
   n_steps: 10
+  cut_returns: true
   train_freq: 32
-  gradient_steps: 8
+  gradient_steps: null
   tau: 0.4
   target_update_interval: 32
+  exploration_initial_eps: 0.5
+  exploration_final_eps: 0.01
   exploration_fraction: 0.03
-  burst_rate: 0.05
+  burst_rate: 0.2
+  untried_bonus: 1.5
+  min_anneal_steps: 20_000
+  layer_norm: true
   normalize_observations: standard
   policy_kwargs: dict(net_arch=[128, 128])
 
-# Classic control
-
-CartPole-v1:
-  # Not measured
-  <<: *default
-  n_timesteps: 50_000
-
-Acrobot-v1:
-  # Not measured
-  <<: *default
-  n_timesteps: 100_000
-
-MountainCar-v0:
-  # Not measured
-  <<: *default
-  n_timesteps: 120_000
-
-# Box2D
-
-LunarLander-v3:
-  # Not measured
-  <<: *default
-  n_timesteps: 200_000
-
-# MinAtar, which has no time limit of its own
+# MinAtar has no time limit of its own.
 
 MinAtar/Breakout-v1: &minatar
   # Not measured
@@ -55,12 +37,7 @@ MinAtar/Breakout-v1: &minatar
   learning_rate: 0.0005
   buffer_size: 100_000
   learning_starts: 5000
-  batch_size: 32
-  train_freq: 4
-  gradient_steps: 1
-  tau: 1.0
   target_update_interval: 1000
-  exploration_fraction: 0.1
   exploration_final_eps: 0.01
 
 MinAtar/Asterix-v1:
@@ -79,8 +56,6 @@ MinAtar/SpaceInvaders-v1:
   # Not measured
   <<: *minatar
 
-# Atari
-
 atari:
   # Not measured
   policy: CnnPolicy
@@ -88,14 +63,8 @@ atari:
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   frame_stack: 4
-  learning_rate: 0.0001
+  exploration_eval_eps: 0.05
   buffer_size: 100_000
   learning_starts: 20_000
-  batch_size: 32
-  train_freq: 4
-  gradient_steps: 1
-  tau: 1.0
   target_update_interval: 8000
-  exploration_fraction: 0.1
   exploration_final_eps: 0.01
-  exploration_eval_eps: 0.05

@@ -9,15 +9,17 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import dqn as sb3_dqn
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name
+from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
+from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name, update_learning_rate
 
 from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.base.beliefs import DistributionalAlgorithm
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.exploration.counts import Counts
 from sb3_extra.common.exploration.epsilon import epsilon_greedy
 from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.nets.grid_policy import to_batch
@@ -41,7 +43,8 @@ _OUR_POLICIES = {sb3_dqn.MlpPolicy: MlpPolicy, sb3_dqn.CnnPolicy: CnnPolicy, sb3
 class DQN(DistributionalAlgorithm):
     """With no switch set, this is SB3's DQN, with the same arguments, defaults and attributes. See docs/dqn.md.
 
-    :param gradient_steps: None makes one update for every four transitions, with any number of environments.
+    :param gradient_steps: None makes one update for every four transitions, with any number of environments, and the
+        target then moves between those updates.
     :param max_grad_norm: Clip the gradient's norm. None doesn't.
     :param double_q: The online network picks the next action, and the target network values it.
     :param dueling: Q = V + A - mean(A).
@@ -57,6 +60,13 @@ class DQN(DistributionalAlgorithm):
     :param exploration_decay: How epsilon falls.
     :param exploration_eval_eps: The epsilon of ``predict(deterministic=False)``. None is the training one.
     :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
+    :param untried_bonus: While collecting, favour the actions that have been tried least in this very observation. It
+        falls likewise.
+    :param min_anneal_steps: Exploration and the priorities' exponent follow a run of at least so many steps, so that a
+        short first ``learn`` doesn't use them up.
+    :param learning_rate_decay: The share of the learning rate that is lost, linearly, over each call of ``learn``.
+    :param cut_returns: End an n-step return before the first action that wasn't the greedy one when it was last replayed.
+    :param layer_norm: Put a LayerNorm in each hidden layer.
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
@@ -78,12 +88,14 @@ class DQN(DistributionalAlgorithm):
         "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
     default_timesteps = 200_000
-    _evaluation_steps_per_step = 0.5
     _steps_per_update = 4
     _masks_unasked = True
     _default_width: ClassVar[int] = 64
     policy: DQNPolicy
     exploration_schedule: Schedule
+    _counts: Counts | None = None
+    #: The remaining progress when the current call of ``learn`` began.
+    _remaining_at_start = 1.0
 
     def __init__(
         self,
@@ -132,6 +144,11 @@ class DQN(DistributionalAlgorithm):
         exploration_decay: Literal["linear", "exponential"] = "linear",
         exploration_eval_eps: float | None = None,
         burst_rate: float = 0.0,
+        untried_bonus: float = 0.0,
+        min_anneal_steps: int = 0,
+        learning_rate_decay: float = 0.0,
+        cut_returns: bool = False,
+        layer_norm: bool = False,
         max_grad_value: float | None = None,
         normalize_observations: bool | Literal["standard", "range"] = False,
         sequence_length: int | None = None,
@@ -173,7 +190,9 @@ class DQN(DistributionalAlgorithm):
         self.exploration_initial_eps, self.exploration_final_eps = exploration_initial_eps, exploration_final_eps
         self.exploration_fraction, self.exploration_decay = exploration_fraction, exploration_decay
         self.exploration_eval_eps, self.exploration_rate = exploration_eval_eps, 0.0
-        self.burst_rate = burst_rate
+        self.burst_rate, self.untried_bonus, self.min_anneal_steps = burst_rate, untried_bonus, min_anneal_steps
+        self.learning_rate_decay = learning_rate_decay
+        self.cut_returns, self.layer_norm = cut_returns, layer_norm
         self.max_grad_norm, self.max_grad_value = max_grad_norm, max_grad_value
         self.double_q, self.dueling, self.loss = double_q, dueling, loss
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
@@ -192,7 +211,7 @@ class DQN(DistributionalAlgorithm):
 
     def _network_arguments(self) -> dict[str, Any]:
         if not issubclass(self.policy_class, DQNPolicy):
-            for name in ("dueling", "noisy", "distribution", "normalize_observations"):
+            for name in ("dueling", "noisy", "distribution", "normalize_observations", "layer_norm"):
                 if getattr(self, name):
                     raise ValueError(f"`{name}` needs a policy that derives from sb3_extra.dqn.MlpPolicy, not from SB3's.")
             return {}
@@ -204,6 +223,7 @@ class DQN(DistributionalAlgorithm):
             "normalize_observations": self.normalize_observations,
             "default_width": self._default_width,
             **({} if self.cvar == 1 else {"cvar": self.cvar}),
+            **({"layer_norm": True} if self.layer_norm else {}),
         }
 
     def _setup_model(self) -> None:
@@ -215,18 +235,43 @@ class DQN(DistributionalAlgorithm):
         schedule = LinearSchedule if self.exploration_decay == "linear" else settings.ExponentialSchedule
         fraction = max(self.exploration_fraction, 1e-12)
         self.exploration_schedule = schedule(self.exploration_initial_eps, self.exploration_final_eps, fraction)
+        self._counts = (self._counts or Counts.none(self._grid)) if self.untried_bonus else None
 
-    def _best_bins(self) -> np.ndarray:
+    def _setup_learn(
+        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
+    ) -> tuple[int, BaseCallback]:
+        planned = self._total_timesteps
+        total_timesteps, callback = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        # A resumed run keeps its plan.
+        if (reset_num_timesteps or total_timesteps != planned) and total_timesteps > self.num_timesteps:
+            self._remaining_at_start = 1 - self.num_timesteps / total_timesteps
+        return total_timesteps, callback
+
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        remaining = self._current_progress_remaining
+        rate = self.lr_schedule(remaining) * (1 - self.learning_rate_decay * max(1 - remaining / self._remaining_at_start, 0))
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
+
+    def _best_bins(self, bonus: np.ndarray | None) -> np.ndarray:
         choose = self._shortcuts.forward(best_bins, self.policy, self.policy.q_net, self._grid, True)
-        return choose(self._network_input, self._last_masks).cpu().numpy()
+        return choose(self._network_input, self._last_masks, bonus).cpu().numpy()
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         warming_up = self.num_timesteps < learning_starts
         epsilon = 1.0 if warming_up else self.exploration_rate
-        choose = partial(epsilon_greedy, self._best_bins, self._grid, n_envs, epsilon, self._last_masks)
-        actions = self._grid.to_env(self._with_bursts(choose, warming_up))
+        counts, bonus = self._counts, None
+        if counts is not None:
+            slots = counts.find(self._last_obs)
+            bonus = counts.bonus(slots, self.untried_bonus * self._annealing_remaining)
+        choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._last_masks)
+        bins = self._with_bursts(choose, warming_up)
+        if counts is not None:
+            counts.add(slots, bins)
+        actions = self._grid.to_env(bins)
         return actions, actions
 
     @th.inference_mode()
@@ -247,10 +292,13 @@ class DQN(DistributionalAlgorithm):
 
     def _on_step(self) -> None:
         self._n_calls += 1
-        if self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
-            self._shortcuts.forward(move_target, self.policy.q_net, self.policy.q_net_target, self.tau)()
+        if self.gradient_steps is not None and self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
+            self._move_target()
         self.exploration_rate = self.exploration_schedule(self._annealing_remaining)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
+
+    def _move_target(self) -> None:
+        self._shortcuts.forward(move_target, self.policy.q_net, self.policy.q_net_target, self.tau)()
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]
@@ -274,9 +322,14 @@ class DQN(DistributionalAlgorithm):
 
     def _update_settings(self) -> UpdateSettings:
         loss, clipping = self.distribution or self.loss or "huber", (self.max_grad_norm, self.max_grad_value)
-        return UpdateSettings(self._grid, self._support, loss, self.gamma, self.double_q, self._munchausen(), *clipping)
+        target = self.gamma, self.double_q, self._munchausen()
+        return UpdateSettings(self._grid, self._support, loss, *target, *clipping, self.cut_returns and self.n_steps > 1)
 
-    def _update(self, descents: list[Descent], batch: Batch) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
+    def _update(self, descents: list[Descent], batch: Batch) -> tuple[Any, ...]:
+        if self.gradient_steps is None:
+            steps, interval = self._n_updates * self._steps_per_update, self.target_update_interval
+            for _ in range(steps // interval - (steps - self._steps_per_update) // interval):
+                self._move_target()
         return self._shortcuts.update(update, self.policy, *descents, self._update_settings())(batch)
 
     def _choices(self, obs: Any, masks: th.Tensor | None) -> tuple[str, th.Tensor]:

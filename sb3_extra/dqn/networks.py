@@ -1,20 +1,25 @@
 """The Q-network. B is the batch, n the action dimensions, m the most choices in one, and K the atoms."""
 
 import math
+from functools import partial
 from itertools import pairwise
 
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.nn import functional as F
 
 from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.nets.extractors import FittedCNN, ImpalaCNN
 from sb3_extra.common.nets.grid_policy import ActingNetwork
 from sb3_extra.common.rl.legal import among_legal
 from sb3_extra.common.rl.risk import quantile_tail_mean, tail_mean
 from sb3_extra.common.rl.support import AtomWeights, Support
+
+#: These end in a hidden layer, so by default none follows them.
+IMAGE_EXTRACTORS = (NatureCNN, FittedCNN, ImpalaCNN)
 
 
 class NoisyLinear(nn.Linear):
@@ -46,6 +51,7 @@ class QNetwork(ActingNetwork):
 
     :param support: Makes the outputs logits over its atoms. Without one they are quantiles, or the value if K is 1.
     :param noisy_std: The initial noise of the layers after the extractor, or None for plain ones.
+    :param layer_norm: Normalise each hidden layer before its activation, or where there is none an image's features.
     """
 
     centring: th.Tensor
@@ -61,15 +67,20 @@ class QNetwork(ActingNetwork):
         support: Support | None,
         dueling: bool,
         noisy_std: float | None,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.preprocess, self.features_extractor, self.support = preprocess, features_extractor, support
         self.net_arch, self.activation_fn, self.features_dim = net_arch, activation_fn, int(features_extractor.features_dim)
         self.shape, self.dueling = (-1, grid.n_dims, grid.width, n_outputs), dueling
-        layers: list[nn.Module] = []
-        for pair in pairwise([self.features_dim, *net_arch, (grid.n_dims * grid.width + dueling) * n_outputs]):
-            layers += [nn.Linear(*pair) if noisy_std is None else NoisyLinear(*pair, noisy_std), activation_fn()]
-        self.q_net = (nn.Sequential if noisy_std is None else _NoisyLayers)(*layers[:-1])
+        linear = nn.Linear if noisy_std is None else partial(NoisyLinear, std=noisy_std)
+        widths = [self.features_dim, *net_arch]
+        norms_features = layer_norm and not net_arch and isinstance(features_extractor, IMAGE_EXTRACTORS)
+        layers: list[nn.Module] = [nn.LayerNorm(self.features_dim)] if norms_features else []
+        for n_in, n_out in pairwise(widths):
+            layers += [linear(n_in, n_out), *([nn.LayerNorm(n_out)] if layer_norm else []), activation_fn()]
+        layers.append(linear(widths[-1], (grid.n_dims * grid.width + dueling) * n_outputs))
+        self.q_net = (nn.Sequential if noisy_std is None else _NoisyLayers)(*layers)
         # The weights of the mean advantage, which leaves out the choices that a dimension doesn't have.
         weights = (grid.padding == 0) / th.as_tensor(grid.sizes)[:, None]
         self.register_buffer("centring", weights[..., None].float(), persistent=False)
@@ -112,9 +123,26 @@ def action_values(outputs: th.Tensor, support: Support | None, cvar: float = 1.0
 
 
 def best_bins(
-    policy: BasePolicy, network: nn.Module, grid: ActionGrid, noisy: bool, obs: PyTorchObs, masks: th.Tensor | None
+    policy: BasePolicy,
+    network: nn.Module,
+    grid: ActionGrid,
+    noisy: bool,
+    obs: PyTorchObs,
+    masks: th.Tensor | None,
+    bonus: th.Tensor | None = None,
 ) -> th.Tensor:
-    """(B, n)"""
+    """(B, n)
+
+    :param bonus: (B, n, m), added to the values in units of their spread in that observation.
+    """
     policy.set_training_mode(False)
     values = action_values(outputs_of(network, obs, noisy), getattr(network, "support", None), getattr(policy, "cvar", 1.0))
-    return among_legal(values, grid.spread(masks)).argmax(-1)
+    legal = grid.spread(masks)
+    if bonus is not None:
+        values = values + bonus * spread(values, legal)[..., None]
+    return among_legal(values, legal).argmax(-1)
+
+
+def spread(values: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
+    """From the worst legal action's value to the best one's. (B, n, m) -> (B, n)"""
+    return among_legal(values, legal).amax(-1) - among_legal(values, legal, math.inf).amin(-1)

@@ -5,17 +5,17 @@ from typing import Any, ClassVar
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.nets.activations import get_activation
-from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
+from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import Support
-from sb3_extra.dqn.networks import QNetwork, best_bins
+from sb3_extra.dqn.networks import IMAGE_EXTRACTORS, QNetwork, best_bins
 
 
 class DQNPolicy(GridPolicy):
@@ -42,6 +42,7 @@ class DQNPolicy(GridPolicy):
         normalize_observations: bool | str = False,
         default_width: int = 64,
         cvar: float = 1.0,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__(
             observation_space,
@@ -53,14 +54,14 @@ class DQNPolicy(GridPolicy):
             optimizer_kwargs=optimizer_kwargs,
         )
         if net_arch is None:
-            net_arch = [] if self.features_extractor_class in (NatureCNN, FittedCNN, ImpalaCNN) else [default_width] * 2
+            net_arch = [] if self.features_extractor_class in IMAGE_EXTRACTORS else [default_width] * 2
         if isinstance(net_arch, dict):
             if set(net_arch) != {"qf"}:
                 raise ValueError(f"DQN has a Q-network alone, so `net_arch` is a list or dict(qf=[...]), not {net_arch}.")
             net_arch = net_arch["qf"]
         self.net_arch, self.activation_fn, self.default_width = list(net_arch), get_activation(activation_fn), default_width
         self.dueling, self.noisy_std, self.distribution, self.n_atoms = dueling, noisy_std, distribution, n_atoms
-        self.normalize_observations, self.cvar = normalize_observations, cvar
+        self.normalize_observations, self.cvar, self.layer_norm = normalize_observations, cvar, layer_norm
 
         self.grid = ActionGrid(action_space)
         self.support = Support(n_atoms) if distribution == "categorical" else None
@@ -81,6 +82,7 @@ class DQNPolicy(GridPolicy):
             self.support,
             self.dueling,
             self.noisy_std,
+            self.layer_norm,
         )
 
     def choose_bins(

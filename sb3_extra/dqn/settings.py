@@ -23,13 +23,16 @@ class ExponentialSchedule:
 
 
 def check_settings(model: Any) -> None:
-    for name in ("double_q", "dueling", "noisy", "munchausen"):
+    for name in ("double_q", "dueling", "noisy", "munchausen", "cut_returns", "layer_norm"):
         check_flag(name, getattr(model, name))
     check_choice("distribution", model.distribution, (None, "categorical", "quantile"))
     check_choice("loss", model.loss, (None, "huber", "mse"))
     check_choice("exploration_decay", model.exploration_decay, ("linear", "exponential"))
     check_int("target_update_interval", model.target_update_interval, 1)
     check_number("exploration_fraction", model.exploration_fraction, 0)
+    check_int("min_anneal_steps", model.min_anneal_steps, 0)
+    check_number("learning_rate_decay", model.learning_rate_decay, 0, 1)
+    check_number("untried_bonus", model.untried_bonus, 0)
     for name in ("exploration_initial_eps", "exploration_final_eps"):
         check_number(name, getattr(model, name), 0, 1, above=model.exploration_decay == "exponential")
     for name in ("exploration_eval_eps", "munchausen_alpha"):

@@ -30,12 +30,13 @@ class UpdateSettings(NamedTuple):
     munchausen: tuple[float, float] | None
     max_grad_norm: float | None
     max_grad_value: float | None
+    cut_returns: bool
 
 
 def update(
     policy: DQNPolicy, descent: Descent, settings: UpdateSettings, batch: Batch
-) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
-    """Returns the metrics, and for a batch with weights the errors (B,) that set priorities."""
+) -> tuple[dict[str, th.Tensor], th.Tensor | None, th.Tensor | None]:
+    """Returns the metrics, the errors (B,) that set priorities, and which actions (B,) are to cut returns."""
     policy.set_training_mode(True)
     bins, (legal, is_known) = settings.grid.from_stored(batch.actions), next_legal(batch, settings.grid)
     target, metrics = bellman_target(policy, settings, batch, bins, legal)
@@ -56,14 +57,24 @@ def update(
         loss = loss + conservative_loss(values, allowed, bins, batch.imitation, settings.support)
     descent.minimize(loss, settings.max_grad_norm, settings.max_grad_value)
 
-    if batch.weights is None:
-        return metrics, None
     with th.no_grad():
+        strays = None
+        if settings.cut_returns:
+            values = action_values(outputs, settings.support, getattr(policy, "cvar", 1.0))
+            strays = is_stray(values, settings.grid.spread(batch.action_masks), bins)
+            metrics["stray_share"] = strays.float().mean()
+        if batch.weights is None:
+            return metrics, None, strays
         if settings.loss == "categorical":
             errors = divergence(losses, target)
         else:
             errors = losses if settings.loss == "quantile" else (predicted - target).abs().squeeze(-1)
-        return metrics, (errors if is_known is None else errors * is_known).mean(1)
+        return metrics, (errors if is_known is None else errors * is_known).mean(1), strays
+
+
+def is_stray(values: th.Tensor, legal: th.Tensor | None, bins: th.Tensor) -> th.Tensor:
+    """Whether any part of each action (B, n) is worse than the best by its values (B, n, m). -> (B,)"""
+    return (values.gather(2, bins[..., None]).squeeze(2) < among_legal(values, legal).amax(-1)).any(1)
 
 
 @th.no_grad()

@@ -186,7 +186,8 @@ def test_a_misspelt_policy(cls):
 
 def test_all_tensors_of_an_update_are_on_the_models_device(off_policy, monkeypatch):
     # The meta device computes nothing, but like a GPU it refuses to mix with the CPU's tensors.
-    model = tiny(off_policy, envs(), prioritized_replay=False).learn(32)
+    # Priorities and cut returns are read back, which it can't do.
+    model = tiny(off_policy, envs(), prioritized_replay=False, n_steps=1).learn(32)
     model.device = model.replay_buffer.device = th.device("meta")
     on_cpu = list(model.policy.parameters())
     moved = dict(zip(on_cpu, model.policy.to("meta").parameters(), strict=True))

@@ -55,7 +55,7 @@ def test_a_file_is_in_rl_zoos_format_and_says_what_was_measured(algo):
     text = packaged_config(algo).read_text(encoding="utf-8")
     entries = yaml.safe_load(text)
     assert entries == read_yaml(packaged_config(algo))
-    assert {"default", "CartPole-v1", "LunarLander-v3"} <= entries.keys()
+    assert "default" in entries
     assert all({"policy", "n_timesteps"} <= entry.keys() for entry in entries.values())
     blocks = re.split(r"(?m)^(?=[^\s#])", text)[1:]
     assert len(blocks) == len(entries)

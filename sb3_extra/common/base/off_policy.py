@@ -19,7 +19,7 @@ from sb3_extra.common.base.algorithm import ExtraAlgorithm, copy_settings
 from sb3_extra.common.base.metrics import Metrics
 from sb3_extra.common.buffers import Batch, TransitionBuffer
 from sb3_extra.common.buffers.replay import MEMORY_KEY
-from sb3_extra.common.buffers.replaying import Path, Replay
+from sb3_extra.common.buffers.replaying import Findings, Path, Replay
 from sb3_extra.common.buffers.settings import settle_replay_settings, settle_sequence_settings
 from sb3_extra.common.buffers.tools import check_memory, cut_episodes, with_masks
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
@@ -60,6 +60,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     _default_prioritized_replay: ClassVar[bool] = False
 
     burst_rate: float
+    #: ``_annealing_remaining`` takes at least so many steps to fall to 0.
+    min_anneal_steps: int = 0
     compile: bool
     shortcuts: bool
     normalize_observations: bool | str
@@ -230,7 +232,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
             self._last_state = None if next_state is None else next_state * ~dones[:, None]
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
-            self._annealing_remaining = min(self._annealing_remaining, self._current_progress_remaining)
+            lowest = self._annealing_remaining - env.num_envs / max(self.min_anneal_steps, 1)
+            self._annealing_remaining = min(self._annealing_remaining, max(self._current_progress_remaining, lowest))
             self._on_step()
             self._update_info_buffer(infos, dones)
             for index in dones.nonzero()[0].tolist():
@@ -320,8 +323,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     def _has_ends_by_hand(self) -> bool:
         raise NotImplementedError
 
-    def _update(self, descents: list[Descent], batch: Batch) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
-        """One update. Returns its metrics and, for a batch with weights, each item's error."""
+    def _update(self, descents: list[Descent], batch: Batch) -> tuple[Any, ...]:
+        """One update. Returns a dict of its metrics, followed by its ``Findings``."""
         raise NotImplementedError
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
@@ -340,11 +343,11 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         self._update_learning_rate(self._optimizers())
         descents = self._shortcuts.check(*self._optimizers())
 
-        def update(batch: Batch) -> th.Tensor | None:
-            metrics, errors = self._update(descents, batch)
+        def update(batch: Batch) -> Findings:
+            metrics, *findings = self._update(descents, batch)
             self._metrics.add(metrics)
             self._n_updates += 1
-            return errors
+            return findings
 
         self._replay.feed(update, gradient_steps, batch_size or self.batch_size, self._annealing_remaining)
         if self.device.type == "cpu" or self._metrics.n_updates >= _UPDATES_PER_READ:

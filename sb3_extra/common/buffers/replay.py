@@ -82,6 +82,8 @@ class TransitionBuffer(ReplayBuffer):
     """
 
     memory_states: np.ndarray | None = None
+    #: Whether each action was not the greedy one when it was last replayed. A return ends before such an action.
+    strays: np.ndarray | None = None
 
     def __init__(
         self,
@@ -144,8 +146,15 @@ class TransitionBuffer(ReplayBuffer):
                 self.memory_states = np.zeros(shape, np.float32)
         if self.memory_states is not None:
             self.memory_states[row] = [info[MEMORY_KEY] for info in infos] if MEMORY_KEY in infos[0] else 0
+        if self.strays is not None:
+            self.strays[row] = False
         self.pos = (row + 1) % self.buffer_size
         self.full |= self.pos == 0
+
+    def mark_strays(self, indices: np.ndarray, strays: th.Tensor) -> None:
+        if self.strays is None:
+            self.strays = np.zeros(self.rewards.shape, bool)
+        self.strays.put(indices, strays.cpu().numpy())
 
     def reset(self) -> None:
         super().reset()
@@ -177,8 +186,8 @@ class TransitionBuffer(ReplayBuffer):
         return 1.0
 
     def with_weights(self, batch: Batch, indices: np.ndarray, n_batches: int) -> Batch:
-        """Add what corrects for uneven chances."""
-        return batch
+        """Add the positions, and what corrects for uneven chances."""
+        return batch._replace(indices=indices)
 
     def _in_any_env(self, rows: np.ndarray) -> np.ndarray:
         return rows * self.n_envs + np.random.randint(0, self.n_envs, len(rows)) if self.n_envs > 1 else rows
@@ -202,6 +211,8 @@ class TransitionBuffer(ReplayBuffer):
             window = (indices[:, None] + steps * self.n_envs) % self.rewards.size
             stops = self.dones.take(window) > 0
             stops |= window // self.n_envs == (self.pos - 1) % self.buffer_size
+            if self.strays is not None:
+                stops[:, :-1] |= self.strays.take(window[:, 1:])
             stops[:, -1] = True
             n_more = stops.argmax(axis=1)
             last = (indices + n_more * self.n_envs) % self.rewards.size

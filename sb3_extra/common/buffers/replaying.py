@@ -6,7 +6,7 @@ import pathlib
 import pickle
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ from sb3_extra.common.rl.support import buffer_range
 from sb3_extra.common.saving.files import atomic_write, open_to_read
 
 Path = str | pathlib.Path | io.BufferedIOBase
+#: For each item of a batch: its error, if the batch has weights, and then, if returns are cut, whether its action strays.
+Findings = Sequence[th.Tensor | None]
 
 # Rows are read together up to this many numbers. Priorities are never more than a few updates old.
 _NUMBERS_AT_ONCE, _PRIORITIZED_BATCHES_AT_ONCE = 2**18, 4
@@ -171,6 +173,8 @@ class Replay:
         buffer.device = model.device
         if isinstance(buffer, TransitionBuffer | NStepReplayBuffer):
             buffer.n_steps, buffer.gamma = model.n_steps, model.gamma
+        if isinstance(buffer, TransitionBuffer) and not getattr(model, "cut_returns", False):
+            buffer.strays = None
         if isinstance(buffer, HerReplayBuffer):
             buffer.env = model.env
 
@@ -279,13 +283,13 @@ class Replay:
             n_own = batch_size * (np.random.random() < n_own / batch_size)
             if n_own:
                 return self.sample(n_batches, batch_size)
-        logged = self.sample(n_batches, batch_size - n_own, log.buffer)
+        logged = [batch._replace(indices=None) for batch in self.sample(n_batches, batch_size - n_own, log.buffer)]
         if log.imitation:
             logged = [with_imitation(batch, log.imitation_at(n_stored)) for batch in logged]
         return list(map(mix, self.sample(n_batches, n_own), logged)) if n_own else logged
 
-    def feed(self, update: Callable[[Batch], th.Tensor | None], n_batches: int, batch_size: int, remaining: float) -> None:
-        """Call ``update`` with each of so many batches. For one with weights, it returns the errors that set priorities.
+    def feed(self, update: Callable[[Batch], Findings], n_batches: int, batch_size: int, remaining: float) -> None:
+        """Call ``update`` with each of so many batches, and tell the buffer what it found.
 
         :param remaining: The run's remaining progress, by which the weights anneal.
         """
@@ -293,11 +297,12 @@ class Replay:
         if isinstance(buffer, PrioritizedReplayBuffer):
             buffer.progress_remaining, at_once = remaining, min(at_once, _PRIORITIZED_BATCHES_AT_ONCE)
         for done in range(0, n_batches, at_once):
-            indices, errors = [], []
+            indices, findings = [], []
             for batch in self._batches(min(at_once, n_batches - done), batch_size):
-                error = update(batch if batch.indices is None else batch._replace(indices=None))
-                if batch.indices is not None and error is not None:
+                found = update(batch._replace(indices=None))
+                if batch.indices is not None:
                     indices.append(batch.indices)
-                    errors.append(error[: len(batch.indices)].clone())
-            if errors:
-                buffer.update_priorities(np.concatenate(indices), th.cat(errors))  # type: ignore[attr-defined]
+                    findings.append([None if part is None else part[: len(batch.indices)].clone() for part in found])
+            for method, parts in zip(("update_priorities", "mark_strays"), zip(*findings, strict=True), strict=False):
+                if parts[0] is not None:
+                    getattr(buffer, method)(np.concatenate(indices), th.cat(parts))

@@ -32,7 +32,8 @@ class _OneHot(nn.Module):
         self.register_buffer("value", th.as_tensor(np.concatenate(values).astype(np.int64)), persistent=False)
 
     def forward(self, obs: th.Tensor) -> th.Tensor:
-        return (obs.reshape(obs.shape[0], -1).long()[:, self.dimension] == self.value).float()
+        values = obs.reshape(obs.shape[0], -1).long()
+        return ((values if values.shape[1] == 1 else values.index_select(1, self.dimension)) == self.value).float()
 
 
 class ByKey(nn.Module):
