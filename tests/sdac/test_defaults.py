@@ -1,0 +1,69 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from sb3_extra import SDAC
+from sb3_extra.sdac.exploration import search_rate
+from tests.envs import RandomEnv, tiny
+
+BOX = spaces.Box(-1, 1, (2,))
+
+
+def sized(n_observed):
+    return RandomEnv(spaces.Box(-1, 1, (n_observed,)), BOX)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"entropy_floor": (0.5, 0)},
+        {"ent_coef": 0.5},
+        {"action_embedding": "square_wave"},
+        {"exploration_modes": (0.5, 0.3, 0.2)},
+        {"exploration_interval": 100},
+        {"novelty_rate": 0.05},
+    ],
+    ids=lambda given: next(iter(given)),
+)
+def test_an_argument_of_the_published_update_selects_it(given):
+    model = SDAC("MlpPolicy", sized(20), buffer_size=10, **given)
+    assert (model.action_embedding, model.batch_norm, model.policy.n_critics) == ("square_wave", False, 2)
+    assert (model.ent_coef, model.entropy_floor, model.exploration_modes) == (0.5, (0.5, 0), (0.5, 0.3, 0.2))
+    assert (model.learning_rate, model.batch_size, model.n_steps, model.policy.net_arch) == (1e-3, 64, 5, [128, 128])
+
+
+def test_the_update_follows_the_spaces_and_an_argument_wins():
+    small, large = (SDAC("MlpPolicy", sized(n), buffer_size=10) for n in (3, 20))
+    assert small.action_embedding == large.action_embedding == "value" and small.batch_size < large.batch_size
+    assert SDAC("MlpPolicy", "CartPole-v1", buffer_size=10).action_embedding == "one_hot"
+    model = SDAC("MlpPolicy", sized(20), buffer_size=10, batch_size=7, layer_norm=True, ent_coef="auto_0.3")
+    assert (model.batch_size, model.batch_norm, model.critic.layer_norm) == (7, False, True)
+    assert model.actor.temperature().item() == pytest.approx(0.3)
+
+
+def test_the_budget_grows_with_the_task_unless_it_is_set():
+    class Brief(SDAC):
+        default_timesteps = 50
+
+    models = [SDAC("MlpPolicy", sized(n), buffer_size=10) for n in (3, 20, 100)]
+    assert [each.default_timesteps for each in (SDAC, *models)] == [100_000, 100_000, 300_000, 1_000_000]
+    models[2].default_timesteps = 70
+    assert (models[2].default_timesteps, Brief("MlpPolicy", sized(20), buffer_size=10).default_timesteps) == (70, 50)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+@pytest.mark.parametrize("cost", [0, 0.1])
+@pytest.mark.parametrize(("n_prizes", "rate"), [(0, 1), (2, 1), (3, 0.2), (100, 0)])
+def test_bursts_search_for_a_sparse_reward(unit, cost, n_prizes, rate):
+    buffer, actions = ReplayBuffer(1000, BOX, BOX), np.random.default_rng(0).uniform(-1, 1, (1000, 2))
+    buffer.actions[:, 0], buffer.full = actions, True
+    buffer.rewards[:, 0] = unit * (100 * (np.arange(1000) < n_prizes) - 1 - cost * (actions**2).sum(1))
+    assert search_rate(buffer) == rate
+
+
+@pytest.mark.parametrize(("factor", "settings", "bursts"), [(0, {}, True), (1, {}, False), (0, {"burst_rate": 0}, False)])
+def test_only_a_task_without_news_gets_bursts_unasked(factor, settings, bursts):
+    env = gym.wrappers.TransformReward(sized(3), lambda reward: factor * reward)
+    assert bool(tiny(SDAC, env, **settings).learn(64)._bursts.left) == bursts

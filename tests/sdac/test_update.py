@@ -1,0 +1,97 @@
+"""The default update, against slow and obvious versions of its parts."""
+
+import copy
+import types
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+
+from sb3_extra import SDAC
+from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.sdac import embedding
+from sb3_extra.sdac.embedding import around_mode, draw
+from sb3_extra.sdac.update import UpdateSettings, update
+from tests.envs import RandomEnv, tiny
+
+BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
+
+
+def test_a_draw_is_flat_in_each_bin():
+    th.manual_seed(0)
+    bins = draw(th.tensor([0.1, 0.6, 0.0, 0.3]).expand(40_000, 1, 4))
+    shares = np.histogram(bins, [0, 1e-9, 0.5, 1, 1.5, 2.5, 3 - 1e-9, 3])[0] / 40_000
+    assert shares == pytest.approx([0.05, 0.05, 0.3, 0.3, 0, 0.15, 0.15], abs=0.01)
+
+
+def test_a_draws_gradient_is_that_of_the_expectation():
+    th.manual_seed(0)
+    logits = th.tensor([0.0, 1.0, -0.5, 0.3], requires_grad=True)
+    cells = (th.arange(4.0)[:, None] + th.linspace(-0.5, 0.5, 1001)).clamp(0, 3)
+    (exact,) = th.autograd.grad(logits.softmax(0) @ cells.sin().mean(1), logits)
+    (sampled,) = th.autograd.grad(draw(logits.softmax(0).expand(100_000, 1, 4)).sin().mean(), logits)
+    th.testing.assert_close(sampled, exact, atol=3e-3, rtol=0)
+
+
+def test_the_deterministic_action_stays_with_one_mode():
+    probabilities = th.full((1, 1, 31), 1e-9)
+    probabilities[0, 0, [3, 25, 26]] = th.tensor([0.35, 0.4, 0.25])
+    grid = ActionGrid(spaces.Box(-1, 1, (1,)), 31, continuous=True)
+    assert around_mode(probabilities.log(), grid).item() == pytest.approx(25 + 0.25 / 0.65)
+
+
+@pytest.mark.parametrize(
+    "space", [BOX, spaces.Box(0, 600, (2,), np.int64), spaces.Box(np.float32([2, -3e38]), np.float32([2, 3e38]))]
+)
+def test_fractional_bins_and_actions_map_to_each_other(space):
+    grid = ActionGrid(space, 31, continuous=True)
+    bins = np.float32([[0, 0], [7.25, 18.5], [30, 30]]).clip(0, grid.sizes - 1).astype(np.float32)
+    actions = grid.to_env(bins)
+    assert all(action in space for action in actions) and (actions[[0, -1]] == [space.low, space.high]).all()
+    np.testing.assert_allclose(grid(th.tensor(bins)), actions, rtol=1e-6)
+    np.testing.assert_allclose(grid.nearest(actions), bins, atol=1e-5)
+
+
+def slow_logits(critic, inputs, by_batch):
+    for layer in critic.bodies[0]:
+        sums, norm = inputs @ layer.linear.weight.T, layer.norm
+        mean, variance = (sums.mean(0), sums.var(0, correction=0)) if by_batch else (norm.running_mean, norm.running_var)
+        inputs = ((sums - mean) / (variance + norm.eps).sqrt() * norm.weight + norm.bias).relu()
+    return critic.heads[0](inputs)
+
+
+def test_both_losses_are_as_the_manual_says(monkeypatch):
+    model = tiny(SDAC, RandomEnv(action_space=BOX), n_atoms=9, gamma=0.9, n_steps=1, learning_rate=0.03).learn(96)
+    policy, batch, u = model.policy, model.replay_buffer.transitions(np.arange(40)), 0.3
+    monkeypatch.setattr(embedding.th, "rand_like", lambda like: th.full_like(like, u))
+    atoms, obs, next_obs = policy.support.atoms, *map(policy.preprocess, (batch.observations, batch.next_observations))
+
+    def act(logits):
+        edges = (np.arange(32) - 0.5) / 15 - 1
+        rows = logits.softmax(-1).detach().flatten(0, 1).numpy()
+        actions = [np.interp(u, np.append(0, row.cumsum()), edges) for row in rows]
+        return th.tensor(actions).float().clamp(-1, 1).view(-1, 2)
+
+    both = th.cat([th.cat([obs, batch.actions], 1), th.cat([next_obs, act(policy.actor_target(next_obs))], 1)])
+    next_pmf = slow_logits(policy.critic_target, both, True)[40:].softmax(-1)
+    returns = (batch.rewards + 0.9 * (1 - batch.dones) * atoms).clamp(atoms[0], atoms[-1])
+    nearness = (1 - (returns[:, :, None] - atoms).abs() / (atoms[1] - atoms[0])).relu()
+    target = (next_pmf[:, :, None] * nearness).sum(1)
+    critic_loss = -(target * slow_logits(policy.critic, both, True)[:40].log_softmax(-1)).sum(1).mean()
+
+    losses, before = [], copy.deepcopy(policy.critic_target.heads[0].weight)
+    no_step = types.SimpleNamespace(minimize=losses.append)
+    update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, None, None, 0.6, 1.0, True, True), batch)
+    values = slow_logits(policy.critic, th.cat([obs, act(policy.actor(obs))], 1), False).softmax(-1) @ atoms
+    entropy = th.distributions.Categorical(logits=policy.actor(obs)).entropy().sum(1)
+    actor_loss = -(10 * (values - atoms[0]) / (atoms[-1] - atoms[0]) + policy.actor.temperature() * entropy).mean()
+    th.testing.assert_close(losses, [critic_loss, actor_loss], atol=1e-4, rtol=1e-4)
+    th.testing.assert_close(th.autograd.grad(losses[1], policy.actor.heat)[0], entropy.mean() / (2 * np.log(31)) - 0.6)
+    th.testing.assert_close(policy.critic_target.heads[0].weight, 0.75 * before + 0.25 * policy.critic.heads[0].weight)
+
+
+def test_hidden_weights_keep_their_length():
+    model = tiny(SDAC, RandomEnv(action_space=BOX), learning_rate=0.1, policy_kwargs={"n_critics": 2}).learn(48)
+    lengths = th.cat([layer.linear.weight.norm(dim=1) for body in model.critic.bodies for layer in body])
+    th.testing.assert_close(lengths, th.ones(32))
