@@ -38,13 +38,16 @@ def _peers() -> Iterator[str]:
     yield from _runs("CartPole-v1", others, 5, "--steps 100000 --seconds 40")
     yield from _runs("Acrobot-v1", ["zoo.dqn", "sbx.dqn"], 3, "--seconds 100")
     yield from _runs("MountainCar-v0", ["zoo.dqn"], 3, "--seconds 45")
-    yield from _runs("MountainCarContinuous-v0", ["zoo.sac", "sbx.sac"], 3, "--seconds 30")
+    yield from _runs("MountainCarContinuous-v0", ["zoo.sac"], 1, "--steps 15000")
+    yield from _runs("MountainCarContinuous-v0", ["zoo.sac"], 2, "--seconds 30", first_seed=1)
+    yield from _runs("MountainCarContinuous-v0", ["sbx.sac"], 3, "--seconds 30")
     yield from _runs("LunarLander-v3", ["zoo.dqn", "sbx.dqn"], 3, "--seconds 150")
     stock = ["stable_baselines3.SAC", "stable_baselines3.TD3 --set 'action_noise=NormalActionNoise([0],[0.3])'"]
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
     # rl-zoo has this warm-up in its entries for HalfCheetah-v4, and no entry for v5.
     yield from _runs("HalfCheetah-v5", ["zoo.sac", "zoo.tqc"], 3, "--set learning_starts=10000 --seconds 1200")
+    yield from _runs("HalfCheetah-v5", ["rltools.SAC"], 1, "--steps 100000")
     for task in MINATAR:
         yield from _runs(task, ["zoo.dqn"], 3, MINATAR_CONFIG)
 
@@ -57,7 +60,6 @@ def _paces() -> Iterator[str]:
         ("HalfCheetah-v5", "sbx.sac --set learning_starts=100", 600),
         ("HalfCheetah-v5", "zoo.tqc --set learning_starts=100", 240),
         ("HalfCheetah-v5", "sb3_contrib.CrossQ --set learning_starts=50", 120),
-        ("HalfCheetah-v5", "rltools.SAC", 2000),
         ("Pendulum-v1", "sbx.sac", 600),
         ("MountainCarContinuous-v0", "sbx.sac", 640),
         ("CartPole-v1", "sbx.dqn", 4096),

@@ -12,7 +12,7 @@ _MOST_STEPS = 100_000
 
 
 class RLtoolsModel:
-    """Its C++ is compiled here, before the clocks start. It multiplies with the system's BLAS."""
+    """Its C++ is compiled here, before the clocks start, for one task in a process. It multiplies with the system's BLAS."""
 
     def __init__(self, make_env: Callable[[], gym.Env], seed: int, settings: dict[str, Any]) -> None:
         os.environ["RL_TOOLS_DISABLE_MKL"] = "1"  # It refuses to load MKL beside torch.
