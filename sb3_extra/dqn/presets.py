@@ -57,7 +57,7 @@ _LARGE_SIDE = 36
 # ``load`` builds a model without an environment, and a zip from before these switches must find them off.
 _OFF_WITHOUT_ENV = ("learning_rate_decay", "min_anneal_steps", "untried_bonus", "cut_returns", "layer_norm")
 # An argument that is given must mean what it says, so these stay off, or as they are for one environment of vectors.
-_HELD_BY = {
+HELD_BY = {
     "learning_rate": ["learning_rate_decay"],
     "exploration_fraction": ["min_anneal_steps"],
     "burst_rate": ["min_anneal_steps", "untried_bonus"],
@@ -77,7 +77,7 @@ def _for_space(space: spaces.Space) -> dict[str, Any]:
 def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
     """The defaults for the model's environments, without the settings that the user has decided."""
     fitted = _for_space(model.observation_space) | {"train_freq": max(_VECTORS["train_freq"] // model.n_envs, 1)}
-    given = given.union(*(_HELD_BY.get(name, ()) for name in given))
+    given = given.union(*(HELD_BY.get(name, ()) for name in given))
     if model.default_timesteps is not DQN.default_timesteps:
         given.add("default_timesteps")
     if not model.policy_class.__module__.startswith(("sb3_extra.", "stable_baselines3.")):

@@ -7,7 +7,7 @@ from sb3_extra.zoo.config.configs import load_settings
 from sb3_extra.zoo.config.settings import evaluate
 from sb3_extra.zoo.registry import add_algorithms
 from sb3_extra.zoo.run.experiment import Experiment
-from sb3_extra.zoo.tuning.spaces import apply_point, build_space, point_of
+from sb3_extra.zoo.tuning.spaces import apply_point, build_space, model_choices, point_of, sample_for_zoo
 
 add_algorithms()
 
@@ -26,6 +26,32 @@ def test_every_value_of_a_built_in_space_builds_a_model(algo):
         assert model.lr_schedule(1) == point["learning_rate"]
 
 
+@pytest.mark.parametrize(
+    ("algo", "env_id"),
+    [("sdac", "Pendulum-v1"), ("sdac", "CartPole-v1"), ("rainbow", "CartPole-v1"), ("reinforce", "CartPole-v1")],
+)
+def test_the_defaults_are_a_point_of_the_space_and_that_point_builds_the_same_model(algo, env_id):
+    def choices(settings):
+        experiment = Experiment(algo, env_id, settings)
+        experiment.prepare()
+        return model_choices(experiment.new_model(experiment.training_env(no_log=True)))
+
+    start = {"n_timesteps": 1}
+    chosen = choices(start)
+    space = build_space(algo, start, gym.make(env_id).action_space, chosen=chosen)
+    point = point_of(algo, start, space, chosen)
+    assert space.keys() - point.keys() <= {"n_episodes"}  # REINFORCE's follows the episodes' length.
+    again = choices(apply_point(algo, start, space, point))
+    assert [name for name in chosen if again[name] != chosen[name]] == ["policy_kwargs"]
+
+
+def test_a_study_of_rl_zoos_own_search_keeps_its_space():
+    study = optuna.create_study()
+    floor = {"entropy_floor": optuna.distributions.CategoricalDistribution(["[0.25, 0.0]"])}
+    study.add_trial(optuna.create_trial(params={"entropy_floor": "[0.25, 0.0]"}, distributions=floor, value=0))
+    assert sample_for_zoo("sdac", study.ask(), 1, 1, {"using_her_replay_buffer": False}) == {"entropy_floor": (0.25, 0.0)}
+
+
 def test_a_built_in_space_stretches_to_hold_the_start_and_a_narrowed_one_does_not():
     start = {"learning_rate": "lin_1e-06", "gamma": 0.5, "tau": 0.9}
     space = build_space("sdac", start, narrow={"tau": {"low": 0.01, "high": 0.1}, "batch_size": None})
@@ -40,19 +66,21 @@ def test_settings_without_effect_are_left_out():
     assert "n_bins" in build_space("sdac", {}, gym.spaces.Box(-1, 1))
     assert "n_bins" not in build_space("sdac", {}, gym.spaces.Discrete(2))
     assert "n_steps" not in build_space("sdac", {"replay_buffer_class": "HerReplayBuffer"})
-    assert "exploration_fraction" not in build_space("rainbow", {"noisy": True})
-    assert "exploration_fraction" in build_space("rainbow", {"noisy": False})
+    assert "exploration_fraction" not in build_space("extra_dqn", {"noisy": True})
+    assert "exploration_fraction" in build_space("extra_dqn", {"noisy": False})
+    assert "entropy_floor" not in build_space("sdac", {})
+    assert "policy_kwargs.net_arch" not in build_space("rainbow", {"policy": "CnnLstmPolicy"})
 
 
 def test_a_replaced_space_is_all_there_is_and_ranges_take_their_settings_type():
-    given = {"batch_size": {"low": 8, "high": 64, "step": 8}, "ent_coef": {"low": 0, "high": 1}, "n_bins": 7}
+    given = {"batch_size": {"low": 8, "high": 64, "step": 8}, "terminal_bonus": {"low": 0, "high": 1}, "n_bins": 7}
     given["tau"] = optuna.distributions.FloatDistribution(0.1, 0.2)
     space = build_space("sdac", {}, replace=given)
     trial = optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask()
     settings = apply_point("sdac", {}, space, {name: dimension.suggest(trial, name) for name, dimension in space.items()})
     assert settings.keys() == given.keys()
     assert settings["batch_size"] in range(8, 65, 8)
-    assert 0 < settings["ent_coef"] < 1
+    assert 0 < settings["terminal_bonus"] < 1
     assert settings["n_bins"] == 7
 
 

@@ -30,17 +30,14 @@ _OFF_POLICY = {
 }
 _ACTOR_CRITIC = _OFF_POLICY | {"tau": _log(2e-3, 5e-2)}
 _SDAC = _ACTOR_CRITIC | {
+    "learning_rate": _log(3e-4, 6e-3),
+    "tau": _log(5e-3, 0.2),
     "n_bins": [11, 31, 51],
     "entropy_floor": [[0.25, 0.0], [0.5, 0.0], [1.0, 0.0]],
-    "policy_kwargs.net_arch": [[128, 128], [128, 128, 128], [256, 256, 256]],
 }
-_DQN = _OFF_POLICY | {
-    "batch_size": [32, 64, 128],
-    "tau": _log(0.02, 1.0),
-    "target_update_interval": _log(10, 10_000),
-    "exploration_fraction": _log(0.02, 0.5),
-    "exploration_final_eps": _log(0.005, 0.15),
-}
+_VALUES = _OFF_POLICY | {"batch_size": [32, 64, 128], "tau": _log(0.02, 1.0), "target_update_interval": _log(10, 10_000)}
+_DQN = _VALUES | {"exploration_fraction": _log(0.02, 0.5), "exploration_final_eps": _log(0.005, 0.15)}
+_PRESET = _VALUES | {"learning_rate": _log(2e-4, 5e-3), "burst_rate": [0.0, 0.02, 0.2]}
 _ON_POLICY = {
     "learning_rate": _log(1e-4, 1e-2),
     "gamma": _GAMMA,
@@ -58,7 +55,8 @@ _PPO = _ON_POLICY | {
 }
 _SPACES: dict[str, dict[str, Any]] = {
     "sdac": _SDAC,
-    **dict.fromkeys(["extra_dqn", "double_dqn", "dueling_dqn", "dueling_double_dqn", "rainbow", "dqn", "qrdqn"], _DQN),
+    **dict.fromkeys(["extra_dqn", "dqn", "qrdqn"], _DQN),
+    **dict.fromkeys(["double_dqn", "dueling_dqn", "dueling_double_dqn", "rainbow"], _PRESET),
     "reinforce": _ON_POLICY | {"learning_rate": _log(3e-4, 3e-2), "n_episodes": [1, 2, 4, 8, 16]},
     **dict.fromkeys(["a3c", "a2c"], _A2C),
     **dict.fromkeys(["ppo", "ppo_lstm"], _PPO),
@@ -69,18 +67,20 @@ _SPACES: dict[str, dict[str, Any]] = {
 
 
 def default_space(algo: str, values: Mapping[str, Any], action_space: spaces.Space | None) -> dict[str, Any]:
-    """:param values: The settings of the starting config, with the constructor's defaults."""
+    """:param values: The settings of the starting config, with its model's defaults."""
     unused = set()
     if not isinstance(action_space, spaces.Box | None):
         unused.add("n_bins")
     if values.get("replay_buffer_class") is HerReplayBuffer or values.get("optimize_memory_usage"):
         unused.add("n_steps")
-    if _SPACES.get(algo) is _DQN:
+    if values.get("entropy_floor") is None:
+        unused.add("entropy_floor")  # It would select SDAC's published update.
+    if "target_update_interval" in _SPACES.get(algo, {}):
         # Both set how fast the target moves, so search the one that the config relies on.
         unused.add("tau" if values["tau"] == 1 else "target_update_interval")
     if values.get("noisy"):
         unused |= {"exploration_fraction", "exploration_final_eps"}
-    if values.get("policy") == "CnnPolicy":
+    if str(values.get("policy")).startswith("Cnn"):
         unused |= {"policy_kwargs.net_arch", "policy_kwargs.activation_fn"}
     accepted = parameters(ALGOS[algo])
     space = _SPACES.get(algo, {})

@@ -8,22 +8,34 @@ from typing import Any
 import optuna
 from gymnasium import spaces
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.trial import TrialState
 from rl_zoo3.utils import ALGOS
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extra.common.checks import check_choice, check_flag, check_number
 from sb3_extra.common.nets.activations import ACTIVATIONS
+from sb3_extra.dqn import DQN
+from sb3_extra.dqn.presets import HELD_BY
 from sb3_extra.zoo.config.settings import clean_settings, evaluate, parameters
 from sb3_extra.zoo.tuning.default_spaces import default_space
 
 
 @dataclass
 class Dimension:
-    """:param options: The value behind each label of a choice, since Optuna stores only numbers and text."""
+    """
+    :param options: The value behind each label of a choice, since Optuna stores only numbers and text.
+    :param keeps: Defaults that giving this setting would switch off, and that a trial's config therefore spells out.
+    """
 
     distribution: BaseDistribution
     options: dict[Any, Any] = field(default_factory=dict)
+    keeps: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def stored(cls, distribution: BaseDistribution) -> "Dimension":
+        """As a study has it, which today's space may not."""
+        return cls(distribution, {label: _read_label(label) for label in getattr(distribution, "choices", ())})
 
     def suggest(self, trial: optuna.Trial, name: str) -> Any:
         d = self.distribution
@@ -56,8 +68,7 @@ def _label(value: Any) -> Any:
     return value if isinstance(value, int | float | str | None) else repr(list(value) if isinstance(value, tuple) else value)
 
 
-def read_label(label: Any) -> Any:
-    """The choice behind a label that a study holds, which today's space may no longer have."""
+def _read_label(label: Any) -> Any:
     return ast.literal_eval(label) if str(label)[:1] in ("[", "{") else label
 
 
@@ -94,8 +105,11 @@ def model_choices(model: BaseAlgorithm) -> dict[str, Any]:
     if isinstance(arch, Mapping) and len(set(map(repr, arch.values()))) == 1:
         arch = next(iter(arch.values()))
     activation = {cls: name for name, cls in ACTIVATIONS.items()}.get(getattr(model.policy, "activation_fn", Any))
-    choices = {"policy_kwargs.net_arch": arch, "policy_kwargs.activation_fn": activation}
-    return {name: value for name, value in choices.items() if value}
+    choices = {name: vars(model).get(name) for name in parameters(type(model))}
+    choices |= {"policy_kwargs.net_arch": arch or None, "policy_kwargs.activation_fn": activation}
+    if callable(rate := model.learning_rate):
+        choices["learning_rate"] = f"lin_{rate(1.0)}" if rate(0.0) < rate(1.0) else rate(1.0)
+    return {name: value for name, value in choices.items() if type(value) in (int, float, str, list, tuple, dict)}
 
 
 def current_values(algo: str, settings: Mapping[str, Any], chosen: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -103,9 +117,8 @@ def current_values(algo: str, settings: Mapping[str, Any], chosen: Mapping[str, 
 
     :param chosen: From ``model_choices``.
     """
-    values = {name: p.default for name, p in parameters(ALGOS[algo]).items() if p.default is not p.empty}
-    values |= chosen or {}
-    for key, text in settings.items():
+    values = {name: p.default for name, p in parameters(ALGOS[algo]).items() if p.default not in (p.empty, None)}
+    for key, text in [*(chosen or {}).items(), *(pair for pair in settings.items() if pair[1] is not None)]:
         values[key] = value = evaluate(key, text)
         if isinstance(value, Mapping):
             values |= {f"{key}.{inner}": item for inner, item in value.items()}
@@ -135,7 +148,7 @@ def build_space(
     for given in (replace, narrow):
         if not isinstance(given, Mapping | None):
             raise ValueError(f"A search space maps each setting's name to its choices or range, not {given!r}.")
-    values = current_values(algo, settings, chosen)
+    values, chosen, built_in = current_values(algo, settings, chosen), chosen or {}, {}
     if replace is None:
         built_in = default_space(algo, values, action_space)
         replace = {name: _stretched(spec, values[name]) if name in values else spec for name, spec in built_in.items()}
@@ -148,6 +161,10 @@ def build_space(
         if name == "n_timesteps":
             raise ValueError("`n_timesteps` can't be searched, because trials are compared on one budget.")
         space[name] = _dimension(name, spec, isinstance(spec, Mapping) and _is_whole(algo, name, spec))
+        kept = HELD_BY.get(name, []) if issubclass(ALGOS[algo], DQN) else []
+        if name in built_in.keys() - (narrow or {}).keys() and str(chosen.get(name)).startswith("lin_"):
+            kept = [name]  # A rate that falls by default falls in every trial. The user's own numbers mean what they say.
+        space[name].keeps = {key: chosen[key] for key in kept if chosen.get(key)}
         for sample in space[name].samples():
             apply_point(algo, settings, space, {name: sample})
     if not space:
@@ -175,7 +192,9 @@ def apply_point(algo: str, settings: Mapping[str, Any], space: Space, point: Map
     """``settings`` with the values of Optuna's parameters, still in rl-zoo's format."""
     changed = dict(settings)
     for name, label in point.items():
-        value = space[name].options.get(label, label) if name in space else read_label(label)
+        value = space[name].options.get(label, label) if name in space else _read_label(label)
+        for key, default in space[name].keeps.items() if name in space else ():
+            changed.setdefault(key, default)
         key, _, inner = name.partition(".")
         old = changed.get(key)
         if inner and isinstance(old, str):
@@ -188,15 +207,15 @@ def apply_point(algo: str, settings: Mapping[str, Any], space: Space, point: Map
     return clean_settings(ALGOS[algo], changed)
 
 
-def _top_level_space(algo: str, settings: Mapping[str, Any], action_space: spaces.Space | None) -> Space:
-    # rl-zoo would replace a config's policy_kwargs whole, and lose its feature extractor.
-    return {name: dimension for name, dimension in build_space(algo, settings, action_space).items() if "." not in name}
-
-
 def sample_for_zoo(algo: str, trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict) -> dict[str, Any]:
-    """An entry of rl-zoo's ``HYPERPARAMS_SAMPLER``."""
+    """An entry of rl-zoo's ``HYPERPARAMS_SAMPLER``. A study keeps the space that it began with, as Optuna demands."""
     settings = {"replay_buffer_class": HerReplayBuffer} if additional_args["using_her_replay_buffer"] else {}
-    space = _top_level_space(algo, settings, spaces.Box(-1, 1, (n_actions,)) if n_actions else spaces.Discrete(2))
+    if earlier := trial.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED]):
+        space = {name: Dimension.stored(distribution) for name, distribution in earlier[0].distributions.items()}
+    else:
+        space = build_space(algo, settings, spaces.Box(-1, 1, (n_actions,)) if n_actions else spaces.Discrete(2))
+        # rl-zoo would replace a config's policy_kwargs whole, and lose its feature extractor.
+        space = {name: dimension for name, dimension in space.items() if "." not in name}
     return apply_point(algo, {}, space, {name: dimension.suggest(trial, name) for name, dimension in space.items()})
 
 

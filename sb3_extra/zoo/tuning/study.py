@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from sb3_extra import __version__
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml
 from sb3_extra.zoo.tuning.plan import Plan
-from sb3_extra.zoo.tuning.spaces import Dimension, read_label
+from sb3_extra.zoo.tuning.spaces import Dimension
 
 
 def open_study(storage: BaseStorage, name: str, pruner: BasePruner | None = None) -> optuna.Study:
@@ -79,12 +79,11 @@ def _with_stored_defaults(plan: Plan, stored: dict[str, str]) -> Plan:
 
 
 def _read_dimension(text: str) -> Dimension:
-    """From the text of one of Optuna's distributions, in which a choice that is a list stands as text."""
+    """From the text of one of Optuna's distributions."""
     call = ast.parse(text, mode="eval").body
     assert isinstance(call, ast.Call)
     arguments = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
-    options = {label: read_label(label) for label in arguments.get("choices", ())}
-    return Dimension(getattr(optuna.distributions, ast.unparse(call.func))(**arguments), options)
+    return Dimension.stored(getattr(optuna.distributions, ast.unparse(call.func))(**arguments))
 
 
 def is_lost(trial: FrozenTrial) -> bool:
