@@ -112,7 +112,7 @@ def actor_loss(
             shortfall = -(1 - cdf).log().mean()
         else:
             shortfall = tail_loss(
-                logs, cdf, legal, settings.cvar, lambda bins: critic(features, policy.embedding.of_bins(bins), which=0)
+                logs, legal, settings.cvar, lambda bins: critic(features, policy.embedding.of_bins(bins), which=0)
             )
         loss, metrics["entropy_floor"] = settings.ent_coef * (floor - entropy).relu().mean() + shortfall, floor.mean()
 

@@ -27,6 +27,20 @@ def test_the_tails_mean_is_that_of_the_worst_samples(cvar):
     assert risk.quantile_tail_mean(th.tensor(samples), cvar).item() == pytest.approx(expected)
 
 
+def test_the_actors_gradient_is_that_of_the_expected_tail_plus_a_pull_towards_better_actions():
+    th.manual_seed(0)
+    returns, logits, legal = 3 * th.randn(4, 9), th.randn(4, requires_grad=True), th.tensor([True, True, True, False])
+    logs = logits.masked_fill(~legal, -1e9).log_softmax(0)
+    loss = risk.tail_loss(logs.expand(100_000, 1, 4), legal, 0.3, lambda bins: returns[bins[:, 0]])
+    tails, chances = risk.tail_mean(returns.softmax(-1), th.linspace(0, 1, 9), 0.3), logs.exp()
+    slow = -chances @ tails
+    for other, first, second in itertools.product(range(3), repeat=3):
+        gain = (tails[other] - (tails[first] + tails[second]) / 2).relu() * chances[first] * chances[second] / 3
+        slow = slow - gain.detach() * logs[other]
+    found, expected = (th.autograd.grad(each, logits, retain_graph=True)[0] for each in (loss, slow))
+    assert th.dist(found, expected) < 0.03 * expected.norm()
+
+
 def test_quantiles_survive_their_way_through_atoms():
     quantiles = np.array([[1], [3]]) * norm.ppf(at := risk.levels(50))
     atoms, pmf = risk.on_atoms(quantiles)
@@ -76,7 +90,7 @@ def test_the_bets_tell_a_states_own_tail_from_the_episodes():
 
 @pytest.mark.parametrize(
     ("cls", "settings", "cvar"),
-    [(Rainbow, {}, 1.0), (Rainbow, {}, 0.5), (Rainbow, {"distribution": "quantile"}, 0.25), (SDAC, {}, 0.25)],
+    [(Rainbow, {}, 1.0), (Rainbow, {}, 0.5), (Rainbow, {"distribution": "quantile"}, 0.25), (SDAC, {}, 0.5), (SDAC, {}, 0.25)],
 )
 def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, tmp_path):
     data = {
@@ -95,7 +109,9 @@ def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, tmp_path):
     model.save(tmp_path / "model")
     model = sb3_extra.load(tmp_path / "model", allow_pickle=False)
     assert model.predict(np.arange(3), deterministic=True)[0].tolist() == best_by_own_tail(cvar)
-    assert np.dot(*model.return_distribution(0)) == pytest.approx(true_tail(best_by_own_tail(cvar), 1), abs=0.5)
+    # SDAC's critic follows an actor that keeps some entropy.
+    slack = 1 if cls is SDAC else 0.5
+    assert np.dot(*model.return_distribution(0)) == pytest.approx(true_tail(best_by_own_tail(cvar), 1), abs=slack)
 
 
 @pytest.mark.parametrize(("cls", "cvar", "message"), [(SDAC, 0, "cvar"), (Rainbow, 10, "cvar"), (DQN, 0.1, "Rainbow")])

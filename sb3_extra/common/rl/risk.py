@@ -30,22 +30,24 @@ def quantile_tail_mean(quantiles: th.Tensor, cvar: float) -> th.Tensor:
 
 
 def tail_loss(
-    log_chances: th.Tensor, cdf: th.Tensor, legal: th.Tensor | None, cvar: float, critic: Callable[[th.Tensor], th.Tensor]
+    log_chances: th.Tensor, legal: th.Tensor | None, cvar: float, critic: Callable[[th.Tensor], th.Tensor]
 ) -> th.Tensor:
-    """An actor's loss: how far the tail's mean lies below the top atom, as a share of the atoms' range.
+    """An actor's loss, which makes the actions with better tails likelier.
 
-    A small step towards a safe action leaves the tail full of the risky one's losses, so the gradient can be zero or point
-    away. The loss therefore also makes a random action likelier, by as much as its tail is better.
+    The critic is asked about real actions only: for a blend of a safe and a risky one it can invent a thin tail. Two draws
+    of the actor's are compared with each other. A random action counts where it is better, so that a sure actor can move.
 
     :param log_chances: (B, n, m), of the actor's bins, among which ``legal`` says which may be chosen.
-    :param cdf: (B, K - 1), of the return under the actor.
     :param critic: From bins (B, n) to the logits of their return (B, K).
     """
-    shortfall = tail_cdf(cdf, cvar).mean(-1)
     with th.no_grad():
-        bins = among_legal(th.rand_like(log_chances), legal).argmax(-1)
-        gain = (shortfall - tail_cdf(critic(bins).softmax(-1)[:, :-1].cumsum(-1), cvar).mean(-1)).relu()
-    return (shortfall - gain * log_chances.gather(2, bins[..., None]).sum((1, 2))).mean()
+        scores = [log_chances - (-th.rand_like(log_chances).log()).log() for _ in range(2)] + [th.rand_like(log_chances)]
+        draws = [among_legal(score, legal).argmax(-1) for score in scores]
+        # The tail's mean less the top atom, as a share of the atoms' range.
+        first, second, other = (-tail_cdf(critic(bins).softmax(-1)[:, :-1].cumsum(-1), cvar).mean(-1) for bins in draws)
+        usual = (first + second) / 2
+        gains = th.stack([first - usual, second - usual, (other - usual).relu()], -1)
+    return -(gains * log_chances.gather(2, th.stack(draws, -1)).sum(1)).sum(-1).mean()
 
 
 def levels(count: int) -> np.ndarray:
