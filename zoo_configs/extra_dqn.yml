@@ -19,7 +19,8 @@ default:
   exploration_initial_eps: 0.5
   exploration_final_eps: 0.01
   exploration_fraction: 0.03
-  burst_rate: 0.2
+  burst_rate: 0.04
+  burst_when_stuck: true
   untried_bonus: 1.5
   min_anneal_steps: 20_000
   layer_norm: true

@@ -21,6 +21,7 @@ from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.exploration.counts import Counts
 from sb3_extra.common.exploration.epsilon import epsilon_greedy
+from sb3_extra.common.exploration.stuck import Stuck
 from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.common.rl.legal import among_legal
@@ -60,6 +61,8 @@ class DQN(DistributionalAlgorithm):
     :param exploration_decay: How epsilon falls.
     :param exploration_eval_eps: The epsilon of ``predict(deterministic=False)``. None is the training one.
     :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
+    :param burst_when_stuck: After an episode whose return equals the worst so far, the next is all bursts. The chance of
+        that falls from 1 likewise.
     :param untried_bonus: While collecting, favour the actions that have been tried least in this very observation. It
         falls likewise.
     :param min_anneal_steps: Exploration and the priorities' exponent follow a run of at least so many steps, so that a
@@ -144,6 +147,7 @@ class DQN(DistributionalAlgorithm):
         exploration_decay: Literal["linear", "exponential"] = "linear",
         exploration_eval_eps: float | None = None,
         burst_rate: float = 0.0,
+        burst_when_stuck: bool = False,
         untried_bonus: float = 0.0,
         min_anneal_steps: int = 0,
         learning_rate_decay: float = 0.0,
@@ -191,7 +195,7 @@ class DQN(DistributionalAlgorithm):
         self.exploration_fraction, self.exploration_decay = exploration_fraction, exploration_decay
         self.exploration_eval_eps, self.exploration_rate = exploration_eval_eps, 0.0
         self.burst_rate, self.untried_bonus, self.min_anneal_steps = burst_rate, untried_bonus, min_anneal_steps
-        self.learning_rate_decay = learning_rate_decay
+        self.burst_when_stuck, self._stuck, self.learning_rate_decay = burst_when_stuck, Stuck(), learning_rate_decay
         self.cut_returns, self.layer_norm = cut_returns, layer_norm
         self.max_grad_norm, self.max_grad_value = max_grad_norm, max_grad_value
         self.double_q, self.dueling, self.loss = double_q, dueling, loss
@@ -236,6 +240,20 @@ class DQN(DistributionalAlgorithm):
         fraction = max(self.exploration_fraction, 1e-12)
         self.exploration_schedule = schedule(self.exploration_initial_eps, self.exploration_final_eps, fraction)
         self._counts = (self._counts or Counts.none(self._grid)) if self.untried_bonus else None
+        if not self.burst_when_stuck:
+            self._stuck = Stuck()
+
+    def _start_episodes(self) -> None:
+        super()._start_episodes()
+        self._stuck = Stuck(self._stuck.worst)
+
+    def _store_transition(
+        self, replay_buffer: ReplayBuffer, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
+    ) -> None:
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        if self.burst_when_stuck:
+            normalizer = self._vec_normalize_env
+            self._stuck.step(reward if normalizer is None else normalizer.old_reward, dones, self._annealing_remaining)
 
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
@@ -268,7 +286,7 @@ class DQN(DistributionalAlgorithm):
             slots = counts.find(self._last_obs)
             bonus = counts.bonus(slots, self.untried_bonus * self._annealing_remaining)
         choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._last_masks)
-        bins = self._with_bursts(choose, warming_up)
+        bins = self._with_bursts(choose, warming_up, self._stuck.is_exploring)
         if counts is not None:
             counts.add(slots, bins)
         actions = self._grid.to_env(bins)

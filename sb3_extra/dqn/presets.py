@@ -24,7 +24,8 @@ _VECTORS: dict[str, Any] = {
     "exploration_initial_eps": 0.5,
     "exploration_final_eps": 0.01,
     "exploration_fraction": 0.03,
-    "burst_rate": 0.2,
+    "burst_rate": 0.04,
+    "burst_when_stuck": True,
     "untried_bonus": 1.5,
     "min_anneal_steps": 20_000,
     "cut_returns": True,
@@ -36,7 +37,7 @@ _SMALL_IMAGES: dict[str, Any] = {
     "learning_starts": 2000,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
-    "burst_rate": 0.02,
+    "burst_rate": 0.01,
     "default_timesteps": 500_000,
 }
 _LARGE_IMAGES: dict[str, Any] = {
@@ -48,6 +49,7 @@ _LARGE_IMAGES: dict[str, Any] = {
     "target_update_interval": 2000,
     "exploration_initial_eps": 1.0,
     "burst_rate": 0.0,
+    "burst_when_stuck": False,
     "untried_bonus": 0.0,
     "cut_returns": False,
     "layer_norm": False,
@@ -55,12 +57,19 @@ _LARGE_IMAGES: dict[str, Any] = {
 }
 _LARGE_SIDE = 36
 # ``load`` builds a model without an environment, and a zip from before these switches must find them off.
-_OFF_WITHOUT_ENV = ("learning_rate_decay", "min_anneal_steps", "untried_bonus", "cut_returns", "layer_norm")
+_OFF_WITHOUT_ENV = (
+    "learning_rate_decay",
+    "min_anneal_steps",
+    "burst_when_stuck",
+    "untried_bonus",
+    "cut_returns",
+    "layer_norm",
+)
 # An argument that is given must mean what it says, so these stay off, or as they are for one environment of vectors.
 HELD_BY = {
     "learning_rate": ["learning_rate_decay"],
     "exploration_fraction": ["min_anneal_steps"],
-    "burst_rate": ["min_anneal_steps", "untried_bonus"],
+    "burst_rate": ["min_anneal_steps", "burst_when_stuck", "untried_bonus"],
     "tau": ["target_update_interval"],
     "target_update_interval": ["tau"],
     "gradient_steps": ["train_freq"],

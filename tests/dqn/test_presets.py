@@ -12,10 +12,12 @@ from sb3_extra import DQN, DoubleDQN, Rainbow
 from sb3_extra.common.buffers import TransitionBuffer
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.exploration.counts import Counts
+from sb3_extra.common.exploration.stuck import Stuck
 from sb3_extra.dqn import MlpPolicy
 from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, policy_for, tiny
 
 ATARI = spaces.Box(0, 255, (36, 40, 1), np.uint8)
+GREEDY = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 0, "gradient_steps": 0}
 
 
 def rainbow(space=VECTOR, cls=Rainbow, **settings):
@@ -78,12 +80,31 @@ def test_the_units_of_rewards_and_observations_change_nothing():
         th.testing.assert_close(values(*units), values(1, 0), atol=1e-3, rtol=1e-2)
 
 
-@pytest.mark.parametrize(("settings", "least", "most"), [({}, 0.2, 0.7), ({"min_anneal_steps": 0}, 0.001, 0.02)])
+@pytest.mark.parametrize(("settings", "least", "most"), [({}, 0.05, 0.3), ({"min_anneal_steps": 0}, 0.001, 0.02)])
 def test_a_run_that_goes_on_still_explores(settings, least, most):
     env = RandomEnv(spaces.Box(0, 0, (1,)), spaces.Discrete(20))
     model = tiny(Rainbow, env, gradient_steps=0, untried_bonus=0, exploration_initial_eps=0.01, **settings).learn(24)
     model.learn(800, reset_num_timesteps=False)
     assert least < 1 - np.bincount(env.actions[200:]).max() / len(env.actions[200:]) < most
+
+
+def test_an_episode_that_ties_the_worst_is_followed_by_one_for_exploring():
+    stuck, flags = Stuck(), []
+    for total in (-5, -5, -5, -5, -3, -7, -5, -7):
+        stuck.step(np.array([1.0, 0.0]), np.array([False, False]), 1.0)
+        stuck.step(np.array([total - 1.0, 0.0]), np.array([True, False]), 1.0)
+        flags.append(stuck.is_exploring.copy())
+    assert flags == [[bool(flag), False] for flag in (0, 1, 0, 1, 0, 0, 0, 1)]
+
+
+@pytest.mark.parametrize("rewards_vary", [False, True])
+def test_only_a_model_that_is_stuck_gives_episodes_to_bursts(rewards_vary):
+    env = TransformObservation(Counter(spaces.Discrete(1000), length=5), lambda obs: obs * 0, None)
+    env = TransformReward(env, lambda reward: reward + rewards_vary * np.random.random())
+    model = tiny(DQN, env, burst_when_stuck=True, min_anneal_steps=10**9, **GREEDY).learn(30)
+    actions = model.replay_buffer.actions[:30].reshape(6, 5)
+    assert (actions[:, 0] != actions[0, 0]).tolist()[:3] == [False, False, not rewards_vary]
+    assert (actions[[2, 4]] != actions[0, 0]).all() != rewards_vary
 
 
 def test_the_learning_rate_falls_over_each_call():
@@ -129,8 +150,7 @@ def test_cut_returns_value_the_greedy_policy_from_random_play(cut_returns, expec
 def test_each_action_is_soon_tried_where_an_observation_recurs():
     def n_tried(bonus):
         env = RandomEnv(spaces.Discrete(1), spaces.Discrete(10))
-        greedy = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 0, "gradient_steps": 0}
-        tiny(DQN, env, untried_bonus=bonus, min_anneal_steps=1000, **greedy).learn(16)
+        tiny(DQN, env, untried_bonus=bonus, min_anneal_steps=1000, **GREEDY).learn(16)
         return len(np.unique(env.actions[:10]))
 
     assert (n_tried(0), n_tried(1.5)) == (1, 10)

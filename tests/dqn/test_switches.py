@@ -40,11 +40,18 @@ COMBINATIONS = [
         ({}, {"loss": "mse"}, {"distribution": "categorical", "n_atoms": 5}, {"distribution": "quantile", "n_atoms": 5}),
     )
 ]
+SAMPLE = list(range(3, len(COMBINATIONS), 11))
 
 
-@pytest.mark.parametrize("index", range(len(COMBINATIONS)))
-def test_every_combination_trains_saves_and_loads(index):
-    # The periods 5 and 7 share no factor with any switch's, so every switch meets every space.
+def test_the_sample_has_every_pair_of_switches():
+    def pairs(indices):
+        return {pair for index in indices for pair in itertools.combinations(COMBINATIONS[index].items(), 2)}
+
+    assert pairs(SAMPLE) == pairs(range(len(COMBINATIONS)))
+
+
+@pytest.mark.parametrize("index", SAMPLE)
+def test_a_combination_trains_saves_and_loads(index):
     space = (VECTOR, IMAGE, DICT, VECTOR, spaces.Discrete(4))[index % 5]
     actions = spaces.MultiDiscrete([2, 3]) if index % 7 < 3 else spaces.Discrete(3)
     extractor = {"cnn_output_dim": 4} if space is DICT else {"features_dim": 4} if space is IMAGE else {}

@@ -1,7 +1,7 @@
 """The loop that SDAC and the DQN family share: collect, store, replay."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -258,12 +258,12 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         recalled, state = recall(Sequences.step(self._last_obs, self._last_state))
         return recalled, state.cpu().numpy()
 
-    def _with_bursts(self, choose: Callable[[], np.ndarray], warming_up: bool) -> np.ndarray:
+    def _with_bursts(self, choose: Callable[[], np.ndarray], warming_up: bool, at_once: Sequence[bool] = ()) -> np.ndarray:
         """The bins to collect with: those of ``choose``, or a burst's. The warm-up is all bursts."""
-        if not self.burst_rate:
+        if not self.burst_rate and not any(at_once):
             return choose()
         rate = 1.0 if warming_up else self.burst_rate * self._annealing_remaining
-        return self._bursts.interrupt(choose, self._grid, self.n_envs, rate, self._last_masks)
+        return self._bursts.interrupt(choose, self._grid, self.n_envs, rate, self._last_masks, at_once)
 
     def _ask_masks(self) -> np.ndarray:
         assert self.env is not None

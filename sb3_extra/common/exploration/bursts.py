@@ -1,6 +1,6 @@
 """Explore by holding one random action for a while (arXiv 2006.01782). Zips name the class by this module's path."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,17 +31,19 @@ class Bursts:
         n_envs: int,
         rate: float,
         masks: np.ndarray | None,
+        at_once: Sequence[bool] = (),
     ) -> np.ndarray:
         """The bins of ``choose``, except where a burst is under way. One ends early when its action becomes illegal.
 
         :param rate: The chance that one starts, in each environment that has none.
+        :param at_once: For each environment, whether one starts for certain.
         """
         if len(self.left) != n_envs:
             self.bins, self.left = np.zeros((n_envs, grid.n_dims), np.int64), [0] * n_envs
         legal = None if masks is None else grid.allows(self.bins, masks)
         for index, left in enumerate(self.left):
             self.left[index] = max(left - 1, 0) if legal is None or legal[index] else 0
-            if not self.left[index] and np.random.random() < rate:
+            if not self.left[index] and (np.random.random() < rate or (at_once and at_once[index])):
                 self.left[index] = min(int(np.random.zipf(2)), LONGEST)
                 self.bins[index] = grid.random(1, None if masks is None else masks[index : index + 1])[0]
         if all(self.left):
