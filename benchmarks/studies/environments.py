@@ -2,6 +2,7 @@
 
 python -m benchmarks.studies.environments speed
 python -m benchmarks.studies.environments mixed --algorithm SDAC --steps 10000 --seed 0 1 2
+python -m benchmarks.studies.environments taxi --algorithm Rainbow --steps 30000 --seed 0 1 2
 """
 
 import argparse
@@ -45,12 +46,21 @@ class Workshop(gym.Env):
         return self._next_part(), float(reward), self.done == 10, False, {}
 
 
-def mixed(algorithm: str, steps: int, seed: int) -> float:
-    """The final policy's mean over 100 episodes of Workshop."""
-    model = getattr(sb3_extra, algorithm)("MlpPolicy", Workshop, seed=seed).learn(steps)
-    with player(model, 10_000 + seed, False) as play:
+#: The environment, where its masks are, and the episodes of the final score.
+TASKS: dict[str, tuple[Any, str | None, int]] = {
+    "mixed": (Workshop, None, 100),
+    "blackjack": ("Blackjack-v1", None, 20_000),
+    "taxi": ("Taxi-v4", "info", 100),
+    "doorkey": ("minigrid:MiniGrid-DoorKey-5x5-v0", None, 50),
+}
+
+
+def final_score(task: str, algorithm: str, steps: int, seed: int) -> float:
+    env, masks, n_episodes = TASKS[task]
+    model = getattr(sb3_extra, algorithm)("MlpPolicy", env, action_masks=masks, seed=seed).learn(steps)
+    with player(model, 10_000 + seed, masks is not None) as play:
         assert play is not None
-        return float(np.mean(play(100)[0]))
+        return float(np.mean(play(n_episodes)[0]))
 
 
 def steps_per_second(algorithm: str, env: Any, steps: int, **settings: Any) -> float:
@@ -73,12 +83,12 @@ def speed(n_envs: int = 64, repeats: int = 3) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("speed", "mixed"))
+    parser.add_argument("what", choices=("speed", *TASKS))
     parser.add_argument("--algorithm", default="SDAC")
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--seed", type=int, nargs="+", default=[0])
     args = parser.parse_args()
     if args.what == "speed":
         speed()
-    for seed in args.seed if args.what == "mixed" else ():
-        print(f"{args.algorithm}, seed {seed}: {mixed(args.algorithm, args.steps, seed):.2f} of 10", flush=True)
+    for seed in args.seed if args.what in TASKS else ():
+        print(f"{args.algorithm}, seed {seed}: {final_score(args.what, args.algorithm, args.steps, seed):.3f}", flush=True)
