@@ -260,7 +260,7 @@ class A3C(PolicyGradientAlgorithm):
             index, report = message
             steps = report.steps if left_over is None else Steps.join([left_over, report.steps])
             statistics.add(report.statistics)
-            self._runner.observe(report.steps.new_obs, report.steps.rewards)
+            self._runner.observe(report.steps.new_obs, report.steps.rewards, self.gamma)
             settings = self._worker_settings(self.num_timesteps + len(steps.infos))
             supervisor.reply(index, settings)
             assert self._mirror is not None

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch.multiprocessing
 
-from sb3_extra.a3c.protocol import STOP_SIGNALS, Failure, Job, Lost, Report, WorkerSettings, dumps, stop_signals_blocked
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, WorkerSettings, dumps
 from sb3_extra.a3c.store import Applier, Store
 from sb3_extra.a3c.worker import GradientWorker
 from sb3_extra.common.fast.runtime import default_start_method
@@ -26,6 +26,20 @@ from sb3_extra.common.fast.runtime import default_start_method
 REPORT_STEPS, REPORT_SECONDS = 128, 0.25
 # How long a worker may take to finish its rollout and close its environment once it is told to stop.
 GRACE_SECONDS = 3.0
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """Processes started meanwhile inherit the mask, so a signal to the whole group can't end them before the parent acts."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextlib.contextmanager
@@ -61,7 +75,7 @@ class LocalTransport:
         process = self.context.Process(
             target=_serve, args=(job.index, far_end, self.store, os.getpid(), env_pipes, *inherited), name=f"A3C-{job.index}"
         )
-        with far_end, stop_signals_blocked(), contextlib.nullcontext() if forks else _without_main():
+        with far_end, _stop_signals_blocked(), contextlib.nullcontext() if forks else _without_main():
             process.start()
             self.processes[job.index] = process
 

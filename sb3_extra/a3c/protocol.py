@@ -3,9 +3,7 @@
 import contextlib
 import io
 import pickle
-import signal
 import traceback
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -22,8 +20,6 @@ from sb3_extra.a3c.store import step_hooks
 from sb3_extra.common.envs.copies import EnvPickler, checked_copy
 from sb3_extra.common.envs.dict_obs import join_obs, take_rows
 from sb3_extra.common.envs.translation import Actions
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class WorkerError(RuntimeError):
@@ -198,16 +194,3 @@ class Transport(Protocol):
 
     def close(self) -> None:
         """End all workers."""
-
-
-@contextlib.contextmanager
-def stop_signals_blocked() -> Iterator[None]:
-    """Processes started meanwhile inherit the mask, so a signal to the whole group can't end them before the parent acts."""
-    if not hasattr(signal, "pthread_sigmask"):
-        yield
-        return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)

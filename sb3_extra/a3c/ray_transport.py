@@ -4,16 +4,18 @@ import contextlib
 import os
 import pickle
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from unittest import mock
 
 import numpy as np
 import torch as th
 
-from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, WorkerSettings, dumps, stop_signals_blocked
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, WorkerSettings, dumps
 from sb3_extra.a3c.store import Applier
 from sb3_extra.a3c.worker import GradientWorker
 
@@ -40,6 +42,17 @@ def loopback_only() -> Iterator[None]:
         mock.patch.object(ray._private.node.Node, "start_api_server", lambda *args, **kwargs: None, create=True),
     ):
         yield
+
+
+def _own_sessions() -> contextlib.AbstractContextManager[Any]:
+    """A signal to the caller's process group doesn't reach the Ray that is started meanwhile, so she can save first.
+
+    Only Linux ends Ray's processes with their parent. Elsewhere Ray does that through the group, so they must stay in it.
+    """
+    if sys.platform != "linux":
+        return contextlib.nullcontext()
+    services = import_ray()._private.services
+    return mock.patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True))
 
 
 class RayWorker:
@@ -93,7 +106,7 @@ class RayTransport:
             if address:
                 self.ray.init(address, logging_level="WARNING")
                 return
-            with loopback_only(), stop_signals_blocked():
+            with loopback_only(), _own_sessions():
                 self.ray.init("local", num_cpus=n_workers, num_gpus=0, include_dashboard=False, logging_level="WARNING")
         finally:
             # Ray installs a handler that exits at once, which would cost the caller her last checkpoint.

@@ -79,7 +79,7 @@ class GradientWorker:
         for tensor, values in zip(self.scaling, settings.scaling, strict=True):
             tensor.numpy()[...] = values
         if unanswered is not None:
-            self.runner.observe(unanswered.steps.new_obs, unanswered.steps.rewards)
+            self.runner.observe(unanswered.steps.new_obs, unanswered.steps.rewards, settings.gamma)
             self.statistics.add(unanswered.statistics)
             self.num_timesteps += len(unanswered.steps.infos)
         self.steps_left = settings.steps_left - (self.num_timesteps - settings.num_timesteps)
@@ -98,7 +98,7 @@ class GradientWorker:
         if self.buffers:
             th._foreach_copy_(self.buffers, views(buffers, self.buffers))
         rollout = self._collect()
-        self.runner.observe(rollout.steps.new_obs, rollout.steps.rewards)
+        self.runner.observe(rollout.steps.new_obs, rollout.steps.rewards, self.settings.gamma)
         inputs, targets = self._inputs(rollout), self._targets(rollout)
         self.policy.set_training_mode(len(targets.weights) > 1)  # BatchNorm has no statistics for a single step.
         flat, terms = self.runner.call(self._gradient, self.state is None)(

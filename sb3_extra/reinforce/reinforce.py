@@ -207,7 +207,7 @@ class REINFORCE(PolicyGradientAlgorithm):
         episodes = self.rollout_buffer
         rewards = np.concatenate([episode.rewards for episode in episodes])
         self._episode_length = len(rewards) / len(episodes)
-        self._runner.observe(join_obs([episode.observations for episode in episodes]), rewards)
+        self._runner.observe(join_obs([episode.observations for episode in episodes]), rewards, self.gamma)
         policy_loss, value_loss, entropy = self._backward(episodes)
         norm = th.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm or math.inf)
         check_gradient(norm.item())

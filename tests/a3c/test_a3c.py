@@ -1,6 +1,7 @@
 """A3C as an SB3 algorithm: environments, callbacks, the logger and zips."""
 
 import csv
+import os
 import sys
 import threading
 import time
@@ -13,6 +14,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import IdentityEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import load_results
@@ -28,14 +30,16 @@ from tests.reinforce.test_policies import CASES
 from tests.reinforce.test_reinforce import BatchNormFeatures
 
 
-def test_learns_cartpole_and_logs_staleness(tmp_path):
-    model = A3C("MlpPolicy", "CartPole-v1", n_workers=2, seed=0)
+def test_two_workers_learn_and_log_their_staleness(tmp_path):
+    def until(watch):
+        scores = [episode["r"] for episode in model.ep_info_buffer]
+        return len(scores) == 30 and np.mean(scores) > 9 and len({step["env_indices"][0] for step in watch.steps}) == 2
+
+    settings = {"gamma": 0.0, "n_steps": 16, "n_workers": 2, "stats_window_size": 30}
+    model = A3C("MlpPolicy", lambda: IdentityEnv(3, ep_length=10), 0.003, seed=0, **settings)
     model.set_logger(configure(str(tmp_path), ["csv"]))
-    model.learn(
-        60_000, Watch(lambda watch: watch.n_calls % 500 == 0 and np.mean([e["r"] for e in model.ep_info_buffer]) > 50), 10
-    )
-    assert model.num_timesteps < 60_000
-    assert evaluate_policy(model, model.get_env(), 3)[0] > 30
+    assert model.learn(20_000, Watch(until), 1).num_timesteps < 20_000
+    assert evaluate_policy(model, model.get_env(), 3)[0] > 6
     rows = list(csv.DictReader((tmp_path / "progress.csv").open()))
     assert max(float(row["train/staleness_max"]) for row in rows) >= 1
     assert float(rows[-1]["rollout/ep_rew_mean"]) > float(rows[0]["rollout/ep_rew_mean"])
@@ -242,6 +246,18 @@ def test_an_environment_that_cannot_be_pickled_is_explained():
 def test_a_machine_with_a_gpu_does_not_fork(monkeypatch):
     monkeypatch.setattr(th.accelerator, "is_available", lambda: True)
     assert default_start_method() == "spawn"
+
+
+def test_a_worker_never_asks_for_the_gpu(monkeypatch):
+    """On a machine that has one, torch's optimizers follow such a question with a call that starts CUDA."""
+    parent = os.getpid()
+
+    def ask(*_, **__):
+        assert os.getpid() == parent
+
+    for module, name in [(th.accelerator, "current_accelerator"), (th.cuda, "is_available"), (th.cuda, "_lazy_init")]:
+        monkeypatch.setattr(module, name, ask)
+    assert A3C("MlpPolicy", RandomEnv, n_workers=1, n_steps=4, start_method="fork").learn(8)._n_updates == 2
 
 
 def test_without_ray_the_error_gives_the_install_command(monkeypatch):

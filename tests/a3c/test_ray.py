@@ -2,9 +2,11 @@
 
 import importlib.util
 import os
+import re
 import signal
 import sys
 import tempfile
+from pathlib import Path
 
 import psutil
 import pytest
@@ -50,6 +52,8 @@ def test_a_local_ray_gives_the_same_updates_outlives_sigterm_and_is_shut_down(tm
         started = psutil.Process(process.pid).children(recursive=True)
         assert "raylet" in [child.name() for child in started]
         assert not any(part.endswith("dashboard.py") for child in started for part in child.cmdline())
+        masks = [re.search(r"SigBlk:\s*(\w+)", Path(f"/proc/{child.pid}/status").read_text())[1] for child in started]
+        assert not any(int(mask, 16) >> (signal.SIGTERM - 1) & 1 for mask in masks)
         os.killpg(process.pid, signal.SIGTERM)
         assert process.stdout.readline() == "True False\n"
         wait_until_ended([child.pid for child in started])

@@ -11,7 +11,13 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import A3C
+from sb3_extra.a3c.envs import EnvShare
+from sb3_extra.a3c.protocol import Job
 from sb3_extra.a3c.statistics import Moments, added_since
+from sb3_extra.a3c.store import Applier, Store, Update
+from sb3_extra.a3c.worker import GradientWorker
+from sb3_extra.common.base.policy_runner import scaling_statistics
+from sb3_extra.common.fast.runtime import training_runtime
 from sb3_extra.common.nets.actor_critic import NORMALIZATIONS
 from tests.a3c.helpers import Watch
 from tests.envs import RandomEnv
@@ -87,6 +93,31 @@ def test_one_workers_updates_equal_a2cs(space, n_envs, settings):
     assert np.linalg.norm(change - expected) < 1e-3 * np.linalg.norm(expected)
     state, expected_state = (agent.policy.optimizer.state_dict()["state"] for agent in (model, reference))
     th.testing.assert_close({key: part for key, part in state.items() if part}, expected_state, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize(("tolerance", "shares"), [(2, [1, 2 / 3, 1 / 2]), (None, [1, 1, 1])])
+def test_a_stale_gradient_takes_a_shorter_step(tolerance, shares):
+    policy = A3C("MlpPolicy", RandomEnv, policy_kwargs={"optimizer_class": th.optim.SGD}).policy
+    store = Store(policy, 1)
+    applier, update = Applier(store, policy), Update(np.ones(len(store.weights), np.float32), np.zeros(0), 0, 0.1, tolerance)
+    for staleness, share in enumerate(shares):
+        before = store.weights.clone()
+        assert applier.apply(0, update) == staleness
+        np.testing.assert_allclose(before - store.weights, 0.1 * share, atol=1e-6)
+
+
+def test_a_memory_is_trained_on_what_it_recalled_while_acting():
+    model = A3C("MlpLstmPolicy", DummyVecEnv([lambda: RandomEnv(length=4)] * 2), n_workers=1, n_steps=7, seed=0)
+    model._scaling, model._total_timesteps = scaling_statistics(model.policy), 100
+    job = Job(0, 0, EnvShare(model.env, 0, 1), model.policy, None, 7, -1, True, model._worker_settings(0))
+    with training_runtime(threads=False):
+        worker = GradientWorker(job)
+        _, rollout = worker._collect(), worker._collect()
+    dones, size = rollout.steps.dones, len(rollout.steps.dones)
+    assert rollout.cut_rows and rollout.states[:2].any() and rollout.states[size + 2 :].any(1).all()
+    assert rollout.states[2 : size + 2].any(1).tolist() == (~dones).tolist()
+    step_by_step = worker.runner.values(worker.runner.one_step(rollout.obs, rollout.states))
+    np.testing.assert_allclose(worker.runner.values(worker._inputs(rollout)), step_by_step[:size], atol=1e-5)
 
 
 @given(st.integers(1, 10_000), st.integers(1, 50), st.sampled_from([0.0, 1e3]))

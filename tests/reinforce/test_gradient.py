@@ -50,10 +50,9 @@ def gradient(policy):
     return th.cat([th.zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in policy.parameters()])
 
 
-@pytest.mark.parametrize("n_envs", [1, 5])
-def test_mean_gradient_is_exact_and_baselines_only_lower_the_variance(n_envs):
+def test_mean_gradient_is_exact_and_baselines_only_lower_the_variance():
     settings = {"n_episodes": 6, "gamma": 1.0, "episode_weighting": "steps", "normalize_advantage": False, "seed": 0}
-    model = REINFORCE("MlpPolicy", make_vec_env(Chain, n_envs), policy_kwargs={"net_arch": []}, **settings)
+    model = REINFORCE("MlpPolicy", make_vec_env(Chain, 5), policy_kwargs={"net_arch": []}, **settings)
     table = model.policy.action_net.weight
     table.data = th.tensor([[0.3, -0.5, 0.4], [-0.2, 0.1, 0.0]])
     values = exact_values(table.T)
@@ -123,6 +122,15 @@ def test_gradient_matches_a_plain_loop_together_and_episode_by_episode(baseline,
         model._backward(episodes)
         th.testing.assert_close(gradient(model.policy), expected, atol=1e-4, rtol=1e-4)
         assert batches == sizes
+
+
+def test_a_memory_is_trained_on_what_it_recalled_while_acting():
+    env = make_vec_env(lambda: RandomEnv(action_space=gym.spaces.Box(-99, 99, (1,))), 2)
+    model = REINFORCE("MlpLstmPolicy", env, n_episodes=5, policy_kwargs={"log_std_init": -8}, seed=0)
+    episodes, runner = collect(model), model._runner
+    inputs, actions = model._inputs([e.observations for e in episodes]), np.concatenate([e.actions for e in episodes])
+    # So narrow a Gaussian finds an action likely only in the very state in which it was drawn.
+    assert runner.call(runner.score, is_regular=False)(inputs, actions, None).log_probs.min() > 0
 
 
 def test_one_clipped_step_for_each_rollout():

@@ -106,7 +106,10 @@ def test_the_default_limit_follows_the_size_of_observations(monkeypatch):
 
 
 def test_entropy_average():
-    model, rollouts = REINFORCE("MlpPolicy", RandomEnv(), learning_rate=0.05, n_episodes=2, entropy_decay=0.7, seed=0), Rollouts()
+    model, rollouts = (
+        REINFORCE("MlpPolicy", RandomEnv(), learning_rate=0.05, n_episodes=2, entropy_decay=0.7, seed=0),
+        Rollouts(),
+    )
     model.learn(80, rollouts, log_interval=None)
     average, *later = [*rollouts.entropies, -model.logger.name_to_value["train/entropy_loss"]]
     for entropy in later:

@@ -89,12 +89,12 @@ class PolicyRunner:
         values, log_probs, entropies = self.policy.evaluate_actions(obs, raw_actions, *([] if masks is None else [masks]))
         return Scores(values.flatten(), log_probs, -log_probs if entropies is None else entropies)
 
-    def observe(self, obs: Any, rewards: np.ndarray) -> None:
+    def observe(self, obs: Any, rewards: np.ndarray, gamma: float) -> None:
         """Add a batch to the statistics by which the policy scales its observations and values."""
         if self.ours:
             observe(self.ours.preprocess, obs)
         if self.ours and self.ours.value_unit is not None:
-            self.ours.value_unit.observe(rewards)
+            self.ours.value_unit.observe(rewards, gamma)
 
     def return_unit(self) -> float:
         return float(self.ours.value_unit.size) if self.ours and self.ours.value_unit is not None else 1.0

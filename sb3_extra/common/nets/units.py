@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-# The size of a return, in typical rewards.
+# The size of a return, in typical rewards, unless the discount allows fewer.
 _REWARDS_PER_RETURN = 20.0
 
 
@@ -20,11 +20,12 @@ class ValueUnit(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         #: Rewards are counted from the first that isn't 0.
-        self.register_buffer("count", th.zeros((), dtype=th.int64))
+        self.register_buffer("count", th.zeros(()))
         self.register_buffer("size", th.ones(()))
 
-    def observe(self, rewards: np.ndarray) -> None:
-        before, added = int(self.count), float(np.square(rewards, dtype=np.float64).sum()) * _REWARDS_PER_RETURN**2
+    def observe(self, rewards: np.ndarray, gamma: float) -> None:
+        horizon = 1 / max(1 - gamma, 1 / _REWARDS_PER_RETURN)
+        before, added = int(self.count), float(np.square(rewards, dtype=np.float64).sum()) * horizon**2
         if before or added:
             count = before + len(rewards)
             self.size.fill_(min(math.sqrt((float(self.size) ** 2 * before + added) / count), 1e30))
@@ -46,8 +47,9 @@ class ActionUnit(nn.Module):
         super().__init__()
         low, high = (bound.astype(np.float64).ravel() for bound in (space.low, space.high))
         radius = (high - low) / 2
-        is_range = (radius > 0) & (radius < 1e15)  # The largest float stands for no bound at all.
-        parts = {"low": low, "high": high, "centre": (low + radius) * (radius < 1e15), "radius": np.where(is_range, radius, 1)}
+        is_bounded = radius < 1e15  # The largest float stands for no bound at all.
+        centre, radius = np.where(is_bounded, [low, high], 0).mean(0), np.where(is_bounded & (radius > 0), radius, 1)
+        parts = {"low": low, "high": high, "centre": centre, "radius": radius}
         for name, values in parts.items():
             self.register_buffer(name, th.tensor(values, dtype=th.float32))
 

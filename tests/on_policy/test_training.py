@@ -1,0 +1,131 @@
+"""What A3C and REINFORCE both promise: any units, equal shortcuts, masks, idle steps and memory."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
+from stable_baselines3.common.env_util import make_vec_env
+
+import sb3_extra
+from sb3_extra import A3C, REINFORCE
+from sb3_extra.common.evaluation.playing import player
+from tests.environments.test_masks import Strict
+from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, has_trained, parameters, weights
+
+pytestmark = pytest.mark.parametrize("cls", [A3C, REINFORCE])
+BOX = spaces.Box(-1, 1, (2,))
+
+
+def small(cls, env, policy="MlpPolicy", **settings):
+    own = {"n_workers": 1, "n_steps": 8} if cls is A3C else {"n_episodes": 2}
+    network = {"net_arch": [8]} | ({"lstm_hidden_size": 8} if "Lstm" in policy else {}) | settings.pop("policy_kwargs", {})
+    return cls(policy, env, seed=0, policy_kwargs=network, **own | settings)
+
+
+def change(model, steps=96):
+    before = model.policy.parameters_to_vector()
+    return model.learn(steps).policy.parameters_to_vector() - before
+
+
+def assert_alike(first, second):
+    assert np.linalg.norm(first - second) < 0.01 * np.linalg.norm(first)
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1000, 0), (0.001, 0), (1, 1000)])
+def test_the_units_of_rewards_and_observations_change_nothing(cls, factor, offset):
+    def trained(factor, offset):
+        env = gym.wrappers.TransformReward(RandomEnv(), lambda reward: reward * factor)
+        shifted = spaces.Box(offset - 1, offset + 1, (3,), np.float64)
+        return change(small(cls, gym.wrappers.TransformObservation(env, lambda obs: np.float64(obs) + offset, shifted)))
+
+    assert_alike(trained(1, 0), trained(factor, offset))
+
+
+def test_a_box_of_any_size_is_explored_alike(cls):
+    model, obs = small(cls, RandomEnv(action_space=spaces.Box(1000, 3000, (1,)))), np.zeros((4000, 3))
+    assert np.percentile(model.predict(obs)[0], [16, 50, 84]) == pytest.approx([1500, 2000, 2500], abs=60)
+
+
+@pytest.mark.parametrize(("policy", "actions"), [("MlpPolicy", None), ("MlpPolicy", BOX), ("MlpLstmPolicy", None)])
+def test_shortcuts_change_nothing(cls, policy, actions):
+    def trained(shortcuts):
+        env = make_vec_env(lambda: RandomEnv(action_space=actions), 2)
+        return change(small(cls, env, policy, shortcuts=shortcuts))
+
+    assert_alike(trained(False), trained(True))
+
+
+def test_hooks_and_a_replaced_optimizer_take_effect(cls):
+    def hold_the_first(optimizer, *_):
+        optimizer.param_groups[0]["params"][0].grad.zero_()
+
+    model = small(cls, RandomEnv())
+    model.policy.optimizer = th.optim.SGD(model.policy.parameters(), lr=0.1)
+    model.policy.optimizer.register_step_pre_hook(hold_the_first)
+    model.policy.value_net.register_forward_hook(lambda module, inputs, output: output.detach())
+    before = parameters(model)
+    after = parameters(model.learn(32))
+    moved = {name for name in before if not before[name].equal(after[name])}
+    assert moved == {"mlp_extractor.policy_net.0.bias", "action_net.weight", "action_net.bias"}
+
+
+@pytest.mark.parametrize(
+    ("source", "policy"), [("method", "MlpPolicy"), ("info", "MlpLstmPolicy"), ("observation", "MlpPolicy")]
+)
+def test_no_mixed_action_is_illegal(cls, source, policy, tmp_path):
+    env = Strict(mixed=True)
+    small(cls, env, policy, action_masks=source).learn(24).save(tmp_path / "model")
+    model = sb3_extra.load(tmp_path / "model", env, allow_pickle=False)
+    with player(model, 0, True) as play:
+        assert len(play(3)[0]) == 3
+
+
+def test_masks_reach_the_loss(cls):
+    """With one legal action there is nothing for the actor to learn."""
+    model = small(cls, VectorWrapper(SyncVectorEnv([Strict] * 2)), action_masks="info")
+    before = parameters(model)
+    after = parameters(model.learn(48))
+    assert before["action_net.weight"].equal(after["action_net.weight"])
+    assert not before["value_net.weight"].equal(after["value_net.weight"])
+
+
+class Ending(Counter):
+    """Shows 1 where an episode has ended, and otherwise 0."""
+
+    def reset(self, *, seed=None, options=None):
+        return 0 * super().reset(seed=seed)[0], {}
+
+    def step(self, action):
+        _, reward, _, ended, info = super().step(action)
+        return np.float32([ended]), reward, ended, False, info
+
+
+def test_nothing_is_learned_from_a_vector_envs_idle_steps(cls):
+    env = VectorWrapper(
+        SyncVectorEnv([lambda: Ending(length=2), lambda: Ending(length=3)], autoreset_mode=AutoresetMode.NEXT_STEP)
+    )
+    model = small(cls, env, normalize_observations=False, policy_kwargs={"net_arch": []})
+    before = parameters(model)
+    after = parameters(model.learn(64))
+    assert {name for name in before if not before[name].equal(after[name])} == {"action_net.bias", "value_net.bias"}
+    assert {episode["l"] for episode in model.ep_info_buffer} == {2, 3}
+
+
+@pytest.mark.parametrize(("space", "policy"), [(IMAGE, "CnnLstmPolicy"), (DICT, "MultiInputLstmPolicy")])
+def test_a_memory_trains_and_is_saved_in_every_space(cls, space, policy, tmp_path):
+    model = small(cls, RandomEnv(space, BOX), policy)
+    before, obs = weights(model), space.sample()
+    assert has_trained(model.learn(16), before)
+    model.save(tmp_path / "model")
+    loaded, state = sb3_extra.load(tmp_path / "model", allow_pickle=False), model.predict(obs)[1]
+    np.testing.assert_equal(loaded.predict(obs, state, deterministic=True), model.predict(obs, state, deterministic=True))
+
+
+def test_an_exported_memory_carries_its_state(cls):
+    model, obs = small(cls, RandomEnv(VECTOR, BOX), "MlpLstmPolicy").learn(16), VECTOR.sample()[None]
+    state = model.predict(obs)[1]
+    exported = sb3_extra.export(model).module()(th.tensor(obs), th.tensor(np.concatenate(state, 2)[0]))
+    action, state = model.predict(obs, state, deterministic=True)
+    th.testing.assert_close(tuple(exported), (th.tensor(action), th.tensor(np.concatenate(state, 2)[0])))
