@@ -66,14 +66,14 @@ def inventory(seed: int, args: argparse.Namespace) -> dict[str, Any]:
 
     log = log_of("Inventory-v0", noisy_rule, seed, n_episodes=100)
     model = SDAC("MultiInputPolicy", "Inventory-v0", seed=seed).add_demonstrations(log, **args.options)
-    result = {"log": mean_return(log), "offline": score(model.learn_offline(args.updates or 2000), "Inventory-v0", 200)}
-    return result if args.offline else result | curve(model, "Inventory-v0", [250, 1000, 3000, 10_000], 200)
+    result = {"log": mean_return(log), "offline": score(model.learn_offline(args.updates or 1000), "Inventory-v0", 200)}
+    return result if args.offline else result | curve(model, "Inventory-v0", [250, 1000, args.steps or 10_000], 200)
 
 
 def mountain_car(seed: int, args: argparse.Namespace) -> dict[str, Any]:
     log = log_of("MountainCar-v0", lambda obs: 2 * int(obs[1] > 0), seed, n_episodes=10)
     model = Rainbow("MlpPolicy", "MountainCar-v0", seed=seed).add_demonstrations(log, **args.options)
-    return {"log": mean_return(log)} | curve(model, "MountainCar-v0", [1, 1000, 3000, 5000], 50)
+    return {"log": mean_return(log)} | curve(model, "MountainCar-v0", [1, 1000, args.steps or 5000], 50)
 
 
 def hopper(seed: int, args: argparse.Namespace) -> dict[str, Any]:
@@ -95,6 +95,7 @@ def main() -> None:
     parser.add_argument("task", nargs="+", choices=tasks)
     parser.add_argument("--seed", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--updates", type=int, help="of learn_offline")
+    parser.add_argument("--steps", type=int, help="of learn")
     parser.add_argument("--imitation", nargs="+", type=float, default=[None])
     parser.add_argument("--offline", action="store_true", help="don't go on with learn()")
     parser.add_argument("--agent", type=Path, default=Path("hopper_half.zip"), help="plays Hopper's log; trained if missing")

@@ -1,3 +1,5 @@
+import re
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -73,7 +75,8 @@ def test_offline_learning_stays_near_continuous_actions():
 @pytest.mark.parametrize(("settings", "n_logged"), [({}, 4), ({"share": 0.25}, 2)])
 def test_demonstrations_keep_their_share_of_each_batch_while_the_buffer_wraps(settings, n_logged, monkeypatch):
     log = [[(np.float32([1e6]), 0, 1.0, np.float32([1e6]), True, False)] * 10]
-    model = tiny(DQN, make_vec_env(Counter, 2), buffer_size=60, prioritized_replay=True).add_demonstrations(log, **settings)
+    model = tiny(DQN, make_vec_env(Counter, 2), buffer_size=60, prioritized_replay=True)
+    model.add_demonstrations([log[0][:4]], **settings).add_demonstrations([log[0][4:]])
     batches, update = [], model._update
     monkeypatch.setattr(model, "_update", lambda descents, batch: batches.append(batch) or update(descents, batch))
     model.learn(160)
@@ -84,13 +87,14 @@ def test_demonstrations_keep_their_share_of_each_batch_while_the_buffer_wraps(se
     assert len(model.replay_buffer.priorities.ravel()) == 60 and len(logged(model).rewards) == 10
 
 
-def test_a_buffer_that_was_filled_by_hand_serves_offline():
-    model = tiny(Rainbow, RandomEnv())
+def test_a_buffer_that_was_filled_by_hand_serves_offline(capsys):
+    model = tiny(Rainbow, RandomEnv(), verbose=1)
     with pytest.raises(ValueError, match="add demonstrations"):
         model.learn_offline(1)
     for _ in range(20):
         model.replay_buffer.add(np.zeros((1, 3)), np.zeros((1, 3)), np.array([2]), -np.ones(1), np.ones(1), [{}])
     assert model.learn_offline(60).predict(np.zeros(3), deterministic=True)[0] == 2
+    assert re.search(r"n_updates +\| 60 ", capsys.readouterr().out)
 
 
 def test_demonstrations_go_with_hindsight_and_with_masks():
@@ -146,7 +150,8 @@ def test_a_loaded_model_goes_on_from_its_own_policy(cls, tmp_path):
     model.add_demonstrations(play(Untried(space, 1), 20, lambda _: 7)).learn_offline(100)
     model._is_informed = False  # As if it had learnt online.
     model.save(tmp_path / "model")
-    load(tmp_path / "model", env := Untried(space, 1)).learn(96)
+    with pytest.warns(UserWarning, match="`add_demonstrations` again"):
+        load(tmp_path / "model", env := Untried(space, 1)).learn(96)
     assert np.mean(np.equal(env.actions, 7)) > 0.7
     if cls is DQN:
         load(tmp_path / "model", env := Untried(space, 1), exploration_initial_eps=1.0).learn(96)

@@ -1,6 +1,7 @@
 """The loop that SDAC and the DQN family share: collect, store, replay."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -76,6 +77,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     _annealing_remaining = 1.0
     #: Whether the policy comes from a file or from logged data, so that ``learn`` doesn't begin with random actions.
     _is_informed = False
+    #: Whether it has learnt with demonstrations, which its zip doesn't hold.
+    _had_demonstrations = False
     #: The widths that the policy was built with, so that a zip doesn't depend on today's default.
     _net_arch: Any = None
     #: The masks of ``_last_obs``, once they have been asked for.
@@ -168,6 +171,13 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         if arguments["reset_num_timesteps"] and not self._is_informed:
             self._annealing_remaining = 1.0
         self._take_in_foreign_rows()
+        if self._had_demonstrations and self._replay.demonstrations is None:
+            self._had_demonstrations = False
+            warnings.warn(
+                "This model learnt from demonstrations, which a zip doesn't hold, and it may forget what they taught. To keep "
+                "them in its batches, call `add_demonstrations` again.",
+                stacklevel=4,
+            )
         if self._replay.demonstrations is not None and not self._n_updates:
             self._train_offline(int(min(self.learning_starts, total_timesteps, _MOST_UPDATES_FOR_WARM_UP)))
         callback.on_training_start(locals() | arguments, globals())
@@ -353,21 +363,27 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         if self.device.type == "cpu" or self._metrics.n_updates >= _UPDATES_PER_READ:
             self._log_updates()
 
-    def add_demonstrations(self: SelfOffPolicy, source: Any, *, share: float = 0.5, imitation: float = 1.0) -> SelfOffPolicy:
+    def add_demonstrations(
+        self: SelfOffPolicy, source: Any, *, share: float | None = None, imitation: float | None = None
+    ) -> SelfOffPolicy:
         """Add logged episodes, which are never overwritten. ``learn`` then takes no random warm-up.
 
         :param source: A Minari dataset or its local id, a replay buffer or its file (a pickle, so one that you trust), or a
             list of episodes. An episode is a list of ``(observation, action, reward, next_observation, terminated,
             truncated)``, in the environment's own units. If any step is wrong, nothing is added.
-        :param share: The share of each batch that all the demonstrations keep.
+        :param share: The share of each batch that all the demonstrations keep. By default as before, and at first 0.5.
         :param imitation: How near the logged actions the policy stays. It fades as the model gathers its own experience.
+            By default as before, and at first 1.
         """
+        share = getattr(self._replay.demonstrations, "share", 0.5) if share is None else share
+        imitation = getattr(self._replay.demonstrations, "imitation", 1.0) if imitation is None else imitation
         check_number("share", share, 0, 1, above=True)
         check_number("imitation", imitation, 0)
         batches = self._replay.add_demonstrations(read_log(source, self), share, imitation)
         for batch in batches if self.normalize_observations else ():
             observe(self.policy.preprocess, batch)  # type: ignore[arg-type]
         self._return_scale.updates_until_refit, self._is_informed, self._annealing_remaining = 0, True, 0.0
+        self._had_demonstrations = True
         return self
 
     def learn_offline(self: SelfOffPolicy, n_updates: int) -> SelfOffPolicy:
@@ -395,7 +411,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
                 self.train(min(at_once, n_updates - done), self.batch_size)
                 for _ in range(n_steps):
                     self._on_step()
-                if (done + at_once) % _UPDATES_PER_READ < at_once:
+                if (done + at_once) % _UPDATES_PER_READ < at_once or done + at_once >= n_updates:
                     self._log_updates()
                     self.logger.dump(self.num_timesteps)
         finally:
