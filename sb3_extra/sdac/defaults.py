@@ -32,6 +32,7 @@ _LARGE = _PUBLISHED | {
     "learning_rate": LinearSchedule(1e-3, 1e-4, 1.0),
     "learning_starts": 1000,
     "batch_size": 256,
+    "tau": 0.03,
     "ent_coef": "auto",
     "batch_norm": True,
     "exploration_modes": (0.0, 1.0, 0.0),
@@ -48,13 +49,17 @@ _SMALL = _LARGE | {
 }
 #: A task is small or large by the numbers that an observation and an action have between them.
 _FEW_NUMBERS, _MANY_NUMBERS = 8, 50
+#: Between fewer integers than this, no action is ever tried, so a critic can't follow the slope there.
+_FEW_INTEGERS = 10
 #: The spread of the Gaussian whose entropy a learned temperature aims at, with actions from -1 to 1.
 _TARGET_STD = 0.15
 
 
 def _wants_published(model: Any) -> bool:
+    space = model.action_space
     return (
-        not isinstance(model.action_space, spaces.Box)
+        not isinstance(space, spaces.Box)
+        or (space.dtype.kind != "f" and bool((space.high.astype(float) - space.low < _FEW_INTEGERS).any()))
         or model.action_embedding in ("one_hot", "square_wave")
         or any(getattr(model, name) is not None for name in _PUBLISHED_ONLY)
         or not isinstance(model.ent_coef, str | None)

@@ -17,9 +17,7 @@ from sb3_extra.common.rl.support import AtomWeights
 RULED_OUT = -1e9
 # The logarithm of the temperature moves so many times as fast as a weight.
 _HEAT_RATE = 3.0
-
-#: The features and the embedded actions of a batch, and then those of its next step.
-Pairs = tuple[tuple[th.Tensor, th.Tensor], tuple[th.Tensor, th.Tensor]]
+_ACTION_GAIN = 2.5
 
 
 class Actor(ActingNetwork):
@@ -115,10 +113,6 @@ class Critics(nn.Module):
             hidden = layer(self.activation(F.layer_norm(hidden, hidden.shape[-1:]) if self.layer_norm else hidden), which)
         return hidden
 
-    def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
-        """(C, B, K), for the current pairs (0) or the next ones (1)."""
-        return self(*pairs[half])
-
     def atom_weights(self) -> list[AtomWeights]:
         return [AtomWeights(tensor, -1, name == "bias") for name, tensor in self.layers[-1].named_parameters()]
 
@@ -127,15 +121,20 @@ class Critics(nn.Module):
 
 
 class NormedLayer(nn.Module):
-    """A linear layer and BatchNorm, which the caller and not the training mode switches to the batch's statistics."""
+    """A linear layer and BatchNorm. A target averages the statistics as it does the weights that they belong to."""
+
+    averaged_mean: th.Tensor
+    averaged_variance: th.Tensor
 
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
-        self.linear, self.norm = nn.Linear(n_in, n_out, bias=False), nn.BatchNorm1d(n_out)
+        self.linear = nn.Linear(n_in, n_out, bias=False)
+        self.gain, self.bias = nn.Parameter(th.ones(n_out)), nn.Parameter(th.zeros(n_out))
+        self.register_buffer("averaged_mean", th.zeros(n_out))
+        self.register_buffer("averaged_variance", th.ones(n_out))
 
     def forward(self, inputs: th.Tensor, by_batch: bool) -> th.Tensor:
-        norm = self.norm
-        return F.batch_norm(self.linear(inputs), norm.running_mean, norm.running_var, norm.weight, norm.bias, by_batch)
+        return F.batch_norm(self.linear(inputs), self.averaged_mean, self.averaged_variance, self.gain, self.bias, by_batch)
 
 
 class NormedCritics(nn.Module):
@@ -145,33 +144,26 @@ class NormedCritics(nn.Module):
         self, extractor: nn.Module, widths: list[int], action_dim: int, activation_fn: type[nn.Module], count: int
     ) -> None:
         super().__init__()
-        self.features_extractor, self.activation = (
-            extractor,
-            activation_fn(inplace=True) if activation_fn is nn.ReLU else activation_fn(),
-        )
+        self.features_extractor = extractor
+        self.activation = nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn()
+        # Beside a long observation, a few action inputs would drown, and the critic would learn little of them.
+        self.action_gain = _ACTION_GAIN * math.sqrt(widths[0] / action_dim)
         hidden = list(pairwise([widths[0] + action_dim, *widths[1:-1]]))
         self.bodies: Any = nn.ModuleList(nn.ModuleList(NormedLayer(*pair) for pair in hidden) for _ in range(count))
         self.heads = nn.ModuleList(nn.Linear(*widths[-2:]) for _ in range(count))
         self.rescale()
 
-    def _logits(self, which: int, hidden: th.Tensor, half: int | None = None) -> th.Tensor:
+    def _logits(self, which: int, hidden: th.Tensor, by_batch: bool) -> th.Tensor:
         for layer in self.bodies[which]:
-            hidden = self.activation(layer(hidden, half is not None))
-        return self.heads[which](hidden if half is None else hidden.chunk(2)[half])
+            hidden = self.activation(layer(hidden, by_batch))
+        return self.heads[which](hidden)
 
     def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
-        """By the running statistics."""
-        inputs = th.cat([features, action], 1)
-        return (
-            th.stack([self._logits(each, inputs) for each in range(len(self.heads))])
-            if which is None
-            else self._logits(which, inputs)
-        )
-
-    def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
-        """By the statistics of both halves, since logged actions alone would make the policy's look strange (CrossQ)."""
-        inputs = th.cat([th.cat(pair, 1) for pair in pairs])
-        return th.stack([self._logits(which, inputs, half) for which in range(len(self.heads))])
+        """The batch's statistics serve only where all critics are trained. One that the actor asks keeps those as they are."""
+        inputs = th.cat([features, action * self.action_gain], 1)
+        if which is not None:
+            return self._logits(which, inputs, False)
+        return th.stack([self._logits(each, inputs, self.training and len(inputs) > 1) for each in range(len(self.heads))])
 
     @th.no_grad()
     def rescale(self) -> None:

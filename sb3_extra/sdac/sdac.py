@@ -234,8 +234,8 @@ class SDAC(DistributionalAlgorithm):
             within = np.random.random(bins.shape) - 0.5 if grid.is_continuous else 0
             bins = np.clip(bins + within + noise, 0, grid.sizes - 1)
         self._explorer.note(nearest := np.rint(bins).astype(np.int64))
-        bins = bins if grid.is_continuous else nearest
-        return grid.to_env(bins), grid.to_stored(bins)
+        actions = grid.to_env(bins if grid.is_continuous else nearest)
+        return actions, grid.to_stored(grid.nearest(actions) if grid.is_continuous else nearest)
 
     def _explore(self) -> np.ndarray:
         assert self._explorer is not None
