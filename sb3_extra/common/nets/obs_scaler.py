@@ -76,12 +76,33 @@ class Scaler(nn.Module):
         return (centred * (th.where(centred > 0, above, below) if self.kind == "range" else above)).clamp_(-LIMIT, LIMIT)
 
 
+class Brightness(nn.Module):
+    """Divides a byte image by the largest value seen. A grid of small codes, such as MiniGrid's, is all but black over 255."""
+
+    top: th.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("top", th.ones(()))
+
+    def observe(self, batch: np.ndarray) -> None:
+        self.top.clamp_(min=float(batch.max()))
+
+    def forward(self, obs: th.Tensor) -> th.Tensor:
+        return obs.to(self.top.dtype, copy=True).div_(self.top)
+
+
 def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:
-    """``make_preprocessor``, with a :class:`Scaler` for each Box that isn't an image. True stands for "range"."""
+    """``make_preprocessor``, with a :class:`Scaler` for each Box that isn't an image.
+
+    :param kind: True stands for "range". "all" is "standard", and :class:`Brightness` for byte images.
+    """
     if isinstance(space, spaces.Dict):
         return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
     if kind and isinstance(space, spaces.Box) and not is_image_space(space, normalized_image=True) and space.dtype != bool:
-        scaler: nn.Module = Scaler(space.shape, "standard" if kind == "standard" else "range")
+        scaler: nn.Module = Scaler(space.shape, "standard" if kind in ("standard", "all") else "range")
+    elif kind == "all" and normalize_images and is_image_space(space):
+        scaler = Brightness()
     else:
         scaler = make_preprocessor(space, normalize_images)
     # Extractors need an axis beside the batch's, which a lone number lacks.
@@ -93,7 +114,7 @@ def observe(scaler: nn.Module, batch: Any) -> None:
     if isinstance(scaler, ByKey):
         for key, part in zip(scaler.keys, scaler.parts, strict=True):
             observe(part, batch[key])
-    elif isinstance(scaler, Scaler):
+    elif isinstance(scaler, Scaler | Brightness):
         scaler.observe(batch)
     else:
         for inner in scaler.children():
