@@ -37,7 +37,7 @@ _SDAC = _ACTOR_CRITIC | {
 }
 _VALUES = _OFF_POLICY | {"batch_size": [32, 64, 128], "tau": _log(0.02, 1.0), "target_update_interval": _log(10, 10_000)}
 _DQN = _VALUES | {"exploration_fraction": _log(0.02, 0.5), "exploration_final_eps": _log(0.005, 0.15)}
-_PRESET = _VALUES | {"learning_rate": _log(2e-4, 5e-3), "burst_rate": [0.0, 0.02, 0.2]}
+_PRESET = _VALUES | {"learning_rate": _log(2e-4, 5e-3), "burst_rate": [0.0, 0.01, 0.04, 0.2]}
 _ON_POLICY = {
     "learning_rate": _log(1e-4, 1e-2),
     "gamma": _GAMMA,

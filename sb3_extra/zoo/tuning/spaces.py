@@ -109,7 +109,7 @@ def model_choices(model: BaseAlgorithm) -> dict[str, Any]:
     choices |= {"policy_kwargs.net_arch": arch or None, "policy_kwargs.activation_fn": activation}
     if callable(rate := model.learning_rate):
         choices["learning_rate"] = f"lin_{rate(1.0)}" if rate(0.0) < rate(1.0) else rate(1.0)
-    return {name: value for name, value in choices.items() if type(value) in (int, float, str, list, tuple, dict)}
+    return {name: value for name, value in choices.items() if type(value) in (bool, int, float, str, list, tuple, dict)}
 
 
 def current_values(algo: str, settings: Mapping[str, Any], chosen: Mapping[str, Any] | None = None) -> dict[str, Any]:
