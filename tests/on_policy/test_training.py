@@ -91,26 +91,15 @@ def test_masks_reach_the_loss(cls):
     assert not before["value_net.weight"].equal(after["value_net.weight"])
 
 
-class Ending(Counter):
-    """Shows 1 where an episode has ended, and otherwise 0."""
-
-    def reset(self, *, seed=None, options=None):
-        return 0 * super().reset(seed=seed)[0], {}
-
-    def step(self, action):
-        _, reward, _, ended, info = super().step(action)
-        return np.float32([ended]), reward, ended, False, info
-
-
-def test_nothing_is_learned_from_a_vector_envs_idle_steps(cls):
-    env = VectorWrapper(
-        SyncVectorEnv([lambda: Ending(length=2), lambda: Ending(length=3)], autoreset_mode=AutoresetMode.NEXT_STEP)
-    )
-    model = small(cls, env, normalize_observations=False, policy_kwargs={"net_arch": []})
-    before = parameters(model)
-    after = parameters(model.learn(64))
-    assert {name for name in before if not before[name].equal(after[name])} == {"action_net.bias", "value_net.bias"}
-    assert {episode["l"] for episode in model.ep_info_buffer} == {2, 3}
+@pytest.mark.parametrize("value", [0, 1])
+def test_nothing_is_learned_from_a_vector_envs_idle_steps(cls, value):
+    """Each true step is worth 1 and each idle one pays 0, so only a critic that doesn't say 1 has something to learn."""
+    env = VectorWrapper(SyncVectorEnv([lambda: Counter(length=2)] * 2, autoreset_mode=AutoresetMode.NEXT_STEP))
+    model = small(cls, env, gamma=0.0, ent_coef=0.0, normalize_returns=False, normalize_advantage=False)
+    model.policy.value_net.weight.data.zero_()
+    model.policy.value_net.bias.data.fill_(value)
+    assert change(model, 32).any() == (value != 1)
+    assert {episode["l"] for episode in model.ep_info_buffer} == {2}
 
 
 @pytest.mark.parametrize(("space", "policy"), [(IMAGE, "CnnLstmPolicy"), (DICT, "MultiInputLstmPolicy")])
