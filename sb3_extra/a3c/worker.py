@@ -125,13 +125,15 @@ class GradientWorker:
         self.runner.begin_rollout()
         states, all_masks, cuts = [self.state], [], {}
         for step in range(job.n_steps):
-            masks = job.masked_actions and job.masked_actions.masks(self.env.env_method("action_masks"), n_envs).copy()
+            masks = None
+            if job.masked_actions is not None:
+                masks = job.masked_actions.masks(self.env.env_method("action_masks"), n_envs).copy()
             self.runner.renew_noise(n_envs, step, job.sde_sample_freq)
             actions, clipped_actions, self.state = self.runner.act(self.obs, self.state, masks)
             self.num_timesteps += n_envs
             obs, rewards, dones, infos = self.guard.step(clipped_actions, self.num_timesteps)
             self.obs = map_obs(np.array, obs)
-            for index in dones.nonzero()[0]:
+            for index in dones.nonzero()[0].tolist():
                 if (last_obs := cut_off_obs(infos[index])) is not None:
                     cuts[step * n_envs + index] = last_obs, None if self.state is None else self.state[[index]]
                 if self.state is not None:
@@ -165,7 +167,7 @@ class GradientWorker:
         rewards = steps.rewards.astype(np.float64)
         rewards[rollout.cut_rows] += settings.gamma * values[size + n_envs :]
         by_step = (part.reshape(-1, n_envs) for part in (rewards, values[: size + n_envs], steps.dones))
-        advantages = generalized_advantages(*by_step, settings.gamma, settings.gae_lambda).ravel()  # type: ignore[call-arg]
+        advantages = generalized_advantages(*by_step, settings.gamma, settings.gae_lambda).ravel()  # type: ignore[call-arg, arg-type]
         returns, is_real = advantages + values[:size], np.array([IDLE_KEY not in info for info in steps.infos])
         if is_real.any():
             advantages[is_real] = self.normalize_advantages(advantages[is_real], settings.normalize_advantage, unit)

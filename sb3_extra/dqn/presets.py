@@ -103,7 +103,8 @@ def _init_with(**switches: Any) -> Callable[..., None]:
 
     def __init__(self: DQN, *args: Any, **kwargs: Any) -> None:
         given = signature.bind(self, *args, **kwargs).arguments
-        DQN.__init__(**shared | given | {"_init_setup_model": False})
+        arguments: dict[str, Any] = shared | given | {"_init_setup_model": False}
+        DQN.__init__(**arguments)
         if self.env is not None:
             vars(self).update(_fitted_defaults(self, set(given)))
         if given.get("_init_setup_model", True):

@@ -150,7 +150,7 @@ class NormedCritics(nn.Module):
         self.action_gain = _ACTION_GAIN * math.sqrt(widths[0] / action_dim)
         hidden = list(pairwise([widths[0] + action_dim, *widths[1:-1]]))
         self.bodies: Any = nn.ModuleList(nn.ModuleList(NormedLayer(*pair) for pair in hidden) for _ in range(count))
-        self.heads = nn.ModuleList(nn.Linear(*widths[-2:]) for _ in range(count))
+        self.heads = nn.ModuleList(nn.Linear(widths[-2], widths[-1]) for _ in range(count))
         self.rescale()
 
     def _logits(self, which: int, hidden: th.Tensor, by_batch: bool) -> th.Tensor:

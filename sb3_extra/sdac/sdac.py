@@ -80,6 +80,12 @@ class SDAC(DistributionalAlgorithm):
     }
     default_timesteps: ClassVar[Any] = BudgetBySize()
     policy: SDACPolicy
+    # These may be None only until ``settle_defaults``.
+    burst_rate: Any
+    exploration_modes: Any
+    exploration_interval: Any
+    novelty_rate: Any
+    target_update_interval: Any
     #: Without a ``burst_rate``, the chance of a burst follows the rewards, until they turn out to be dense.
     _may_search, _search_rate = False, 0.0
 
@@ -280,7 +286,7 @@ class SDAC(DistributionalAlgorithm):
         if self.terminal_bonus:
             batch = with_terminal_bonus(batch, self.terminal_bonus * self._unit, self.gamma)
         due = self._n_updates % self.policy_delay == 0, self._n_updates % self.target_update_interval == 0
-        published = (None, None) if self.entropy_floor is None else (self.ent_coef, tuple(self.entropy_floor))
+        published: tuple[Any, Any] = (None, None) if self.entropy_floor is None else (self.ent_coef, tuple(self.entropy_floor))
         settings = UpdateSettings(self.gamma, self.tau, *published, target_entropy(self._grid), self.cvar, *due)
         return self._shortcuts.update(update, self.policy, *descents, settings)(batch)
 

@@ -32,7 +32,7 @@ class PolicyRunner:
     def __init__(self, policy: policies.ActorCriticPolicy, shortcuts: bool) -> None:
         self.policy = policy
         self.ours = policy if isinstance(policy, ActorCriticPolicy) else None
-        self.memory: Memory | None = self.ours and self.ours.memory
+        self.memory: Memory | None = None if self.ours is None else self.ours.memory
         self.action_map = ActionMap(policy.action_space, policy.squash_output)
         # gSDE's noise is a new tensor at each draw, which a recording would miss.
         self.shortcuts = Shortcuts(policy, shortcuts and self.ours is not None and not policy.use_sde)

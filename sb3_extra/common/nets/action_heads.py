@@ -50,8 +50,8 @@ class Categorical:
             log_probs = self.logits.log_softmax(1)
             return log_probs.gather(1, actions.long()).view(-1), -(log_probs.exp() * log_probs).sum(1)
         parts = zip(self.logits.split(self.sizes, 1), actions.split(1, 1), strict=True)
-        log_probs, entropies = zip(*(Categorical(part, [part.shape[1]]).score(column) for part, column in parts), strict=True)
-        return th.stack(log_probs).sum(0), th.stack(entropies).sum(0)
+        logs, entropies = zip(*(Categorical(part, [part.shape[1]]).score(column) for part, column in parts), strict=True)
+        return th.stack(logs).sum(0), th.stack(entropies).sum(0)
 
 
 class Bernoulli:

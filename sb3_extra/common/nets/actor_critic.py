@@ -198,7 +198,8 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
             values, log_probs, entropies = super().evaluate_actions(obs, actions)
             return self._in_task_units(values), log_probs, entropies
         values, head = self._values_and_head(obs, action_masks)
-        return values, *head.score(actions.reshape(len(actions), -1))
+        log_probs, entropies = head.score(actions.reshape(len(actions), -1))
+        return values, log_probs, entropies
 
     def evaluate_clipped_actions(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
         """With ``normalize_actions``: flat values, log-probabilities after clipping, entropies, and the means' overshoot."""

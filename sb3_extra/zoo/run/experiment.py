@@ -105,7 +105,7 @@ class Experiment(ExperimentManager):
             self.opened.append(vectorize(make(**kwargs)) if self.is_vector else stock[0](makers))
             return self.opened[-1]
 
-        self.vec_env_class, self.env_wrapper = open_vector, partial(_wrap, self.env_wrapper)
+        self.vec_env_class, self.env_wrapper = open_vector, partial(_wrap, self.env_wrapper)  # type: ignore[assignment]
         try:
             env = super().create_envs(n_envs, eval_env, no_log)
         finally:
@@ -132,7 +132,8 @@ class Experiment(ExperimentManager):
         if saved is None and not self.normalize:
             return env
         options = {name: getattr(saved, name) for name in _NORMALIZER_OPTIONS if saved is not None} | self.normalize_kwargs
-        env = VecNormalize(env, **options | ({"training": False, "norm_reward": False} if eval_env else {}))
+        options |= {"training": False, "norm_reward": False} if eval_env else {}
+        env = VecNormalize(env, **options)
         vars(env).update({} if saved is None else normalizer_statistics(saved))
         return env
 

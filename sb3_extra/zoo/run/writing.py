@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extra.common.saving.files import atomic_write
 
 
-def write_or_warn(path: Path, content: bytes | Callable[[IO[bytes]], Any]) -> bool:
+def write_or_warn(path: Path, content: bytes | Callable[[Any], Any]) -> bool:
     """Whether it was written. If not, an earlier file stays as it was."""
     try:
         with atomic_write(path) as file:

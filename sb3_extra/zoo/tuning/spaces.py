@@ -104,7 +104,7 @@ def model_choices(model: BaseAlgorithm) -> dict[str, Any]:
     arch = getattr(model.policy, "net_arch", None)
     if isinstance(arch, Mapping) and len(set(map(repr, arch.values()))) == 1:
         arch = next(iter(arch.values()))
-    activation = {cls: name for name, cls in ACTIVATIONS.items()}.get(getattr(model.policy, "activation_fn", Any))
+    activation = next((name for name, cls in ACTIVATIONS.items() if cls is getattr(model.policy, "activation_fn", None)), None)
     choices = {name: vars(model).get(name) for name in parameters(type(model))}
     choices |= {"policy_kwargs.net_arch": arch or None, "policy_kwargs.activation_fn": activation}
     if callable(rate := model.learning_rate):
