@@ -29,10 +29,9 @@ _PUBLISHED: dict[str, Any] = {
 }
 _PUBLISHED_ONLY = "entropy_floor", "exploration_modes", "exploration_interval", "novelty_rate"
 _LARGE = _PUBLISHED | {
-    "learning_rate": LinearSchedule(1e-3, 1e-4, 1.0),
+    "learning_rate": LinearSchedule(1.2e-3, 2e-4, 1.0),
     "learning_starts": 1000,
     "batch_size": 256,
-    "tau": 0.03,
     "ent_coef": "auto",
     "batch_norm": True,
     "exploration_modes": (0.0, 1.0, 0.0),

@@ -17,7 +17,16 @@ from sb3_extra.common.rl.support import AtomWeights
 RULED_OUT = -1e9
 # The logarithm of the temperature moves so many times as fast as a weight.
 _HEAT_RATE = 3.0
-_ACTION_GAIN = 2.5
+
+#: The features and the embedded actions of a batch, and then those of its next step.
+Pairs = tuple[tuple[th.Tensor, th.Tensor], tuple[th.Tensor, th.Tensor]]
+
+
+@th.no_grad()
+def _to_unit_length(layers: list[Any]) -> None:
+    """For each unit's weights. A norm after them ignores their length, so it would only grow, and slow the learning down."""
+    for layer in layers:
+        layer.weight.mul_(layer.weight.square().sum(1, keepdim=True).clamp_(min=1e-24).rsqrt_())
 
 
 class Actor(ActingNetwork):
@@ -36,15 +45,19 @@ class Actor(ActingNetwork):
     ) -> None:
         super().__init__()
         self.features_extractor = extractor
-        self.shape = -1, grid.n_dims, grid.width + 2 * grid.is_continuous
+        self.shape = -1, grid.n_dims, grid.width
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, math.prod(self.shape[1:])]))
         self.norms = nn.ModuleList(nn.LayerNorm(width) if grid.is_continuous else nn.Identity() for width in widths[1:])
-        self.activation, self.bell = activation_fn(), Bell(grid.width) if grid.is_continuous else nn.Identity()
-        if grid.is_continuous:
+        self.activation, self.is_normed = activation_fn(), grid.is_continuous
+        self.rescale()
+        if self.is_normed:  # It starts near the uniform policy.
             for tensor in self.layers[-1].parameters():
                 tensor.detach().mul_(0.1)
         if temperature is not None:
             self.heat = nn.Parameter(th.tensor(math.log(temperature) / _HEAT_RATE))
+
+    def rescale(self) -> None:
+        _to_unit_length(list(self.layers)[:-1] if self.is_normed else [])
 
     def temperature(self) -> th.Tensor:
         return (_HEAT_RATE * self.heat.detach()).exp()
@@ -53,23 +66,7 @@ class Actor(ActingNetwork):
         """(B, features) -> logits (B, n, m)"""
         for layer, norm in zip(self.layers, self.norms, strict=False):
             features = self.activation(norm(layer(features)))
-        return among_legal(self.bell(self.layers[-1](features).view(self.shape)), legal, RULED_OUT)
-
-
-class Bell(nn.Module):
-    """Adds a Gaussian's logits to free ones, so that two outputs can move or narrow the whole policy."""
-
-    points: th.Tensor
-
-    def __init__(self, n_bins: int) -> None:
-        super().__init__()
-        self.register_buffer("points", th.linspace(-1, 1, n_bins), persistent=False)
-
-    def forward(self, outputs: th.Tensor) -> th.Tensor:
-        """(B, n, m + 2) -> (B, n, m)"""
-        free, centre, sharpness = outputs.split([len(self.points), 1, 1], -1)
-        distance = (self.points - 1.2 * (centre / 1.2).tanh()) * (3.2 * (sharpness / 3.2).tanh()).exp()
-        return th.addcmul(free, distance, distance, value=-0.5)
+        return among_legal(self.layers[-1](features).view(self.shape), legal, RULED_OUT)
 
 
 class StackedLinear(nn.Module):
@@ -113,6 +110,10 @@ class Critics(nn.Module):
             hidden = layer(self.activation(F.layer_norm(hidden, hidden.shape[-1:]) if self.layer_norm else hidden), which)
         return hidden
 
+    def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
+        """(C, B, K), for the current pairs (0) or the next ones (1)."""
+        return self(*pairs[half])
+
     def atom_weights(self) -> list[AtomWeights]:
         return [AtomWeights(tensor, -1, name == "bias") for name, tensor in self.layers[-1].named_parameters()]
 
@@ -121,20 +122,15 @@ class Critics(nn.Module):
 
 
 class NormedLayer(nn.Module):
-    """A linear layer and BatchNorm. A target averages the statistics as it does the weights that they belong to."""
-
-    averaged_mean: th.Tensor
-    averaged_variance: th.Tensor
+    """A linear layer and BatchNorm, which the caller and not the training mode switches to the batch's statistics."""
 
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(n_in, n_out, bias=False)
-        self.gain, self.bias = nn.Parameter(th.ones(n_out)), nn.Parameter(th.zeros(n_out))
-        self.register_buffer("averaged_mean", th.zeros(n_out))
-        self.register_buffer("averaged_variance", th.ones(n_out))
+        self.linear, self.norm = nn.Linear(n_in, n_out, bias=False), nn.BatchNorm1d(n_out)
 
     def forward(self, inputs: th.Tensor, by_batch: bool) -> th.Tensor:
-        return F.batch_norm(self.linear(inputs), self.averaged_mean, self.averaged_variance, self.gain, self.bias, by_batch)
+        norm = self.norm
+        return F.batch_norm(self.linear(inputs), norm.running_mean, norm.running_var, norm.weight, norm.bias, by_batch)
 
 
 class NormedCritics(nn.Module):
@@ -144,33 +140,36 @@ class NormedCritics(nn.Module):
         self, extractor: nn.Module, widths: list[int], action_dim: int, activation_fn: type[nn.Module], count: int
     ) -> None:
         super().__init__()
-        self.features_extractor = extractor
-        self.activation = nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn()
-        # Beside a long observation, a few action inputs would drown, and the critic would learn little of them.
-        self.action_gain = _ACTION_GAIN * math.sqrt(widths[0] / action_dim)
+        self.features_extractor, self.activation = (
+            extractor,
+            activation_fn(inplace=True) if activation_fn is nn.ReLU else activation_fn(),
+        )
         hidden = list(pairwise([widths[0] + action_dim, *widths[1:-1]]))
         self.bodies: Any = nn.ModuleList(nn.ModuleList(NormedLayer(*pair) for pair in hidden) for _ in range(count))
         self.heads = nn.ModuleList(nn.Linear(widths[-2], widths[-1]) for _ in range(count))
         self.rescale()
 
-    def _logits(self, which: int, hidden: th.Tensor, by_batch: bool) -> th.Tensor:
+    def _logits(self, which: int, hidden: th.Tensor, half: int | None = None) -> th.Tensor:
         for layer in self.bodies[which]:
-            hidden = self.activation(layer(hidden, by_batch))
-        return self.heads[which](hidden)
+            hidden = self.activation(layer(hidden, half is not None))
+        return self.heads[which](hidden if half is None else hidden.chunk(2)[half])
 
     def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
-        """The batch's statistics serve only where all critics are trained. One that the actor asks keeps those as they are."""
-        inputs = th.cat([features, action * self.action_gain], 1)
-        if which is not None:
-            return self._logits(which, inputs, False)
-        return th.stack([self._logits(each, inputs, self.training and len(inputs) > 1) for each in range(len(self.heads))])
+        """By the running statistics."""
+        inputs = th.cat([features, action], 1)
+        return (
+            th.stack([self._logits(each, inputs) for each in range(len(self.heads))])
+            if which is None
+            else self._logits(which, inputs)
+        )
 
-    @th.no_grad()
+    def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
+        """By the statistics of both halves, since logged actions alone would make the policy's look strange (CrossQ)."""
+        inputs = th.cat([th.cat(pair, 1) for pair in pairs])
+        return th.stack([self._logits(which, inputs, half) for which in range(len(self.heads))])
+
     def rescale(self) -> None:
-        """BatchNorm ignores the weights' length, so it would only grow, and slow the learning down."""
-        for layer in chain(*self.bodies):
-            weight = layer.linear.weight
-            weight.mul_(weight.square().sum(1, keepdim=True).clamp_(min=1e-24).rsqrt_())
+        _to_unit_length([layer.linear for layer in chain(*self.bodies)])
 
     def atom_weights(self) -> list[AtomWeights]:
         return [AtomWeights(tensor, 0, name == "bias") for head in self.heads for name, tensor in head.named_parameters()]

@@ -37,10 +37,11 @@ from sb3_extra.sdac.update import UpdateSettings, update, with_terminal_bonus
 class SDAC(DistributionalAlgorithm):
     """A distributional actor-critic that bins each action dimension, so that its policy can have several modes.
 
-    The method of arXiv 2510.17212. Arguments that SB3's SAC has too mean the same. See docs/sdac.md for the rest.
+    After arXiv 2510.17212. Arguments that SB3's SAC has too mean the same, and None is a default that depends on the spaces.
+    Discrete actions get the published update, and so does any argument that is marked as that update's. See docs/sdac.md.
 
     :param gradient_steps: None makes one update for every two transitions, with any number of environments.
-    :param n_steps: The length of the returns. None is 5, or 1 with a buffer that can't do more.
+    :param n_steps: The length of the returns. It is 1 with a buffer that can't do more.
     :param actor_learning_rate: None is ``learning_rate``.
     :param n_bins: Bins for each dimension of a Box action.
     :param n_atoms: Atoms of the return distribution.
@@ -49,18 +50,21 @@ class SDAC(DistributionalAlgorithm):
     :param reward_scale: "auto" keeps the task's units and moves the atoms. A number fixes the scale, and
         "max_reward" is the published rule: the largest reward seen, and at least 1.
     :param terminal_bonus: Added to the scaled reward at a termination.
-    :param action_embedding: "square_wave" for ordered bins, "one_hot" for unordered ones, "auto" by the space.
-    :param ent_coef: The weight of the entropy term.
-    :param entropy_floor: The share of the largest entropy that is kept at the lowest and at the highest return.
+    :param action_embedding: What the critic sees: a drawn action's "value", or as published the bins' probabilities, by
+        "square_wave" for ordered bins and "one_hot" for unordered ones. "auto" goes by the space.
+    :param ent_coef: "auto" learns a temperature, and "auto_0.1" starts it there. A number weighs the published entropy term.
+    :param entropy_floor: Published: the share of the largest entropy that is kept at the lowest and at the highest return.
     :param policy_delay: Critic updates for each actor update.
     :param target_update_interval: Critic updates for each move of the targets.
-    :param layer_norm: Normalise the critics' hidden layers.
+    :param layer_norm: Normalise the critics' hidden layers by LayerNorm.
+    :param batch_norm: Normalise them by BatchNorm, and keep their weights at unit length.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
-    :param exploration_modes: The probabilities of sampling with novelty, of sampling, and of the argmax.
-    :param exploration_interval: Steps for which an environment keeps its mode.
-    :param novelty_rate: The chance per step that a dimension takes its least recently used bin.
+    :param exploration_modes: Published: the probabilities of sampling with novelty, of sampling, and of the argmax.
+    :param exploration_interval: Published: steps for which an environment keeps its mode.
+    :param novelty_rate: Published: the chance per step that a dimension takes its least recently used bin.
     :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
+        None bursts only while the reward is sparse.
     :param prioritized_replay: Replay transitions by the critics' error, with ``priority_alpha`` and ``priority_beta``.
     :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).

@@ -11,7 +11,7 @@ from sb3_extra.common.rl.imitation import imitation_loss
 from sb3_extra.common.rl.legal import next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
 from sb3_extra.common.rl.risk import tail_loss, tail_mean
-from sb3_extra.sdac.networks import NormedCritics
+from sb3_extra.sdac.networks import NormedCritics, Pairs
 from sb3_extra.sdac.policies import SDACPolicy
 
 # Keeps -log(1 - F) finite where the critic is sure.
@@ -39,11 +39,14 @@ def update(
     policy.set_training_mode(True)
     obs, bins = policy.preprocess(batch.observations), policy.grid.from_stored(batch.actions)
     legal, is_known = next_legal(batch, policy.grid)
+    pairs = (
+        (policy.critic.features_extractor(obs), policy.embedding.of_bins(bins)),
+        next_pair(policy, policy.preprocess(batch.next_observations), legal),
+    )
 
-    next_pmf = next_returns(policy, policy.preprocess(batch.next_observations), legal)
+    next_pmf = next_returns(policy, pairs)
     target, clamped_mass = project(next_pmf, batch.rewards, batch.bootstrap_discounts(settings.gamma), policy.support.atoms)
-    logits = policy.critic(policy.critic.features_extractor(obs), policy.embedding.of_bins(bins))
-    losses = cross_entropy(logits, target).sum(0)
+    losses = cross_entropy(policy.critic.of_half(pairs, 0), target).sum(0)
     loss = weighted_mean(losses[:, None], batch.weights, is_known)
     critic_descent.minimize(loss)
     if isinstance(policy.critic, NormedCritics):
@@ -54,6 +57,7 @@ def update(
     if settings.trains_actor:
         metrics |= actor_loss(policy, obs, policy.grid.spread(batch.action_masks), settings, batch)
         actor_descent.minimize(metrics["actor_loss"])
+        policy.actor.rescale()
 
     if settings.moves_targets:
         shared = policy.actor.features_extractor if policy.share_features_extractor else None
@@ -63,12 +67,17 @@ def update(
 
 
 @th.no_grad()
-def next_returns(policy: SDACPolicy, next_obs: PyTorchObs, legal: th.Tensor | None) -> th.Tensor:
-    """(B, K): the return that the targets expect from the next observations on. Of several, the worse view counts."""
-    critic, actor = policy.critic_target, policy.actor_target
-    features = critic.features_extractor(next_obs)
+def next_pair(policy: SDACPolicy, next_obs: PyTorchObs, legal: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
+    """The target critics' features of the next observations, and the embedded action that follows."""
+    actor, features = policy.actor_target, policy.critic_target.features_extractor(next_obs)
     logits = actor(features if policy.share_features_extractor else actor.features_extractor(next_obs), legal)
-    pmfs = critic(features, policy.embedding(logits.softmax(-1))).softmax(-1)
+    return features, policy.embedding(logits.softmax(-1))
+
+
+@th.no_grad()
+def next_returns(policy: SDACPolicy, pairs: Pairs) -> th.Tensor:
+    """(B, K): the return that the targets expect from the next observations on. Of several, the worse view counts."""
+    pmfs = policy.critic_target.of_half(pairs, 1).softmax(-1)
     return pessimistic_pmf(pmfs) if len(pmfs) > 1 else pmfs[0]
 
 

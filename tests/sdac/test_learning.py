@@ -41,8 +41,8 @@ def test_trap_cheese_and_its_distribution_in_any_units(factor, offset):
 def test_returns_are_in_the_tasks_units_behind_vec_normalize(tmp_path):
     env = VecNormalize(make_vec_env(lambda: cheese(lambda reward: 100 * reward)), norm_obs=False)
     SDAC("MlpPolicy", env, **SMALL).learn(1600).save(tmp_path / "model")
-    returns, probabilities = SDAC.load(tmp_path / "model").return_distribution(ZERO, [0.0])
-    assert returns @ probabilities == pytest.approx(-100, abs=25)
+    returns, probabilities = SDAC.load(tmp_path / "model").return_distribution(ZERO)
+    assert returns @ probabilities == pytest.approx(50, abs=10)
 
 
 def test_a_rare_reward_is_found():

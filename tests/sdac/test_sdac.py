@@ -89,9 +89,9 @@ def test_the_published_reward_scale():
 
 def test_the_actor_can_have_its_own_learning_rate():
     model = tiny(SDAC, TrapCheese(), actor_learning_rate=0.0)
-    before = model.actor.layers[0].weight.clone(), model.critic.heads[0].weight.clone()
+    before = model.actor.layers[-1].weight.clone(), model.critic.heads[0].weight.clone()
     model.learn(40)
-    assert model.actor.layers[0].weight.equal(before[0]) and not model.critic.heads[0].weight.equal(before[1])
+    assert model.actor.layers[-1].weight.equal(before[0]) and not model.critic.heads[0].weight.equal(before[1])
 
 
 def test_priorities_follow_the_critics_error():

@@ -53,12 +53,11 @@ def test_fractional_bins_and_actions_map_to_each_other(space):
     np.testing.assert_allclose(grid.nearest(actions), bins, atol=1e-5)
 
 
-def slow_logits(critic, obs, actions, by_batch):
-    inputs = th.cat([obs, 2.5 * (3 / 2) ** 0.5 * actions], 1)
+def slow_logits(critic, inputs, by_batch):
     for layer in critic.bodies[0]:
-        sums, stored = inputs @ layer.linear.weight.T, (layer.averaged_mean, layer.averaged_variance)
-        mean, variance = (sums.mean(0), sums.var(0, correction=0)) if by_batch else stored
-        inputs = ((sums - mean) / (variance + 1e-5).sqrt() * layer.gain + layer.bias).relu()
+        sums, norm = inputs @ layer.linear.weight.T, layer.norm
+        mean, variance = (sums.mean(0), sums.var(0, correction=0)) if by_batch else (norm.running_mean, norm.running_var)
+        inputs = ((sums - mean) / (variance + norm.eps).sqrt() * norm.weight + norm.bias).relu()
     return critic.heads[0](inputs)
 
 
@@ -74,25 +73,25 @@ def test_both_losses_are_as_the_manual_says(monkeypatch):
         actions = [np.interp(u, np.append(0, row.cumsum()), edges) for row in rows]
         return th.tensor(actions).float().clamp(-1, 1).view(-1, 2)
 
-    next_pmf = slow_logits(policy.critic_target, next_obs, act(policy.actor_target(next_obs)), False).softmax(-1)
+    both = th.cat([th.cat([obs, batch.actions], 1), th.cat([next_obs, act(policy.actor_target(next_obs))], 1)])
+    next_pmf = slow_logits(policy.critic_target, both, True)[40:].softmax(-1)
     returns = (batch.rewards + 0.9 * (1 - batch.dones) * atoms).clamp(atoms[0], atoms[-1])
     nearness = (1 - (returns[:, :, None] - atoms).abs() / (atoms[1] - atoms[0])).relu()
     target = (next_pmf[:, :, None] * nearness).sum(1)
-    critic_loss = -(target * slow_logits(policy.critic, obs, batch.actions, True).log_softmax(-1)).sum(1).mean()
+    critic_loss = -(target * slow_logits(policy.critic, both, True)[:40].log_softmax(-1)).sum(1).mean()
 
-    losses, before = [], copy.deepcopy(policy.critic_target.state_dict())
+    losses, before = [], copy.deepcopy(policy.critic_target.heads[0].weight)
     no_step = types.SimpleNamespace(minimize=losses.append)
     update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, None, None, 0.6, 1.0, True, True), batch)
-    values = slow_logits(policy.critic, obs, act(policy.actor(obs)), False).softmax(-1) @ atoms
+    values = slow_logits(policy.critic, th.cat([obs, act(policy.actor(obs))], 1), False).softmax(-1) @ atoms
     entropy = th.distributions.Categorical(logits=policy.actor(obs)).entropy().sum(1)
     actor_loss = -(10 * (values - atoms[0]) / (atoms[-1] - atoms[0]) + policy.actor.temperature() * entropy).mean()
     th.testing.assert_close(losses, [critic_loss, actor_loss], atol=1e-4, rtol=1e-4)
     th.testing.assert_close(th.autograd.grad(losses[1], policy.actor.heat)[0], entropy.mean() / (2 * np.log(31)) - 0.6)
-    moved = {name: 0.75 * before[name] + 0.25 * value for name, value in policy.critic.state_dict().items()}
-    th.testing.assert_close(dict(policy.critic_target.state_dict()), moved)
+    th.testing.assert_close(policy.critic_target.heads[0].weight, 0.75 * before + 0.25 * policy.critic.heads[0].weight)
 
 
 def test_hidden_weights_keep_their_length():
     model = tiny(SDAC, RandomEnv(action_space=BOX), learning_rate=0.1, policy_kwargs={"n_critics": 2}).learn(48)
-    lengths = th.cat([layer.linear.weight.norm(dim=1) for body in model.critic.bodies for layer in body])
-    th.testing.assert_close(lengths, th.ones(32))
+    layers = [layer.linear for body in model.critic.bodies for layer in body] + list(model.actor.layers)[:-1]
+    th.testing.assert_close(th.cat([layer.weight.norm(dim=1) for layer in layers]), th.ones(48))

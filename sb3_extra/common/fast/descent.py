@@ -102,8 +102,6 @@ class Descent:
 def move_target(online: nn.Module, target: nn.Module, tau: float, apart_from: nn.Module | None = None) -> None:
     """Move a target network towards its online twin, and copy BatchNorm's statistics, as SB3 does.
 
-    Buffers whose names have ``averaged_`` move like weights.
-
     :param apart_from: A part of ``online`` whose twin is moved with another network.
     """
     skipped = set() if apart_from is None else set(apart_from.parameters())
@@ -113,5 +111,3 @@ def move_target(online: nn.Module, target: nn.Module, tau: float, apart_from: nn
     for (name, value), copy in zip(online.named_buffers(), target.buffers(), strict=True):
         if "running_" in name:
             copy.copy_(value)
-        elif "averaged_" in name:
-            copy.lerp_(value, tau)
