@@ -27,7 +27,7 @@ from sb3_extra.common.rl.risk import quantiles_of
 RECORDS = RESULTS / "calibration.jsonl"
 LEVELS = np.arange(1, 20) / 20
 #: The algorithm and its steps.
-TRAINING = {"Inventory-v0": ("SDAC", 10_000), "Acrobot-v1": ("Rainbow", 15_000)}
+TRAINING = {"Inventory-v0": ("SDAC", 4_000), "Acrobot-v1": ("Rainbow", 10_000)}
 
 
 class Haul(gym.Env):
