@@ -1,11 +1,12 @@
 # SDAC. A task without an entry gets `default`, and a setting that an entry leaves out has the constructor's default.
 
 default:
+  # Measured as the constructor's defaults: see docs/results.md
   policy: MlpPolicy
   n_timesteps: 100_000
 
 BipedalWalkerHardcore-v3:
-  # The task of SDAC's paper, with the published update. Two hours of it scored 27, where 300 is solved.
+  # Measured with 0.1.0: two hours scored 27, where 300 is solved. It is the task of SDAC's paper, with the published update.
   # A fall costs 100, which teaches the walker to stand still. The bonus gives most of that back in training.
   policy: MlpPolicy
   n_timesteps: 2_500_000
@@ -21,6 +22,7 @@ BipedalWalkerHardcore-v3:
   policy_kwargs: dict(net_arch=[256, 256])
 
 FetchReach-v4:
+  # Not measured with today's defaults
   # From gymnasium-robotics. Its reward is sparse and has a goal, which is what hindsight is for.
   policy: MultiInputPolicy
   n_timesteps: 20_000

@@ -84,7 +84,7 @@ def test_a_config_as_typed_equals_the_clean_one(tmp_path, typed):
         ("buffer_size: 100,000", "`buffer_size` must be a number"),
         ("learning_rate: 0,001", "`learning_rate` must be a number"),
         ("batch_size: 2.5", "whole number"),
-        ("batch_size:", "no value"),
+        ("buffer_size:", "no value"),
         ("layer_norm: nope", "true or false"),
         ("n_timesteps: 0", "at least 1"),
         ("seed: 3", "--seed"),

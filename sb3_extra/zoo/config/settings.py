@@ -131,7 +131,7 @@ def _coerce(key: str, value: Any, annotation: Any) -> Any:
     if isinstance(value, str) and (key in _SCHEDULES or (numeric and str not in kinds)):
         example = "0.001, 1e-3 or lin_0.001" if key in _SCHEDULES else "0.5, 1e5 or 100_000"
         raise ValueError(f"`{key}` must be a number such as {example}, not {value!r}.")
-    if kinds == {bool} and value not in (True, False):
+    if kinds - {NoneType} == {bool} and type(value) not in kinds and value not in (0, 1):
         raise ValueError(f"`{key}` must be true or false, not {value!r}.")
     if value is None and numeric and NoneType not in kinds:
         raise ValueError(f"`{key}` has no value. Give it a number, or remove it.")
