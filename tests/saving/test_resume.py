@@ -2,6 +2,7 @@ import contextlib
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import threading
 import time
@@ -66,16 +67,16 @@ RUNS = {
 }
 
 
-@pytest.mark.parametrize("given_env", [True, False])
 @pytest.mark.parametrize("run", RUNS)
-def test_a_resumed_run_ends_bit_identical(run, given_env, tmp_path):
+def test_a_resumed_run_ends_bit_identical(run, tmp_path):
     cls, make_env, settings = RUNS[run]
     whole = tiny(cls, make_env(), learning_rate=FALLING, **settings).learn(200)
-    crashed(tiny(cls, make_env(), learning_rate=FALLING, **settings), tmp_path)
-    resumed = resume(tmp_path, make_env() if given_env else None)
-    assert same_weights(resumed, whole) and resumed.num_timesteps == whole.num_timesteps
-    assert [episode["r"] for episode in resumed.ep_info_buffer] == [episode["r"] for episode in whole.ep_info_buffer]
-    assert len(os.listdir(tmp_path)) == 3
+    crashed(tiny(cls, make_env(), learning_rate=FALLING, **settings), tmp_path / "crashed")
+    for name, env in (("given", make_env()), ("rebuilt", None)):
+        resumed = resume(shutil.copytree(tmp_path / "crashed", tmp_path / name), env)
+        assert same_weights(resumed, whole) and resumed.num_timesteps == whole.num_timesteps, name
+        assert [episode["r"] for episode in resumed.ep_info_buffer] == [episode["r"] for episode in whole.ep_info_buffer]
+        assert len(os.listdir(tmp_path / name)) == 3
 
 
 def test_learn_without_a_step_count_keeps_its_best_policy_across_a_resume(tmp_path, monkeypatch):
