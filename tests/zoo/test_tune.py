@@ -168,7 +168,8 @@ def test_the_runs_on_fresh_seeds_grow_with_the_search_and_are_announced(tune, ca
 
 
 def test_a_winner_that_is_still_rising_is_said_to_be(tune):
-    assert "still rising" in tune(1, env_kwargs={"rise": 1.0}, n_timesteps=6, n_evaluations=6).report
+    result = tune(1, env_kwargs={"rise": 1.0}, hyperparams={"n_episodes": 1}, n_timesteps=6, n_evaluations=6)
+    assert "still rising" in result.report
 
 
 def test_a_race_to_a_threshold_prunes_what_is_behind(tune):
@@ -201,6 +202,7 @@ def test_a_factory_is_scored_in_the_tasks_units_and_may_be_vectorised(tune):
 def test_the_objectives_choose_differently(tune):
     # Over two evaluations, the start scores 3 and 3, and the trial 1.8 and 3.6.
     shared = {"env_kwargs": {"pay": 3.0}, "space": {"env_kwargs.pay": 0.0, "env_kwargs.rise": 1.8}}
+    shared["hyperparams"] = {"n_episodes": 1}
     assert tune(2, study_name="1", **shared).winner == "trial 1"
     assert tune(2, study_name="2", objective="auc", **shared).scores == {"start": [3, 3], "trial 1": [2.7, 2.7]}
     assert tune(2, study_name="3", objective="steps", threshold=2.5, **shared).scores == {"start": [2, 2], "trial 1": [4, 4]}
