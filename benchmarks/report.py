@@ -123,7 +123,7 @@ def score_table(groups: Groups) -> str:
 def unmeasured(groups: Groups) -> str:
     done = {task for task, _, _ in measured(groups)}
     missing = [task for task, facts in TASKS.items() if facts.aim is not None and task not in done]
-    return f"These tasks have an aim, and no run of today's defaults: {', '.join(missing)}." if missing else ""
+    return f"Today's defaults have not been run to the steps of their aim on {', '.join(missing)}." if missing else ""
 
 
 def peer_table(groups: Groups) -> str:
