@@ -38,8 +38,9 @@ def until(watch):
         print(*{node["NodeManagerAddress"] for node in ray.nodes()})
     return caught and watch.num_timesteps > caught[0] + 100
 
-weights = [A3C("MlpPolicy", RandomEnv, n_workers=1, n_steps=20, seed=0).learn(60).policy.parameters_to_vector()]
-model = A3C("MlpPolicy", RandomEnv, n_workers=1, n_steps=20, seed=0, backend="ray", max_restarts=0)
+settings = dict(n_workers=1, n_steps=20, learning_rate=1e-3, seed=0)
+weights = [A3C("MlpPolicy", RandomEnv, **settings).learn(60).policy.parameters_to_vector()]
+model = A3C("MlpPolicy", RandomEnv, backend="ray", max_restarts=0, **settings)
 model.learn(10**9, Watch(until))
 print(np.allclose(*weights, atol=1e-6), ray.is_initialized())
 input()

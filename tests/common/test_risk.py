@@ -9,6 +9,7 @@ import torch as th
 from gymnasium import spaces
 from scipy.stats import norm
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_extra
@@ -98,12 +99,12 @@ def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, tmp_path):
         "tau": 1.0,
         "target_update_interval": 1,
         "learning_starts": 400,
-        "learning_rate": 1e-2,
         "prioritized_replay": False,
         "gamma": 1.0,
     }
     model = cls("MlpPolicy", Bets(), cvar=cvar, seed=0, policy_kwargs={"net_arch": [32]}, **data | settings).learn(400)
-    for _ in range(14):
+    for rate in [1e-2] * 14 + [1e-3] * 6:
+        model.lr_schedule = FloatSchedule(rate)
         model.train(25, 128)
         model._on_step()  # Moves Rainbow's target.
     model.save(tmp_path / "model")
