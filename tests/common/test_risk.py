@@ -99,6 +99,7 @@ def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, tmp_path):
         "tau": 1.0,
         "target_update_interval": 1,
         "learning_starts": 400,
+        "learning_rate": 1e-2,
         "prioritized_replay": False,
         "gamma": 1.0,
     }
