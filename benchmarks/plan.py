@@ -14,6 +14,12 @@ from benchmarks.tasks import TASKS
 
 MINATAR = "MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"
 MINATAR_CONFIG = """--set 'config="benchmarks/peers.yml"'"""
+FEWER_EVALUATIONS = {
+    "MountainCarContinuous-v0": "--eval-episodes 3",
+    "HalfCheetah-v5": "--eval-episodes 3",
+    "Walker2d-v5": "--eval-every 10000 --eval-episodes 3",
+    "TrapCheese-v0": "--eval-every 500",
+}
 
 
 def _runs(task: str, agents: Sequence[str], seeds: int, options: str = "", first_seed: int = 0) -> Iterator[str]:
@@ -26,7 +32,9 @@ def _ours() -> Iterator[str]:
     for task, facts in TASKS.items():
         if (aim := facts.aim) is not None:
             policy = f""" --set 'policy="{aim.policy}"'""" * bool(aim.policy)
-            yield from _runs(task, [f"sb3_extra.{aim.algorithm}"], aim.seeds, f"--aim{policy}")
+            yield from _runs(
+                task, [f"sb3_extra.{aim.algorithm}"], aim.seeds, f"--aim{policy} {FEWER_EVALUATIONS.get(task, '')}"
+            )
 
 
 def _peers() -> Iterator[str]:
