@@ -3,14 +3,17 @@ VENV ?= .venv
 PIP = $(VENV)/bin/python -m pip --disable-pip-version-check
 TORCH = 2.13.0
 
-.PHONY: demo test lint docs check format install install-dev install-peers test-oldest test-package
+.PHONY: demo test test-slow lint docs check format install install-dev install-peers test-oldest test-package
 
 # Train SDAC, save its zip under logs/, and print its score.
 demo: install
 	$(VENV)/bin/sb3-extra train --algo sdac --env Pendulum-v1 --progress --verbose 0
 
 test: install-dev
-	$(VENV)/bin/python -m pytest -n 2 -q
+	$(VENV)/bin/python -m pytest -n 2 -q -m "not slow"
+
+test-slow: install-dev
+	$(VENV)/bin/python -m pytest -q -m slow
 
 lint: install-dev
 	$(VENV)/bin/ruff check .
@@ -25,7 +28,7 @@ format: install-dev
 docs: install-dev
 	$(VENV)/bin/mkdocs build --strict --quiet
 
-check: test lint docs test-oldest test-package test-postgres
+check: test test-slow lint docs test-oldest test-package test-postgres
 
 # What leans most on SB3, on the oldest SB3 that pyproject.toml allows, installed beside the current one.
 OLDEST = $(shell sed -n 's/.*"stable-baselines3>=\([0-9.]*\).*/\1/p' pyproject.toml)

@@ -172,6 +172,7 @@ print(model.learn(64)._n_updates, th.get_num_threads())
 """
 
 
+@pytest.mark.slow
 def test_spawn_needs_no_main_guard_and_fork_survives_openmp(tmp_path):
     with script(tmp_path / "train.py", UNGUARDED, OMP_NUM_THREADS=None) as process:
         assert process.stdout.read().splitlines() == ["script", "4", "2 28", "1 2"]

@@ -105,6 +105,7 @@ with loopback_only():
 """
 
 
+@pytest.mark.slow
 def test_a_two_node_cluster_loses_a_node(tmp_path, environment):
     with script(tmp_path / "train.py", CLUSTER, **environment) as process:
         lines = process.stdout.read().splitlines()

@@ -212,6 +212,7 @@ def test_help_has_examples_that_parse(cli, command):
         assert cli_package.build_parser().parse_args(shlex.split(example)).command == example.split()[0]
 
 
+@pytest.mark.slow
 def test_track_logs_to_weights_and_biases_offline(tmp_path):
     pytest.importorskip("wandb")
     folders = {f"WANDB_{name}": str(tmp_path) for name in ("DIR", "CACHE_DIR", "CONFIG_DIR", "DATA_DIR")}

@@ -117,6 +117,7 @@ def test_observation_scaling_against_numpy(kind):
 
 
 @pytest.mark.parametrize("cls", [SDAC, Rainbow])
+@pytest.mark.slow
 def test_compiled_updates_equal_eager_ones(cls, monkeypatch):
     # Tracing is what depends on our code. Generating C++ from the trace takes minutes, and is left to the benchmark.
     graphs, compile = [], th.compile

@@ -140,7 +140,9 @@ def test_a3c_goes_on_with_its_schedule(tmp_path):
     crashed(tiny(A3C, make_vec_env(RandomEnv, 2), learning_rate=FALLING), tmp_path)
     saved, seen = load(checkpoints(tmp_path)[-1] / "model.zip"), []
     model = resume(tmp_path, None, lambda names, _: seen.append(names["self"]._current_progress_remaining) or True)
-    assert saved.num_timesteps >= 80 and len(seen) == (200 - saved.num_timesteps) // 2 and max(seen) <= 0.6
+    # Where a checkpoint falls depends on how the workers' reports arrive.
+    assert saved.num_timesteps > 0 and len(seen) == (200 - saved.num_timesteps) // 2
+    assert max(seen) <= 1 - saved.num_timesteps / 200 + 1e-9
     assert model.num_timesteps == 200 and not same_weights(model, saved)
 
 
