@@ -46,7 +46,7 @@ class Actor(ActingNetwork):
         super().__init__()
         self.features_extractor = extractor
         self.shape = -1, grid.n_dims, grid.width
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, math.prod(self.shape[1:])]))
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, grid.n_dims * grid.width]))
         self.norms = nn.ModuleList(nn.LayerNorm(width) if grid.is_continuous else nn.Identity() for width in widths[1:])
         self.activation, self.is_normed = activation_fn(), grid.is_continuous
         self.rescale()
@@ -140,10 +140,8 @@ class NormedCritics(nn.Module):
         self, extractor: nn.Module, widths: list[int], action_dim: int, activation_fn: type[nn.Module], count: int
     ) -> None:
         super().__init__()
-        self.features_extractor, self.activation = (
-            extractor,
-            activation_fn(inplace=True) if activation_fn is nn.ReLU else activation_fn(),
-        )
+        self.features_extractor = extractor
+        self.activation = nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn()
         hidden = list(pairwise([widths[0] + action_dim, *widths[1:-1]]))
         self.bodies: Any = nn.ModuleList(nn.ModuleList(NormedLayer(*pair) for pair in hidden) for _ in range(count))
         self.heads = nn.ModuleList(nn.Linear(widths[-2], widths[-1]) for _ in range(count))
@@ -157,11 +155,9 @@ class NormedCritics(nn.Module):
     def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
         """By the running statistics."""
         inputs = th.cat([features, action], 1)
-        return (
-            th.stack([self._logits(each, inputs) for each in range(len(self.heads))])
-            if which is None
-            else self._logits(which, inputs)
-        )
+        if which is not None:
+            return self._logits(which, inputs)
+        return th.stack([self._logits(each, inputs) for each in range(len(self.heads))])
 
     def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
         """By the statistics of both halves, since logged actions alone would make the policy's look strange (CrossQ)."""

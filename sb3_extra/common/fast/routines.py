@@ -71,16 +71,12 @@ def numpy_steps(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> li
     """The operator in NumPy, on views of the same memory. None for one that is left to torch."""
     if not isinstance(result, th.Tensor):
         return None
-    if name == "cat" and all(part.dtype == result.dtype and part.dim() == result.dim() for part in args[0]):
-        parts, axis = args[0], args[1] if len(args) > 1 else 0
-        return (
-            [partial(np.concatenate, [part.numpy() for part in parts], axis, result.numpy())]
-            if result.dtype in _DTYPES
-            else None
-        )
     tensors = [value for value in (*args, result) if isinstance(value, th.Tensor)]
     if any(tensor.dtype not in _DTYPES for tensor in tensors):
         return None
+    if name == "cat" and all(part.dtype == result.dtype and part.dim() == result.dim() for part in args[0]):
+        axis = args[1] if len(args) > 1 else 0
+        return [partial(np.concatenate, [part.numpy() for part in args[0]], axis, result.numpy())]
     *values, out = (value.numpy() if isinstance(value, th.Tensor) else value for value in (*args, result))
     if name in ("copy_", "clone", "_to_copy"):
         return [partial(out.__setitem__, ..., values[name == "copy_"])]
