@@ -20,18 +20,18 @@ from sb3_extra.common.evaluation.playing import player
 
 
 class Workshop(gym.Env):
-    """Ten parts come in turn, each of one of three materials and with a hardness from 0 to 1.
+    """Ten parts come in turn, each of one of three materials and with a hardness from 0 to 1. A third number counts them.
 
     The tool with the material's number pays 1, less the force's error as a share of its range. Another tool pays half of
     that. Each tool has its own best force, so the best policy scores 10, and a random one about 4.6.
     """
 
-    observation_space = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, (1,))])
+    observation_space = spaces.Tuple([spaces.Discrete(3), spaces.Box(0, 1, (1,)), spaces.Box(0, 10, (1,))])
     action_space = spaces.Dict(tool=spaces.Discrete(3), force=spaces.Box(0, 200, (1,)))
 
     def _next_part(self) -> Any:
         self.part = int(self.np_random.integers(3)), self.np_random.random(1, np.float32)
-        return self.part
+        return *self.part, np.float32([self.done])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         super().reset(seed=seed)

@@ -287,7 +287,7 @@ class DQN(DistributionalAlgorithm):
             slots = counts.find(self._last_obs)
             bonus = counts.bonus(slots, self.untried_bonus * self._annealing_remaining)
         choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._last_masks)
-        bins = self._with_bursts(choose, warming_up, self._stuck.is_exploring)
+        bins = self._with_bursts(choose, self.burst_rate, warming_up, self._stuck.is_exploring)
         if counts is not None:
             counts.add(slots, bins)
         actions = self._grid.to_env(bins)

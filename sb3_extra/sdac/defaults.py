@@ -1,15 +1,21 @@
 """What SDAC's arguments are when they are left out, by the spaces and by the arguments that were given."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import space_parts
+from sb3_extra.common.envs.translation import leaves
+from sb3_extra.common.fast.runtime import wants_threads
 from sb3_extra.common.nets.recurrent import WithMemory
+from sb3_extra.sdac.settings import can_cut_returns, draws_uniformly
 
 _PUBLISHED: dict[str, Any] = {
     "learning_rate": 1e-3,
@@ -20,6 +26,9 @@ _PUBLISHED: dict[str, Any] = {
     "ent_coef": 0.5,
     "batch_norm": False,
     "layer_norm": False,
+    "normalize_observations": "standard",
+    "recency": 0.0,
+    "cut_returns": False,
     "exploration_modes": (0.5, 0.3, 0.2),
     "exploration_interval": 100,
     "novelty_rate": 0.05,
@@ -34,6 +43,9 @@ _LARGE = _PUBLISHED | {
     "batch_size": 256,
     "ent_coef": "auto",
     "batch_norm": True,
+    "normalize_observations": "recent",
+    "recency": 1.0,
+    "cut_returns": True,
     "exploration_modes": (0.0, 1.0, 0.0),
     "_default_n_steps": 3,
     "_net_arch": {"pi": [128, 128], "qf": [256, 256]},
@@ -54,11 +66,20 @@ _FEW_INTEGERS = 10
 _TARGET_STD = 0.15
 
 
+def _has_slope(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and (
+        np.dtype(space.dtype).kind == "f" or bool((space.high.astype(float) - space.low >= _FEW_INTEGERS).all())
+    )
+
+
+def ordered_dimensions(model: Any) -> list[bool]:
+    """For each dimension of an action, mixed or not, whether a critic can follow the slope from bin to bin."""
+    return [_has_slope(part) for _, part in leaves(model._actions.own_space) for _ in range(math.prod(part.shape or ()))]
+
+
 def _wants_published(model: Any) -> bool:
-    space = model.action_space
     return (
-        not isinstance(space, spaces.Box)
-        or (space.dtype.kind != "f" and bool((space.high.astype(float) - space.low < _FEW_INTEGERS).any()))
+        not any(ordered_dimensions(model))
         or model.action_embedding in ("one_hot", "square_wave")
         or any(getattr(model, name) is not None for name in _PUBLISHED_ONLY)
         or not isinstance(model.ent_coef, str | None)
@@ -86,9 +107,13 @@ def settle_defaults(model: Any) -> None:
     ):
         # The steps of a few replayed sequences are too alike for a batch's statistics.
         defaults = defaults | {"batch_norm": False, "layer_norm": True}
+    if not draws_uniformly(model):
+        defaults = defaults | {"recency": 0.0}
+    if not can_cut_returns(model):
+        defaults = defaults | {"cut_returns": False}
     if model.action_embedding == "auto":
         is_box = isinstance(model.action_space, spaces.Box)
-        model.action_embedding = "one_hot" if not is_box else "square_wave" if is_published else "value"
+        model.action_embedding = "value" if not is_published else "square_wave" if is_box else "one_hot"
     if model.burst_rate is None:
         model._may_search = not is_published
     vars(model).update({name: value for name, value in defaults.items() if vars(model).get(name) is None})
@@ -104,9 +129,18 @@ class BudgetBySize:
         return 100_000 if n_numbers <= _FEW_NUMBERS else 300_000 if n_numbers <= _MANY_NUMBERS else 1_000_000
 
 
-def target_entropy(grid: ActionGrid) -> float:
+def target_entropy(grid: ActionGrid, ordered: Sequence[bool]) -> float:
     """As a share of the largest possible. Few bins, or unordered ones, keep a quarter."""
-    if not grid.is_box or grid.width < 2:
-        return 0.25
-    n_bins_covered = _TARGET_STD * math.sqrt(2 * math.pi * math.e) * (grid.width - 1) / 2
-    return max(math.log(n_bins_covered) / math.log(grid.width), 0.25)
+    largest = np.log(grid.sizes)
+    n_bins_covered = _TARGET_STD * math.sqrt(2 * math.pi * math.e) * (grid.sizes - 1) / 2
+    nats = np.maximum(np.log(np.maximum(n_bins_covered, 1)) * ordered, largest / 4)
+    return float(nats.sum() / (largest.sum() or 1))
+
+
+def gains_from_bfloat16(model: Any) -> bool:
+    """Small layers lose more to the casts than they gain, and so do all where the processor only emulates it."""
+    return (
+        model.device.type == "cpu"
+        and th.cpu._is_avx512_bf16_supported()
+        and wants_threads(model.critic.bodies, model.batch_size)
+    )

@@ -1,6 +1,7 @@
 """How a critic sees an action: by its value, or as published, by fixed matrices times the bins' probabilities."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch as th
@@ -37,14 +38,14 @@ class ActionEmbedding(nn.Module):
     matrices: th.Tensor
     offsets: th.Tensor
 
-    def __init__(self, grid: ActionGrid, kind: str) -> None:
+    def __init__(self, grid: ActionGrid, kinds: Sequence[Callable[[int], np.ndarray]]) -> None:
         super().__init__()
-        parts = [EMBEDDINGS[kind](int(size)) for size in grid.sizes]
+        parts = [kind(int(size)) for kind, size in zip(kinds, grid.sizes, strict=True)]
         columns = max(part.shape[1] for part in parts)
         padded = [np.pad(part, ((0, grid.width - len(part)), (0, columns - part.shape[1]))) for part in parts]
         self.register_buffer("matrices", th.tensor(np.stack(padded), dtype=th.get_default_dtype()), persistent=False)
         self.register_buffer("offsets", grid.offsets.clone(), persistent=False)
-        self.is_even, self.output_dim = grid.is_even, grid.n_dims * columns
+        self.is_even, self.output_dim = grid.is_even and len(set(kinds)) == 1, grid.n_dims * columns
 
     def forward(self, probabilities: th.Tensor) -> th.Tensor:
         """(B, n, m) -> (B, output_dim)"""
@@ -86,3 +87,34 @@ class ValueEmbedding(nn.Module):
 
     def of_bins(self, bins: th.Tensor) -> th.Tensor:
         return self.grid.to_stored(bins).clamp(max=1)
+
+
+def _values(m: int) -> np.ndarray:
+    return np.linspace(-1, 1, m)[:, None]
+
+
+class MixedEmbedding(ActionEmbedding):
+    """For the parts of a Dict or Tuple action: a drawn action's value where the bins are ordered, and otherwise one-hot."""
+
+    is_ordered: th.Tensor
+    last_bins: th.Tensor
+
+    def __init__(self, grid: ActionGrid, ordered: Sequence[bool]) -> None:
+        super().__init__(grid, [_values if each else one_hot for each in ordered])
+        self.register_buffer("is_ordered", th.tensor(ordered)[:, None], persistent=False)
+        self.register_buffer("last_bins", th.tensor(grid.sizes - 1), persistent=False)
+
+    def forward(self, probabilities: th.Tensor) -> th.Tensor:
+        bins = th.arange(probabilities.shape[-1], device=probabilities.device)
+        drawn = draw(probabilities).minimum(self.last_bins)[..., None]
+        # The two bins around a draw share it, so that their values add up to its own.
+        shares = (1 - (drawn - bins).abs()).relu()
+        # A critic has never seen a blend of choices, so it gets one of them, with the gradient of the probabilities.
+        choices = (drawn.detach().round() == bins) + (probabilities - probabilities.detach())
+        return super().forward(th.where(self.is_ordered, shares, choices))
+
+
+def make_embedding(grid: ActionGrid, kind: str, ordered: Sequence[bool]) -> ActionEmbedding | ValueEmbedding:
+    if kind != "value":
+        return ActionEmbedding(grid, [EMBEDDINGS[kind]] * grid.n_dims)
+    return ValueEmbedding(grid) if grid.is_box else MixedEmbedding(grid, ordered)

@@ -1,6 +1,7 @@
 """SDAC's actor and its C critics. They take features, and own the extractor that makes them."""
 
 import math
+from contextlib import nullcontext
 from itertools import chain, pairwise
 from typing import Any
 
@@ -32,6 +33,7 @@ def _to_unit_length(layers: list[Any]) -> None:
 class Actor(ActingNetwork):
     """
     :param widths: Of the features, and then of each hidden layer.
+    :param is_normed: Whether the hidden layers have LayerNorm and weights of unit length.
     :param temperature: Where the weight of the entropy starts, if it is learned.
     """
 
@@ -41,14 +43,15 @@ class Actor(ActingNetwork):
         widths: list[int],
         grid: ActionGrid,
         activation_fn: type[nn.Module],
+        is_normed: bool,
         temperature: float | None,
     ) -> None:
         super().__init__()
         self.features_extractor = extractor
         self.shape = -1, grid.n_dims, grid.width
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, grid.n_dims * grid.width]))
-        self.norms = nn.ModuleList(nn.LayerNorm(width) if grid.is_continuous else nn.Identity() for width in widths[1:])
-        self.activation, self.is_normed = activation_fn(), grid.is_continuous
+        self.norms = nn.ModuleList(nn.LayerNorm(width) if is_normed else nn.Identity() for width in widths[1:])
+        self.activation, self.is_normed = activation_fn(), is_normed
         self.rescale()
         if self.is_normed:  # It starts near the uniform policy.
             for tensor in self.layers[-1].parameters():
@@ -136,6 +139,9 @@ class NormedLayer(nn.Module):
 class NormedCritics(nn.Module):
     """:class:`Critics` with BatchNorm before each activation, and hidden weights of unit length (XQC, arXiv 2509.25174)."""
 
+    #: Whether an update computes the hidden layers in bfloat16. The weights, the statistics and the logits never are.
+    in_bfloat16 = False
+
     def __init__(
         self, extractor: nn.Module, widths: list[int], action_dim: int, activation_fn: type[nn.Module], count: int
     ) -> None:
@@ -147,22 +153,24 @@ class NormedCritics(nn.Module):
         self.heads = nn.ModuleList(nn.Linear(widths[-2], widths[-1]) for _ in range(count))
         self.rescale()
 
-    def _logits(self, which: int, hidden: th.Tensor, half: int | None = None) -> th.Tensor:
-        for layer in self.bodies[which]:
-            hidden = self.activation(layer(hidden, half is not None))
-        return self.heads[which](hidden if half is None else hidden.chunk(2)[half])
+    def _logits(self, which: int, hidden: th.Tensor, bfloat16: bool, half: int | None = None) -> th.Tensor:
+        dtype = hidden.dtype
+        with th.autocast(hidden.device.type, th.bfloat16, cache_enabled=False) if bfloat16 else nullcontext():
+            for layer in self.bodies[which]:
+                hidden = self.activation(layer(hidden, half is not None))
+        return self.heads[which]((hidden if half is None else hidden.chunk(2)[half]).to(dtype))
 
     def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
-        """By the running statistics."""
+        """By the running statistics: one critic's for the actor's loss, or all of them for a report."""
         inputs = th.cat([features, action], 1)
         if which is not None:
-            return self._logits(which, inputs)
-        return th.stack([self._logits(each, inputs) for each in range(len(self.heads))])
+            return self._logits(which, inputs, self.in_bfloat16)
+        return th.stack([self._logits(each, inputs, False) for each in range(len(self.heads))])
 
     def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
         """By the statistics of both halves, since logged actions alone would make the policy's look strange (CrossQ)."""
         inputs = th.cat([th.cat(pair, 1) for pair in pairs])
-        return th.stack([self._logits(which, inputs, half) for which in range(len(self.heads))])
+        return th.stack([self._logits(which, inputs, self.in_bfloat16, half) for which in range(len(self.heads))])
 
     def rescale(self) -> None:
         _to_unit_length([layer.linear for layer in chain(*self.bodies)])

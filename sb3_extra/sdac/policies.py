@@ -1,6 +1,7 @@
 """SDAC's policies."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,7 +18,7 @@ from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import AtomWeights, Support
-from sb3_extra.sdac.embedding import ActionEmbedding, ValueEmbedding, around_mode, draw
+from sb3_extra.sdac.embedding import around_mode, draw, make_embedding
 from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
 from sb3_extra.sdac.settings import first_temperature
 
@@ -55,6 +56,7 @@ class SDACPolicy(GridPolicy):
         batch_norm: bool = False,
         ent_coef: float | str = 0.0,
         n_critics: int | None = None,
+        ordered: Sequence[bool] = (),
     ) -> None:
         super().__init__(
             observation_space,
@@ -75,7 +77,7 @@ class SDACPolicy(GridPolicy):
 
         self.grid = ActionGrid(action_space, n_bins, continuous=action_embedding == "value")
         self.max_entropy = float(np.log(self.grid.sizes).sum()) or 1.0
-        self.embedding = ValueEmbedding(self.grid) if self.grid.is_continuous else ActionEmbedding(self.grid, action_embedding)
+        self.ordered, self.embedding = ordered, make_embedding(self.grid, action_embedding, ordered)
         self.support = Support(n_atoms)
         self.preprocess = self.make_preprocessor(normalize_observations)
         pi, qf = get_actor_critic_arch(list(self.net_arch) if isinstance(self.net_arch, tuple) else self.net_arch)
@@ -86,7 +88,8 @@ class SDACPolicy(GridPolicy):
         shape = extractor, [n_features, *qf, n_atoms], self.embedding.output_dim, self.activation_fn, self.n_critics
         self.critic = NormedCritics(*shape) if batch_norm else Critics(*shape, layer_norm)
         extractor = extractor if share_features_extractor else self.make_features_extractor()
-        self.actor = Actor(extractor, [n_features, *pi], self.grid, self.activation_fn, first_temperature(ent_coef))
+        is_normed, temperature = action_embedding == "value", first_temperature(ent_coef)
+        self.actor = Actor(extractor, [n_features, *pi], self.grid, self.activation_fn, is_normed, temperature)
         self.actor_target, self.critic_target = copy.deepcopy((self.actor, self.critic))
         self._finish()
         self.actor_optimizer, self.critic_optimizer = (

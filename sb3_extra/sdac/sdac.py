@@ -18,7 +18,7 @@ from sb3_extra.common.base.beliefs import DistributionalAlgorithm
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.sdac.defaults import BudgetBySize, settle_defaults, target_entropy
+from sb3_extra.sdac.defaults import BudgetBySize, gains_from_bfloat16, ordered_dimensions, settle_defaults, target_entropy
 from sb3_extra.sdac.exploration import Explorer, search_rate
 from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
 from sb3_extra.sdac.policies import (
@@ -42,6 +42,7 @@ class SDAC(DistributionalAlgorithm):
 
     :param gradient_steps: None makes one update for every two transitions, with any number of environments.
     :param n_steps: The length of the returns. It is 1 with a buffer that can't do more.
+    :param cut_returns: End a return before an action that the policy would no longer take.
     :param actor_learning_rate: None is ``learning_rate``.
     :param n_bins: Bins for each dimension of a Box action.
     :param n_atoms: Atoms of the return distribution.
@@ -59,7 +60,8 @@ class SDAC(DistributionalAlgorithm):
     :param layer_norm: Normalise the critics' hidden layers by LayerNorm.
     :param batch_norm: Normalise them by BatchNorm, and keep their weights at unit length.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
-        deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
+        deviation ("standard"), by that of the newest quarter ("recent"), or by their extremes as published ("range" or True).
+    :param recency: How much replay favours new transitions. At 0 it doesn't, and at 1 half come from the newest quarter.
     :param exploration_modes: Published: the probabilities of sampling with novelty, of sampling, and of the argmax.
     :param exploration_interval: Published: steps for which an environment keeps its mode.
     :param novelty_rate: Published: the chance per step that a dimension takes its least recently used bin.
@@ -70,6 +72,7 @@ class SDAC(DistributionalAlgorithm):
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
     :param action_masks: Where the legal actions come from: "method", "info" or "observation".
     :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
+    :param bfloat16: Compute the hidden layers of a BatchNorm critic in bfloat16. None does so where the CPU gains from it.
     :param compile: Run the whole update through ``torch.compile``.
     :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
     """
@@ -85,6 +88,8 @@ class SDAC(DistributionalAlgorithm):
     default_timesteps: ClassVar[Any] = BudgetBySize()
     policy: SDACPolicy
     # These may be None only until ``settle_defaults``.
+    normalize_observations: Any
+    cut_returns: Any
     burst_rate: Any
     exploration_modes: Any
     exploration_interval: Any
@@ -125,7 +130,9 @@ class SDAC(DistributionalAlgorithm):
         target_update_interval: int | None = None,
         layer_norm: bool | None = None,
         batch_norm: bool | None = None,
-        normalize_observations: bool | Literal["standard", "range"] = "standard",
+        normalize_observations: bool | Literal["standard", "recent", "range"] | None = None,
+        recency: float | None = None,
+        cut_returns: bool | None = None,
         exploration_modes: tuple[float, ...] | None = None,
         exploration_interval: int | None = None,
         novelty_rate: float | None = None,
@@ -137,6 +144,7 @@ class SDAC(DistributionalAlgorithm):
         burn_in: int | None = None,
         action_masks: Literal["method", "info", "observation"] | None = None,
         cvar: float = 1.0,
+        bfloat16: bool | None = None,
         compile: bool = False,
         shortcuts: bool = True,
         use_sde: bool = False,
@@ -183,11 +191,12 @@ class SDAC(DistributionalAlgorithm):
         self.reward_scale, self.terminal_bonus = reward_scale, terminal_bonus
         self.ent_coef, self.entropy_floor = ent_coef, entropy_floor
         self.policy_delay, self.target_update_interval = policy_delay, target_update_interval
-        self.layer_norm, self.batch_norm, self.normalize_observations = layer_norm, batch_norm, normalize_observations
+        self.layer_norm, self.batch_norm, self.cut_returns = layer_norm, batch_norm, cut_returns
+        self.normalize_observations, self.recency = normalize_observations, recency
         self.exploration_modes, self.exploration_interval = exploration_modes, exploration_interval
         self.novelty_rate, self.burst_rate, self.use_sde, self.compile = novelty_rate, burst_rate, use_sde, compile
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
-        self.shortcuts = shortcuts
+        self.shortcuts, self.bfloat16 = shortcuts, bfloat16
         self._explorer: Explorer | None = None
         #: The size of one unit of ``v_min``, ``v_max`` and ``terminal_bonus``.
         self._unit = 1.0
@@ -202,7 +211,16 @@ class SDAC(DistributionalAlgorithm):
 
     def _network_arguments(self) -> dict[str, Any]:
         names = "n_bins", "n_atoms", "action_embedding", "layer_norm", "batch_norm", "ent_coef", "normalize_observations"
-        return {name: getattr(self, name) for name in names}
+        arguments = {name: getattr(self, name) for name in names}
+        is_mixed = self.action_embedding == "value" and not isinstance(self.action_space, spaces.Box)
+        return arguments | ({"ordered": ordered_dimensions(self)} if is_mixed else {})
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._target_entropy = target_entropy(self._grid, ordered_dimensions(self))
+        if isinstance(self.critic, NormedCritics) and isinstance(self.critic_target, NormedCritics):
+            bfloat16 = gains_from_bfloat16(self) if self.bfloat16 is None else self.bfloat16
+            self.critic.in_bfloat16 = self.critic_target.in_bfloat16 = bfloat16
 
     @property
     def actor(self) -> Actor:  # type: ignore[override]
@@ -235,10 +253,7 @@ class SDAC(DistributionalAlgorithm):
         if self._explorer is None or len(self._explorer.modes) != n_envs:
             self._explorer = Explorer.new(n_envs, grid.sizes)
         choose = partial(grid.random, n_envs, self._last_masks) if warming_up else self._explore
-        if self._search_rate and not self.burst_rate:
-            bins = self._bursts.interrupt(choose, grid, n_envs, self._search_rate * self._annealing_remaining, None)
-        else:
-            bins = self._with_bursts(choose, warming_up)
+        bins = self._with_bursts(choose, self.burst_rate or self._search_rate, warming_up)
         if action_noise is not None or grid.is_continuous:
             noise = 0 if action_noise is None else np.reshape(action_noise(), (n_envs, -1)) * grid.per_unit
             within = np.random.random(bins.shape) - 0.5 if grid.is_continuous else 0
@@ -286,12 +301,13 @@ class SDAC(DistributionalAlgorithm):
         # As published, the critics are left to find out that the scale has changed.
         support.move(low * self._unit, high * self._unit, [])
 
-    def _update(self, descents: list[Descent], batch: Batch) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
+    def _update(self, descents: list[Descent], batch: Batch) -> tuple[Any, ...]:
         if self.terminal_bonus:
             batch = with_terminal_bonus(batch, self.terminal_bonus * self._unit, self.gamma)
         due = self._n_updates % self.policy_delay == 0, self._n_updates % self.target_update_interval == 0
         published: tuple[Any, Any] = (None, None) if self.entropy_floor is None else (self.ent_coef, tuple(self.entropy_floor))
-        settings = UpdateSettings(self.gamma, self.tau, *published, target_entropy(self._grid), self.cvar, *due)
+        cuts = self.cut_returns and self.n_steps > 1
+        settings = UpdateSettings(self.gamma, self.tau, *published, self._target_entropy, self.cvar, cuts, *due)
         return self._shortcuts.update(update, self.policy, *descents, settings)(batch)
 
     @th.no_grad()

@@ -1,5 +1,6 @@
 """One SDAC update, as a function of tensors alone. B is the batch, K the atoms, n by m the bins."""
 
+import math
 from typing import NamedTuple
 
 import torch as th
@@ -18,6 +19,8 @@ from sb3_extra.sdac.policies import SDACPolicy
 CDF_CEILING = 1 - 1e-4
 # The temperature weighs the entropy, in nats, against the return, in this share of the atoms' range.
 RETURN_UNIT = 0.1
+# In nats. The log-probability of a draw from an n-dimensional Gaussian has a deviation of sqrt(n / 2).
+_STRAY_MARGIN = 1.4
 
 
 class UpdateSettings(NamedTuple):
@@ -28,14 +31,15 @@ class UpdateSettings(NamedTuple):
     entropy_floor: tuple[float, ...] | None
     target_entropy: float
     cvar: float
+    cut_returns: bool
     trains_actor: bool
     moves_targets: bool
 
 
 def update(
     policy: SDACPolicy, critic_descent: Descent, actor_descent: Descent, settings: UpdateSettings, batch: Batch
-) -> tuple[dict[str, th.Tensor], th.Tensor | None]:
-    """Returns the metrics, and for a batch with weights the errors (B,) that set priorities."""
+) -> tuple[dict[str, th.Tensor], th.Tensor | None, th.Tensor | None]:
+    """Returns the metrics, the errors (B,) that set priorities, and which actions (B,) are to cut returns."""
     policy.set_training_mode(True)
     obs, bins = policy.preprocess(batch.observations), policy.grid.from_stored(batch.actions)
     legal, is_known = next_legal(batch, policy.grid)
@@ -54,8 +58,13 @@ def update(
     metrics = {"critic_loss": loss, "clamped_mass": clamped_mass}
     errors = None if batch.weights is None else divergence(losses.detach() / policy.n_critics, target)
 
+    strays = None
     if settings.trains_actor:
-        metrics |= actor_loss(policy, obs, policy.grid.spread(batch.action_masks), settings, batch)
+        actor_metrics, logs = actor_loss(policy, obs, policy.grid.spread(batch.action_masks), settings, batch)
+        metrics |= actor_metrics
+        if settings.cut_returns:
+            strays = is_stray(logs.detach(), bins)
+            metrics["stray_share"] = strays.float().mean()
         actor_descent.minimize(metrics["actor_loss"])
         policy.actor.rescale()
 
@@ -63,7 +72,16 @@ def update(
         shared = policy.actor.features_extractor if policy.share_features_extractor else None
         move_target(policy.critic, policy.critic_target, settings.tau)
         move_target(policy.actor, policy.actor_target, settings.tau, apart_from=shared)
-    return metrics, errors if errors is None or is_known is None else errors * is_known[:, 0]
+    return metrics, errors if errors is None or is_known is None else errors * is_known[:, 0], strays
+
+
+def is_stray(logs: th.Tensor, bins: th.Tensor) -> th.Tensor:
+    """Whether each action (B, n) is far less likely than a draw from the log-probabilities (B, n, m) would be. -> (B,)
+
+    A Gaussian policy would call about one in twenty of its own draws stray, with any number of dimensions.
+    """
+    own = logs.gather(2, (bins.round().long() if bins.is_floating_point() else bins)[..., None]).sum((1, 2))
+    return own < (logs.exp() * logs).sum((1, 2)) - _STRAY_MARGIN * math.sqrt(logs.shape[1])
 
 
 @th.no_grad()
@@ -83,8 +101,8 @@ def next_returns(policy: SDACPolicy, pairs: Pairs) -> th.Tensor:
 
 def actor_loss(
     policy: SDACPolicy, obs: PyTorchObs, legal: th.Tensor | None, settings: UpdateSettings, logged: Batch | None = None
-) -> dict[str, th.Tensor]:
-    """The loss as ``actor_loss``, beside its metrics. Entropies are shares of the largest possible."""
+) -> tuple[dict[str, th.Tensor], th.Tensor]:
+    """The metrics, ``actor_loss`` among them, and the log-probabilities. Entropies are shares of the largest possible."""
     actor, critic = policy.actor, policy.critic
     with th.no_grad():
         features = critic.features_extractor(obs)
@@ -119,7 +137,7 @@ def actor_loss(
 
     if logged is not None and logged.imitation is not None:
         loss = loss + imitation_loss(logs, policy.grid.from_stored(logged.actions), logged.imitation, policy.grid.is_box)
-    return metrics | {"actor_loss": loss}
+    return metrics | {"actor_loss": loss}, logs
 
 
 def with_terminal_bonus(batch: Batch, bonus: float, gamma: float) -> Batch:

@@ -2,9 +2,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
 from sb3_extra import SDAC
+from sb3_extra.common.nets.obs_scaler import Scaler
 from sb3_extra.sdac.exploration import search_rate
 from tests.envs import RandomEnv, tiny
 
@@ -31,6 +32,7 @@ def test_an_argument_of_the_published_update_selects_it(given):
     model = SDAC("MlpPolicy", sized(20), buffer_size=10, **given)
     assert (model.action_embedding, model.batch_norm, model.policy.n_critics) == ("square_wave", False, 2)
     assert (model.ent_coef, model.entropy_floor, model.exploration_modes) == (0.5, (0.5, 0), (0.5, 0.3, 0.2))
+    assert (model.recency, model.cut_returns, model.normalize_observations) == (0, False, "standard")
     assert (model.learning_rate, model.batch_size, model.n_steps, model.policy.net_arch) == (1e-3, 64, 5, [128, 128])
 
 
@@ -41,6 +43,41 @@ def test_the_update_follows_the_spaces_and_an_argument_wins():
     model = SDAC("MlpPolicy", sized(20), buffer_size=10, batch_size=7, layer_norm=True, ent_coef="auto_0.3")
     assert (model.batch_size, model.batch_norm, model.critic.layer_norm) == (7, False, True)
     assert model.actor.temperature().item() == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    ("given", "refused"),
+    [
+        ({"prioritized_replay": True}, "recency"),
+        ({"replay_buffer_class": NStepReplayBuffer}, "recency"),
+        ({"replay_buffer_class": NStepReplayBuffer}, "cut_returns"),
+        ({"batch_norm": False}, "bfloat16"),
+    ],
+)
+def test_a_setting_that_would_have_no_effect_is_off_unasked_and_refused_if_given(given, refused):
+    assert not getattr(SDAC("MlpPolicy", sized(3), buffer_size=10, **given), refused)
+    with pytest.raises(ValueError, match=refused):
+        SDAC("MlpPolicy", sized(3), buffer_size=10, **given, **{refused: 1.0 if refused == "recency" else True})
+
+
+def test_half_of_a_batch_comes_from_the_newest_quarter_except_offline():
+    model = tiny(SDAC, sized(3), buffer_size=40).learn(56)
+
+    def newest_share():
+        return np.isin(model.replay_buffer.draw_positions(10_000), range(6, 16)).mean()
+
+    assert newest_share() == pytest.approx(0.5, abs=0.02)
+    model.learn_offline(1)
+    assert newest_share() == pytest.approx(0.25, abs=0.02)
+
+
+def test_the_scale_of_observations_forgets_a_wild_start():
+    rng, scalers = np.random.default_rng(0), [Scaler((1,), kind) for kind in ("recent", "standard")]
+    for step in range(400):
+        for scaler in scalers:
+            scaler.observe(rng.normal(0, 100 if step < 8 else 1, (64, 1)))
+    recent, standard = (1 / scaler.transform[2].item() for scaler in scalers)
+    assert recent == pytest.approx(1, abs=0.1) and standard > 10
 
 
 def test_the_budget_grows_with_the_task_unless_it_is_set():

@@ -83,6 +83,19 @@ def test_uneven_multi_discrete_choices():
     assert probabilities[0, 2:].sum() == probabilities[2, 3:].sum() == 0
 
 
+def test_a_mixed_action_finds_the_tool_and_its_force():
+    class Tools(TrapCheese):
+        def __init__(self):
+            super().__init__()
+            self.action_space = spaces.Dict(tool=spaces.Discrete(3), force=spaces.Box(0, 300, (1,)))
+
+        def step(self, action):
+            return ZERO, (action["tool"] == 1) - abs(action["force"][0] - 210) / 100, True, False, {}
+
+    action = SDAC("MlpPolicy", Tools(), **SMALL).learn(800).predict(ZERO, deterministic=True)[0]
+    assert action["tool"] == 1 and action["force"][0] == pytest.approx(210, abs=20)
+
+
 def test_hindsight_solves_bit_flipping():
     env = make_vec_env(lambda: BitFlippingEnv(n_bits=6, continuous=False, max_steps=6), seed=0)
     model = SDAC("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, gamma=0.9, **SMALL).learn(3000)

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from sb3_extra import SDAC
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.sdac import embedding
-from sb3_extra.sdac.embedding import around_mode, draw
-from sb3_extra.sdac.update import UpdateSettings, update
+from sb3_extra.sdac.embedding import MixedEmbedding, around_mode, draw
+from sb3_extra.sdac.update import UpdateSettings, is_stray, update
 from tests.envs import RandomEnv, tiny
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
@@ -82,7 +82,7 @@ def test_both_losses_are_as_the_manual_says(monkeypatch):
 
     losses, before = [], copy.deepcopy(policy.critic_target.heads[0].weight)
     no_step = types.SimpleNamespace(minimize=losses.append)
-    update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, None, None, 0.6, 1.0, True, True), batch)
+    update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, None, None, 0.6, 1.0, False, True, True), batch)
     values = slow_logits(policy.critic, th.cat([obs, act(policy.actor(obs))], 1), False).softmax(-1) @ atoms
     entropy = th.distributions.Categorical(logits=policy.actor(obs)).entropy().sum(1)
     actor_loss = -(10 * (values - atoms[0]) / (atoms[-1] - atoms[0]) + policy.actor.temperature() * entropy).mean()
@@ -95,3 +95,48 @@ def test_hidden_weights_keep_their_length():
     model = tiny(SDAC, RandomEnv(action_space=BOX), learning_rate=0.1, policy_kwargs={"n_critics": 2}).learn(48)
     layers = [layer.linear for body in model.critic.bodies for layer in body] + list(model.actor.layers)[:-1]
     th.testing.assert_close(th.cat([layer.weight.norm(dim=1) for layer in layers]), th.ones(48))
+
+
+@pytest.mark.parametrize("n_dims", [1, 4, 17])
+def test_a_policys_own_draws_seldom_stray_and_distant_actions_do(n_dims):
+    th.manual_seed(0)
+    logs = (-((th.arange(31.0) - 15) ** 2) / 10).log_softmax(0).expand(4000, n_dims, 31)
+    own = draw(logs.exp())
+    assert is_stray(logs, own).float().mean().item() == pytest.approx(0.05, abs=0.025)
+    assert is_stray(logs, (own + 9).clamp(max=30)).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("settings", [{}, {"prioritized_replay": True}, {"cut_returns": False}])
+def test_strays_reach_the_buffer_though_only_every_second_update_finds_them(settings):
+    model = tiny(SDAC, RandomEnv(action_space=BOX), batch_size=256, learning_rate=0, **settings).learn(32)
+    model.actor.layers[-1].bias.data[:15] += 20  # The lower half of the first dimension's bins.
+    model.train(4)
+    buffer = model.replay_buffer
+    if model.cut_returns:
+        assert (buffer.strays[:32, 0] == (buffer.actions[:32, 0, 0] > -1 / 30)).all()
+    else:
+        assert buffer.strays is None
+
+
+def test_a_mixed_action_is_seen_as_one_that_could_be_stored():
+    th.manual_seed(0)
+    mixed = MixedEmbedding(ActionGrid(spaces.MultiDiscrete([3, 5])), [False, True])
+    probabilities = th.tensor([[0.2, 0.0, 0.8, 0, 0], [0, 0, 0, 0.5, 0.5]], requires_grad=True)
+    seen = mixed(probabilities.expand(4000, 2, 5))
+    th.testing.assert_close(mixed.of_bins(th.tensor([[2, 3]])), th.tensor([[-1 / 3, -1 / 3, 2 / 3, 0.5, 0, 0]]))
+    assert ((seen[:, :3] + 1 / 3).amax(1) > 0.999).all() and seen[:, 3].min() >= 0.25 and seen[:, 3].max() <= 1
+    assert (seen.mean(0)[:3] + 1 / 3).tolist() == pytest.approx([0.2, 0, 0.8], abs=0.02)
+    (slopes,) = th.autograd.grad(seen[:, 0].mean() + seen[:, 3].mean(), probabilities)
+    assert slopes[0, 0] > slopes[0, 2] and slopes[1, 4] > slopes[1, 3]
+
+
+def test_bfloat16_rounds_an_update_and_nothing_that_is_kept_or_reported():
+    exact, rounded = (
+        tiny(SDAC, RandomEnv(action_space=BOX), bfloat16=flag, learning_rate=0).learn(24) for flag in (False, True)
+    )
+    losses = [model.logger.name_to_value["train/critic_loss"] for model in (exact, rounded)]
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=1e-2)
+    assert th.bfloat16 not in {tensor.dtype for tensor in rounded.policy.state_dict().values()}
+    exact.set_parameters(rounded.get_parameters())
+    obs = exact.observation_space.sample()
+    np.testing.assert_array_equal(exact.return_distribution(obs), rounded.return_distribution(obs))

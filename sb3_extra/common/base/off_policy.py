@@ -63,6 +63,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     burst_rate: float
     #: ``_annealing_remaining`` takes at least so many steps to fall to 0.
     min_anneal_steps: int = 0
+    recency: Any = 0.0
     compile: bool
     shortcuts: bool
     normalize_observations: bool | str
@@ -105,7 +106,9 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         check_int("batch_size", self.batch_size, 1)
         check_number("learning_starts", self.learning_starts, 0)
         check_number("tau", self.tau, 0, 1)
-        check_choice("normalize_observations", self.normalize_observations, (False, True, "standard", "range", "all"))
+        check_choice(
+            "normalize_observations", self.normalize_observations, (False, True, "standard", "recent", "range", "all")
+        )
         check_number("burst_rate", self.burst_rate, 0, 1)
         check_flag("compile", self.compile)
         check_flag("shortcuts", self.shortcuts)
@@ -268,11 +271,13 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         recalled, state = recall(Sequences.step(self._last_obs, self._last_state))
         return recalled, state.cpu().numpy()
 
-    def _with_bursts(self, choose: Callable[[], np.ndarray], warming_up: bool, at_once: Sequence[bool] = ()) -> np.ndarray:
+    def _with_bursts(
+        self, choose: Callable[[], np.ndarray], rate: float, warming_up: bool, at_once: Sequence[bool] = ()
+    ) -> np.ndarray:
         """The bins to collect with: those of ``choose``, or a burst's. The warm-up is all bursts."""
-        if not self.burst_rate and not any(at_once):
+        if not rate and not any(at_once):
             return choose()
-        rate = 1.0 if warming_up else self.burst_rate * self._annealing_remaining
+        rate = 1.0 if warming_up else rate * self._annealing_remaining
         return self._bursts.interrupt(choose, self._grid, self.n_envs, rate, self._last_masks, at_once)
 
     def _ask_masks(self) -> np.ndarray:

@@ -294,15 +294,16 @@ class Replay:
         :param remaining: The run's remaining progress, by which the weights anneal.
         """
         buffer, at_once = self.buffer, self._count_that_fits(batch_size)
+        if isinstance(buffer, TransitionBuffer):  # No part of a log is older than another.
+            buffer.recency = 0.0 if self.is_offline else self.model.recency
         if isinstance(buffer, PrioritizedReplayBuffer):
             buffer.progress_remaining, at_once = remaining, min(at_once, _PRIORITIZED_BATCHES_AT_ONCE)
         for done in range(0, n_batches, at_once):
-            indices, findings = [], []
+            findings: dict[str, list[tuple[np.ndarray, th.Tensor]]] = {"update_priorities": [], "mark_strays": []}
             for batch in self._batches(min(at_once, n_batches - done), batch_size):
-                found = update(batch._replace(indices=None))
-                if batch.indices is not None:
-                    indices.append(batch.indices)
-                    findings.append([None if part is None else part[: len(batch.indices)].clone() for part in found])
-            for method, parts in zip(("update_priorities", "mark_strays"), zip(*findings, strict=True), strict=False):
-                if parts[0] is not None:
-                    getattr(buffer, method)(np.concatenate(indices), th.cat(parts))
+                for parts, found in zip(findings.values(), update(batch._replace(indices=None)), strict=False):
+                    if found is not None and batch.indices is not None:
+                        parts.append((batch.indices, found[: len(batch.indices)].clone()))
+            for method, parts in findings.items():
+                if parts:
+                    getattr(buffer, method)(np.concatenate([part[0] for part in parts]), th.cat([part[1] for part in parts]))

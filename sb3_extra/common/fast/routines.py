@@ -107,6 +107,8 @@ def torch_step(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) ->
     run = partial(operator.op, *args, **kwargs)
     if operator._schema.is_mutable:
         return run
+    if operator is th.ops.aten._to_copy.default:
+        return partial(result.copy_, args[0])
     results = result if isinstance(result, tuple) else (result,)
     # A loss's reduction uses its output as scratch space of another size.
     if all(isinstance(each, th.Tensor) and each.dim() for each in results) and (variant := _out_variant(operator)):

@@ -13,6 +13,8 @@ from torch import nn
 from sb3_extra.common.nets.observations import ByKey, make_preprocessor
 
 _LONGEST_MEMORY = 2_000_000
+# An untrained policy strays far. By the spread of that time, the states of a good one would all look alike.
+_RECENT_SHARE, _SHORTEST_MEMORY = 0.25, 500
 # A value far outside all that was seen must not swamp the network.
 LIMIT = 10.0
 
@@ -20,7 +22,8 @@ LIMIT = 10.0
 class Scaler(nn.Module):
     """Subtracts the running mean, and divides by the spread on that side of it.
 
-    :param kind: "range" maps the smallest value seen to -1 and the largest to 1. "standard" divides by the deviation.
+    :param kind: "range" maps the smallest value seen to -1 and the largest to 1. "standard" divides by the deviation,
+        and "recent" by that of about the newest quarter of the observations.
     """
 
     statistics: th.Tensor
@@ -46,9 +49,12 @@ class Scaler(nn.Module):
         is_precise = batch.dtype.itemsize == 8
         batch = batch.astype(np.float64)
         mean, variance, low, high = self.statistics.numpy() if count > len(batch) else (batch[0], 0, batch[0], batch[0])
-        rate, offsets = 1 / min(count, max(_LONGEST_MEMORY, len(batch))), batch - mean
+        memory = max(count * _RECENT_SHARE, _SHORTEST_MEMORY) if self.kind == "recent" else _LONGEST_MEMORY
+        rate, offsets = 1 / min(count, max(memory, len(batch))), batch - mean
         shift = offsets.sum(axis=0) * rate
         mean, variance = mean + shift, variance * (1 - rate * len(batch)) + (offsets**2).sum(axis=0) * rate - shift**2
+        if self.kind == "recent":
+            low, high = (end + (mean - end) * rate * len(batch) for end in (low, high))
         low, high = np.minimum(low, batch.min(axis=0)), np.maximum(high, batch.max(axis=0))
         if self.kind == "range":
             spans = np.array([mean - low, high - mean])
@@ -100,7 +106,7 @@ def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -
     if isinstance(space, spaces.Dict):
         return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
     if kind and isinstance(space, spaces.Box) and not is_image_space(space, normalized_image=True) and space.dtype != bool:
-        scaler: nn.Module = Scaler(space.shape, "standard" if kind in ("standard", "all") else "range")
+        scaler: nn.Module = Scaler(space.shape, "range" if kind is True else "standard" if kind == "all" else kind)
     elif kind == "all" and normalize_images and is_image_space(space):
         scaler = Brightness()
     else:
