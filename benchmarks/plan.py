@@ -15,9 +15,9 @@ from benchmarks.tasks import TASKS
 MINATAR = "MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"
 MINATAR_CONFIG = """--set 'config="benchmarks/peers.yml"'"""
 FEWER_EVALUATIONS = {
-    "MountainCarContinuous-v0": "--eval-episodes 3",
-    "HalfCheetah-v5": "--eval-episodes 3",
-    "Walker2d-v5": "--eval-every 10000 --eval-episodes 3",
+    **dict.fromkeys(("MountainCarContinuous-v0", "HalfCheetah-v5", "BipedalWalker-v3"), "--eval-episodes 3"),
+    **dict.fromkeys(("Walker2d-v5", "Hopper-v5", "Ant-v5", "Humanoid-v5"), "--eval-every 10000 --eval-episodes 3"),
+    "LunarLanderContinuous-v3": "--eval-episodes 5",
     "TrapCheese-v0": "--eval-every 500",
 }
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from gymnasium import spaces
 
+from sb3_extra.common.buffers.settings import can_cut_returns
 from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.dqn.dqn import DQN
 
@@ -92,6 +93,8 @@ def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
         given.add("default_timesteps")
     if not model.policy_class.__module__.startswith(("sb3_extra.", "stable_baselines3.")):
         given.add("layer_norm")  # A policy of the user's may build its own network.
+    if not can_cut_returns(model.replay_buffer_class):
+        given.add("cut_returns")
     return {name: value for name, value in (_VECTORS | fitted).items() if name not in given}
 
 

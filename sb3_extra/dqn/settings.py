@@ -23,7 +23,7 @@ class ExponentialSchedule:
 
 
 def check_settings(model: Any) -> None:
-    for name in ("double_q", "dueling", "noisy", "munchausen", "cut_returns", "burst_when_stuck", "layer_norm"):
+    for name in ("double_q", "dueling", "noisy", "munchausen", "burst_when_stuck", "layer_norm"):
         check_flag(name, getattr(model, name))
     check_choice("distribution", model.distribution, (None, "categorical", "quantile"))
     check_choice("loss", model.loss, (None, "huber", "mse"))

@@ -10,12 +10,12 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.utils import LinearSchedule
 
+from sb3_extra.common.buffers.settings import can_cut_returns
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.common.envs.translation import leaves
 from sb3_extra.common.fast.runtime import wants_threads
 from sb3_extra.common.nets.recurrent import WithMemory
-from sb3_extra.sdac.settings import can_cut_returns, draws_uniformly
 
 _PUBLISHED: dict[str, Any] = {
     "learning_rate": 1e-3,
@@ -27,7 +27,6 @@ _PUBLISHED: dict[str, Any] = {
     "batch_norm": False,
     "layer_norm": False,
     "normalize_observations": "standard",
-    "recency": 0.0,
     "cut_returns": False,
     "exploration_modes": (0.5, 0.3, 0.2),
     "exploration_interval": 100,
@@ -35,17 +34,16 @@ _PUBLISHED: dict[str, Any] = {
     "burst_rate": 0.0,
     "_default_n_steps": 5,
     "_net_arch": [128, 128],
+    "_n_critics": 2,
 }
 _PUBLISHED_ONLY = "entropy_floor", "exploration_modes", "exploration_interval", "novelty_rate"
 _LARGE = _PUBLISHED | {
     "learning_rate": LinearSchedule(1.2e-3, 2e-4, 1.0),
     "learning_starts": 1000,
-    "batch_size": 256,
+    "batch_size": 128,
     "ent_coef": "auto",
     "batch_norm": True,
     "normalize_observations": "recent",
-    "recency": 1.0,
-    "cut_returns": True,
     "exploration_modes": (0.0, 1.0, 0.0),
     "_default_n_steps": 3,
     "_net_arch": {"pi": [128, 128], "qf": [256, 256]},
@@ -55,10 +53,14 @@ _SMALL = _LARGE | {
     "learning_starts": 500,
     "batch_size": 64,
     "tau": 0.1,
+    "cut_returns": True,
     "_default_n_steps": 5,
     "_net_arch": {"pi": [64, 64], "qf": [96, 96]},
+    "_n_critics": 1,
 }
-#: A task is small or large by the numbers that an observation and an action have between them.
+# With many dimensions, the logged actions of a longer return are hardly ever those of today's policy.
+_HUGE = _LARGE | {"batch_size": 256, "_default_n_steps": 1}
+#: A task is small, large or huge by the numbers that an observation and an action have between them.
 _FEW_NUMBERS, _MANY_NUMBERS = 8, 50
 #: Between fewer integers than this, no action is ever tried, so a critic can't follow the slope there.
 _FEW_INTEGERS = 10
@@ -86,8 +88,10 @@ def _wants_published(model: Any) -> bool:
     )
 
 
-def _n_numbers(model: Any) -> int:
-    return get_flattened_obs_dim(model.observation_space) + math.prod(model.action_space.shape)
+def _size(model: Any) -> int:
+    """0 for a small task, 1 for a large one and 2 for a huge one."""
+    n_numbers = get_flattened_obs_dim(model.observation_space) + math.prod(model.action_space.shape)
+    return (n_numbers > _FEW_NUMBERS) + (n_numbers > _MANY_NUMBERS)
 
 
 def _has_images(model: Any) -> bool:
@@ -97,9 +101,9 @@ def _has_images(model: Any) -> bool:
 def settle_defaults(model: Any) -> None:
     """Give each argument that is None its default. A saved model has none left, so a later release can't change them."""
     is_published = _wants_published(model)
-    defaults = _PUBLISHED if is_published else _SMALL if _n_numbers(model) <= _FEW_NUMBERS else _LARGE
+    defaults = _PUBLISHED if is_published else (_SMALL, _LARGE, _HUGE)[_size(model)]
     if not is_published and _has_images(model):
-        defaults = defaults | {"batch_size": 64}
+        defaults = _LARGE | {"batch_size": 64}
     if (
         model.batch_norm is None
         and defaults["batch_norm"]
@@ -107,9 +111,9 @@ def settle_defaults(model: Any) -> None:
     ):
         # The steps of a few replayed sequences are too alike for a batch's statistics.
         defaults = defaults | {"batch_norm": False, "layer_norm": True}
-    if not draws_uniformly(model):
-        defaults = defaults | {"recency": 0.0}
-    if not can_cut_returns(model):
+    if not (defaults["batch_norm"] if model.batch_norm is None else model.batch_norm):
+        defaults = defaults | {"_n_critics": 2}
+    if not can_cut_returns(model.replay_buffer_class):
         defaults = defaults | {"cut_returns": False}
     if model.action_embedding == "auto":
         is_box = isinstance(model.action_space, spaces.Box)
@@ -125,8 +129,7 @@ class BudgetBySize:
     """The steps of ``learn()``, unless a subclass or a model has its own: more for more numbers to look at and to choose."""
 
     def __get__(self, model: Any, _: type) -> int:
-        n_numbers = _n_numbers(model) if hasattr(model, "action_space") else 0
-        return 100_000 if n_numbers <= _FEW_NUMBERS else 300_000 if n_numbers <= _MANY_NUMBERS else 1_000_000
+        return (100_000, 300_000, 1_000_000)[_size(model) if hasattr(model, "action_space") else 0]
 
 
 def target_entropy(grid: ActionGrid, ordered: Sequence[bool]) -> float:

@@ -67,11 +67,20 @@ def draw(probabilities: th.Tensor) -> th.Tensor:
     return (0.5 - beyond + bins).clamp(0, last)[..., 0]
 
 
-def around_mode(logits: th.Tensor, grid: ActionGrid) -> th.Tensor:
-    """The mean (B, n) of the bins near the likeliest one. That of all bins could lie between two modes."""
-    bins = th.arange(grid.width, dtype=logits.dtype, device=logits.device)
-    is_far = (bins - logits.argmax(-1, keepdim=True)).abs() > _NEAR * (grid.width - 1) / 2
-    return (logits.masked_fill(is_far, -math.inf).softmax(-1) * bins).sum(-1)
+def central_bins(logits: th.Tensor, shallow: th.Tensor | float) -> th.Tensor:
+    """The deterministic action, in fractional bins (B, n): the mean, unless that lies in a valley between two modes.
+
+    With one log-concave mode, the mean is at least as likely as a typical draw. Where it isn't, only the bins near the
+    likeliest one count.
+
+    :param shallow: In nats. A dip of less than this is no valley.
+    """
+    logs, bins = logits.log_softmax(-1), th.arange(logits.shape[-1], dtype=logits.dtype, device=logits.device)
+    mean, typical = (logs.exp() * bins).sum(-1), (logs.exp() * logs).sum(-1)
+    at_mean = ((1 - (mean[..., None] - bins).abs()).relu() * logs).sum(-1)
+    is_far = (bins - logits.argmax(-1, keepdim=True)).abs() > _NEAR * (logits.shape[-1] - 1) / 2
+    near_mode = (logits.masked_fill(is_far, -math.inf).softmax(-1) * bins).sum(-1)
+    return th.where(at_mean > typical - shallow, mean, near_mode)
 
 
 class ValueEmbedding(nn.Module):

@@ -18,6 +18,10 @@ from sb3_extra.common.rl.support import AtomWeights
 RULED_OUT = -1e9
 # The logarithm of the temperature moves so many times as fast as a weight.
 _HEAT_RATE = 3.0
+# And that of an input's gain, up to this size.
+_GAIN_RATE, _LARGEST_LOG_GAIN = 5.0, 4.0
+# The critic's noise, in the temperature's unit of return. A dip of `_DEEP` nats counts at any temperature.
+_NOISE, _DEEP = 0.005, 2.0
 
 #: The features and the embedded actions of a batch, and then those of its next step.
 Pairs = tuple[tuple[th.Tensor, th.Tensor], tuple[th.Tensor, th.Tensor]]
@@ -30,10 +34,21 @@ def _to_unit_length(layers: list[Any]) -> None:
         layer.weight.mul_(layer.weight.square().sum(1, keepdim=True).clamp_(min=1e-24).rsqrt_())
 
 
+class InputGains(nn.Module):
+    """A learned factor for each input, by which all units at once turn from a noisy sensor to one that matters."""
+
+    def __init__(self, n_inputs: int) -> None:
+        super().__init__()
+        self.logs = nn.Parameter(th.zeros(n_inputs))
+
+    def forward(self, inputs: th.Tensor) -> th.Tensor:
+        return inputs * (_LARGEST_LOG_GAIN * (self.logs * (_GAIN_RATE / _LARGEST_LOG_GAIN)).tanh()).exp()
+
+
 class Actor(ActingNetwork):
     """
     :param widths: Of the features, and then of each hidden layer.
-    :param is_normed: Whether the hidden layers have LayerNorm and weights of unit length.
+    :param is_normed: Whether the inputs have gains, and the hidden layers LayerNorm and weights of unit length.
     :param temperature: Where the weight of the entropy starts, if it is learned.
     """
 
@@ -51,6 +66,7 @@ class Actor(ActingNetwork):
         self.shape = -1, grid.n_dims, grid.width
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, grid.n_dims * grid.width]))
         self.norms = nn.ModuleList(nn.LayerNorm(width) if is_normed else nn.Identity() for width in widths[1:])
+        self.gains = InputGains(widths[0]) if is_normed else nn.Identity()
         self.activation, self.is_normed = activation_fn(), is_normed
         self.rescale()
         if self.is_normed:  # It starts near the uniform policy.
@@ -65,8 +81,13 @@ class Actor(ActingNetwork):
     def temperature(self) -> th.Tensor:
         return (_HEAT_RATE * self.heat.detach()).exp()
 
+    def shallow_dip(self) -> th.Tensor | float:
+        """In nats, a dip in the policy that stands for too little return to be more than the critic's noise."""
+        return (_NOISE / self.temperature()).clamp(max=_DEEP) if hasattr(self, "heat") else 0.0
+
     def forward(self, features: th.Tensor, legal: th.Tensor | None = None) -> th.Tensor:
         """(B, features) -> logits (B, n, m)"""
+        features = self.gains(features)
         for layer, norm in zip(self.layers, self.norms, strict=False):
             features = self.activation(norm(layer(features)))
         return among_legal(self.layers[-1](features).view(self.shape), legal, RULED_OUT)
@@ -150,11 +171,12 @@ class NormedCritics(nn.Module):
         self.activation = nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn()
         hidden = list(pairwise([widths[0] + action_dim, *widths[1:-1]]))
         self.bodies: Any = nn.ModuleList(nn.ModuleList(NormedLayer(*pair) for pair in hidden) for _ in range(count))
+        self.gains = InputGains(widths[0] + action_dim)
         self.heads = nn.ModuleList(nn.Linear(widths[-2], widths[-1]) for _ in range(count))
         self.rescale()
 
     def _logits(self, which: int, hidden: th.Tensor, bfloat16: bool, half: int | None = None) -> th.Tensor:
-        dtype = hidden.dtype
+        dtype, hidden = hidden.dtype, self.gains(hidden)
         with th.autocast(hidden.device.type, th.bfloat16, cache_enabled=False) if bfloat16 else nullcontext():
             for layer in self.bodies[which]:
                 hidden = self.activation(layer(hidden, half is not None))

@@ -18,7 +18,7 @@ from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import AtomWeights, Support
-from sb3_extra.sdac.embedding import around_mode, draw, make_embedding
+from sb3_extra.sdac.embedding import central_bins, draw, make_embedding
 from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
 from sb3_extra.sdac.settings import first_temperature
 
@@ -27,7 +27,7 @@ class SDACPolicy(GridPolicy):
     """The actor, the critics, their targets, the atoms and the observation scaling.
 
     :param net_arch: Hidden widths, as a list or as ``dict(pi=[...], qf=[...])``.
-    :param n_critics: None is one with ``batch_norm``, and otherwise two. Their worse view counts.
+    :param n_critics: Of several, the worse view counts.
     :param share_features_extractor: One extractor, trained by the critics, serves the actor too.
 
     The arguments from ``n_bins`` on are set by :class:`SDAC`.
@@ -55,7 +55,7 @@ class SDACPolicy(GridPolicy):
         normalize_observations: bool | str = False,
         batch_norm: bool = False,
         ent_coef: float | str = 0.0,
-        n_critics: int | None = None,
+        n_critics: int = 2,
         ordered: Sequence[bool] = (),
     ) -> None:
         super().__init__(
@@ -72,7 +72,7 @@ class SDACPolicy(GridPolicy):
         self.share_features_extractor = share_features_extractor
         self.n_bins, self.n_atoms, self.action_embedding = n_bins, n_atoms, action_embedding
         self.layer_norm, self.batch_norm, self.normalize_observations = layer_norm, batch_norm, normalize_observations
-        self.ent_coef, self.n_critics = ent_coef, 2 - batch_norm if n_critics is None else n_critics
+        self.ent_coef, self.n_critics = ent_coef, n_critics
         check_int("n_critics", self.n_critics, 1)
 
         self.grid = ActionGrid(action_space, n_bins, continuous=action_embedding == "value")
@@ -115,9 +115,10 @@ class SDACPolicy(GridPolicy):
     def choose_bins(
         self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
     ) -> th.Tensor:
-        logits = self.logits(network or self.predicting_network, obs, masks)
+        actor = network or self.predicting_network
+        logits = self.logits(actor, obs, masks)
         if self.grid.is_continuous:
-            return around_mode(logits, self.grid) if deterministic else draw(logits.softmax(-1))
+            return central_bins(logits, actor.shallow_dip()) if deterministic else draw(logits.softmax(-1))
         if deterministic:
             return logits.argmax(-1)
         return th.multinomial(logits.softmax(-1).flatten(0, 1), 1).view(logits.shape[:2])

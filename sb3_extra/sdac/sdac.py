@@ -61,7 +61,6 @@ class SDAC(DistributionalAlgorithm):
     :param batch_norm: Normalise them by BatchNorm, and keep their weights at unit length.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), by that of the newest quarter ("recent"), or by their extremes as published ("range" or True).
-    :param recency: How much replay favours new transitions. At 0 it doesn't, and at 1 half come from the newest quarter.
     :param exploration_modes: Published: the probabilities of sampling with novelty, of sampling, and of the argmax.
     :param exploration_interval: Published: steps for which an environment keeps its mode.
     :param novelty_rate: Published: the chance per step that a dimension takes its least recently used bin.
@@ -95,6 +94,7 @@ class SDAC(DistributionalAlgorithm):
     exploration_interval: Any
     novelty_rate: Any
     target_update_interval: Any
+    _n_critics: int
     #: Without a ``burst_rate``, the chance of a burst follows the rewards, until they turn out to be dense.
     _may_search, _search_rate = False, 0.0
 
@@ -131,7 +131,6 @@ class SDAC(DistributionalAlgorithm):
         layer_norm: bool | None = None,
         batch_norm: bool | None = None,
         normalize_observations: bool | Literal["standard", "recent", "range"] | None = None,
-        recency: float | None = None,
         cut_returns: bool | None = None,
         exploration_modes: tuple[float, ...] | None = None,
         exploration_interval: int | None = None,
@@ -192,7 +191,7 @@ class SDAC(DistributionalAlgorithm):
         self.ent_coef, self.entropy_floor = ent_coef, entropy_floor
         self.policy_delay, self.target_update_interval = policy_delay, target_update_interval
         self.layer_norm, self.batch_norm, self.cut_returns = layer_norm, batch_norm, cut_returns
-        self.normalize_observations, self.recency = normalize_observations, recency
+        self.normalize_observations = normalize_observations
         self.exploration_modes, self.exploration_interval = exploration_modes, exploration_interval
         self.novelty_rate, self.burst_rate, self.use_sde, self.compile = novelty_rate, burst_rate, use_sde, compile
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
@@ -212,6 +211,8 @@ class SDAC(DistributionalAlgorithm):
     def _network_arguments(self) -> dict[str, Any]:
         names = "n_bins", "n_atoms", "action_embedding", "layer_norm", "batch_norm", "ent_coef", "normalize_observations"
         arguments = {name: getattr(self, name) for name in names}
+        if "n_critics" not in self.policy_kwargs:
+            arguments["n_critics"] = self._n_critics
         is_mixed = self.action_embedding == "value" and not isinstance(self.action_space, spaces.Box)
         return arguments | ({"ordered": ordered_dimensions(self)} if is_mixed else {})
 

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
-from sb3_extra.common.buffers import TransitionBuffer
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number, check_schedule
 from sb3_extra.common.rl.support import check_support
 from sb3_extra.sdac.embedding import EMBEDDINGS
@@ -31,21 +29,6 @@ def first_temperature(ent_coef: Any) -> float | None:
     if found is None or not (start := float(found[1] or 0.01)):
         raise ValueError(f'`ent_coef` must be a number, "auto", or "auto_0.1" to start from 0.1. Got {ent_coef!r}.')
     return start
-
-
-def draws_uniformly(model: Any) -> bool:
-    """Whether the buffer has no way of its own to choose transitions, which would overrule ``recency``."""
-    return not model.prioritized_replay and model.replay_buffer_class in (
-        None,
-        ReplayBuffer,
-        DictReplayBuffer,
-        TransitionBuffer,
-    )
-
-
-def can_cut_returns(model: Any) -> bool:
-    custom = model.replay_buffer_class
-    return draws_uniformly(model) or custom is None or (isinstance(custom, type) and issubclass(custom, TransitionBuffer))
 
 
 def check_settings(model: Any) -> None:
@@ -73,12 +56,6 @@ def check_settings(model: Any) -> None:
     check_flag("batch_norm", model.batch_norm)
     if model.layer_norm and model.batch_norm:
         raise ValueError("`layer_norm` and `batch_norm` both normalise the critics' hidden layers. Leave one of them out.")
-    check_number("recency", model.recency, 0)
-    if model.recency and not draws_uniformly(model):
-        raise ValueError("`recency` has no effect with `prioritized_replay` or a `replay_buffer_class`. Set it to 0.")
-    check_flag("cut_returns", model.cut_returns)
-    if model.cut_returns and model.n_steps > 1 and not can_cut_returns(model):
-        raise ValueError(f"{model.replay_buffer_class.__name__} can't end a return early. Set `cut_returns` to False.")
     if model.bfloat16 is not None:
         check_flag("bfloat16", model.bfloat16)
     if model.bfloat16 and not model.batch_norm:

@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 
-from sb3_extra import SDAC
+from sb3_extra import SDAC, Rainbow
 from sb3_extra.common.nets.obs_scaler import Scaler
 from sb3_extra.sdac.exploration import search_rate
 from tests.envs import RandomEnv, tiny
@@ -32,7 +32,7 @@ def test_an_argument_of_the_published_update_selects_it(given):
     model = SDAC("MlpPolicy", sized(20), buffer_size=10, **given)
     assert (model.action_embedding, model.batch_norm, model.policy.n_critics) == ("square_wave", False, 2)
     assert (model.ent_coef, model.entropy_floor, model.exploration_modes) == (0.5, (0.5, 0), (0.5, 0.3, 0.2))
-    assert (model.recency, model.cut_returns, model.normalize_observations) == (0, False, "standard")
+    assert (model.cut_returns, model.normalize_observations) == (False, "standard")
     assert (model.learning_rate, model.batch_size, model.n_steps, model.policy.net_arch) == (1e-3, 64, 5, [128, 128])
 
 
@@ -46,29 +46,26 @@ def test_the_update_follows_the_spaces_and_an_argument_wins():
 
 
 @pytest.mark.parametrize(
-    ("given", "refused"),
+    ("n_observed", "expected"),
+    [(6, (64, 5, 1, True)), (7, (128, 3, 2, False)), (48, (128, 3, 2, False)), (49, (256, 1, 2, False))],
+)
+def test_the_defaults_follow_the_size_of_the_task(n_observed, expected):
+    model = SDAC("MlpPolicy", sized(n_observed), buffer_size=10)
+    assert (model.batch_size, model.n_steps, model.policy.n_critics, model.cut_returns) == expected
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "given", "refused"),
     [
-        ({"prioritized_replay": True}, "recency"),
-        ({"replay_buffer_class": NStepReplayBuffer}, "recency"),
-        ({"replay_buffer_class": NStepReplayBuffer}, "cut_returns"),
-        ({"batch_norm": False}, "bfloat16"),
+        (SDAC, "Pendulum-v1", {"replay_buffer_class": NStepReplayBuffer}, "cut_returns"),
+        (Rainbow, "CartPole-v1", {"replay_buffer_class": NStepReplayBuffer}, "cut_returns"),
+        (SDAC, "Pendulum-v1", {"batch_norm": False}, "bfloat16"),
     ],
 )
-def test_a_setting_that_would_have_no_effect_is_off_unasked_and_refused_if_given(given, refused):
-    assert not getattr(SDAC("MlpPolicy", sized(3), buffer_size=10, **given), refused)
+def test_a_setting_that_would_have_no_effect_is_off_unasked_and_refused_if_given(algorithm, env, given, refused):
+    assert not getattr(algorithm("MlpPolicy", env, buffer_size=10, **given), refused)
     with pytest.raises(ValueError, match=refused):
-        SDAC("MlpPolicy", sized(3), buffer_size=10, **given, **{refused: 1.0 if refused == "recency" else True})
-
-
-def test_half_of_a_batch_comes_from_the_newest_quarter_except_offline():
-    model = tiny(SDAC, sized(3), buffer_size=40).learn(56)
-
-    def newest_share():
-        return np.isin(model.replay_buffer.draw_positions(10_000), range(6, 16)).mean()
-
-    assert newest_share() == pytest.approx(0.5, abs=0.02)
-    model.learn_offline(1)
-    assert newest_share() == pytest.approx(0.25, abs=0.02)
+        algorithm("MlpPolicy", env, buffer_size=10, **given, **{refused: True})
 
 
 def test_the_scale_of_observations_forgets_a_wild_start():

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from sb3_extra import SDAC
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.sdac import embedding
-from sb3_extra.sdac.embedding import MixedEmbedding, around_mode, draw
+from sb3_extra.sdac.embedding import MixedEmbedding, central_bins, draw
 from sb3_extra.sdac.update import UpdateSettings, is_stray, update
 from tests.envs import RandomEnv, tiny
 
@@ -37,8 +37,16 @@ def test_a_draws_gradient_is_that_of_the_expectation():
 def test_the_deterministic_action_stays_with_one_mode():
     probabilities = th.full((1, 1, 31), 1e-9)
     probabilities[0, 0, [3, 25, 26]] = th.tensor([0.35, 0.4, 0.25])
-    grid = ActionGrid(spaces.Box(-1, 1, (1,)), 31, continuous=True)
-    assert around_mode(probabilities.log(), grid).item() == pytest.approx(25 + 0.25 / 0.65)
+    assert central_bins(probabilities.log(), 2.0).item() == pytest.approx(25 + 0.25 / 0.65)
+    shallow_bowl = (th.linspace(-1, 1.1, 31) ** 2)[None, None]
+    assert central_bins(shallow_bowl, 0.1).item() > 29 and 15 < central_bins(shallow_bowl, 2.0).item() < 17
+
+
+@pytest.mark.parametrize(("slope", "curvature"), [(0.3, 0), (-5, 0), (40, 0), (3, 2), (-8, 30)])
+def test_with_one_mode_the_deterministic_action_is_the_mean(slope, curvature):
+    actions = th.linspace(-1, 1, 31)
+    logits = slope * actions - curvature * actions**2
+    assert central_bins(logits[None, None], 1e-3).item() == pytest.approx((logits.softmax(0) * th.arange(31)).sum().item())
 
 
 @pytest.mark.parametrize(
@@ -54,6 +62,7 @@ def test_fractional_bins_and_actions_map_to_each_other(space):
 
 
 def slow_logits(critic, inputs, by_batch):
+    inputs = inputs * (4 * th.tanh(5 * critic.gains.logs / 4)).exp()
     for layer in critic.bodies[0]:
         sums, norm = inputs @ layer.linear.weight.T, layer.norm
         mean, variance = (sums.mean(0), sums.var(0, correction=0)) if by_batch else (norm.running_mean, norm.running_var)

@@ -63,7 +63,6 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     burst_rate: float
     #: ``_annealing_remaining`` takes at least so many steps to fall to 0.
     min_anneal_steps: int = 0
-    recency: Any = 0.0
     compile: bool
     shortcuts: bool
     normalize_observations: bool | str

@@ -84,8 +84,6 @@ class TransitionBuffer(ReplayBuffer):
     memory_states: np.ndarray | None = None
     #: Whether each action was not the greedy one when it was last replayed. A return ends before such an action.
     strays: np.ndarray | None = None
-    #: A drawn row's age, as a share of the oldest one's, is a uniform number to the power of one more than this.
-    recency = 0.0
 
     def __init__(
         self,
@@ -181,10 +179,7 @@ class TransitionBuffer(ReplayBuffer):
         return self.with_weights(self.transitions(indices, env), indices, n_batches)
 
     def draw_positions(self, n: int) -> np.ndarray:
-        if not self.recency:
-            return self._in_any_env(np.random.randint(0, self.size(), n))
-        ages = (self.size() * np.random.random(n) ** (1 + self.recency)).astype(np.int64)
-        return self._in_any_env((self.pos - 1 - ages) % self.buffer_size)
+        return self._in_any_env(np.random.randint(0, self.size(), n))
 
     def chances(self, positions: np.ndarray) -> np.ndarray | float:
         """How likely each position is to be drawn, up to a factor."""

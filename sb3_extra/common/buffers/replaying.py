@@ -173,7 +173,7 @@ class Replay:
         buffer.device = model.device
         if isinstance(buffer, TransitionBuffer | NStepReplayBuffer):
             buffer.n_steps, buffer.gamma = model.n_steps, model.gamma
-        if isinstance(buffer, TransitionBuffer) and not getattr(model, "cut_returns", False):
+        if isinstance(buffer, TransitionBuffer) and not model.cut_returns:
             buffer.strays = None
         if isinstance(buffer, HerReplayBuffer):
             buffer.env = model.env
@@ -294,8 +294,6 @@ class Replay:
         :param remaining: The run's remaining progress, by which the weights anneal.
         """
         buffer, at_once = self.buffer, self._count_that_fits(batch_size)
-        if isinstance(buffer, TransitionBuffer):  # No part of a log is older than another.
-            buffer.recency = 0.0 if self.is_offline else self.model.recency
         if isinstance(buffer, PrioritizedReplayBuffer):
             buffer.progress_remaining, at_once = remaining, min(at_once, _PRIORITIZED_BATCHES_AT_ONCE)
         for done in range(0, n_batches, at_once):

@@ -9,6 +9,11 @@ from sb3_extra.common.buffers.replay import TransitionBuffer
 from sb3_extra.common.checks import check_flag, check_int, check_number
 
 
+def can_cut_returns(buffer_class: Any) -> bool:
+    """SB3's own n-step buffer always goes the whole length."""
+    return not (isinstance(buffer_class, type) and issubclass(buffer_class, NStepReplayBuffer))
+
+
 def settle_replay_settings(model: Any, default_n_steps: int, default_prioritized: bool) -> None:
     """Where ``n_steps`` or ``prioritized_replay`` is None, it becomes the default, unless the buffer can't follow that."""
     if model.replay_buffer_class in (ReplayBuffer, DictReplayBuffer):
@@ -28,6 +33,9 @@ def settle_replay_settings(model: Any, default_n_steps: int, default_prioritized
     check_int("n_steps", model.n_steps, 1)
     if model.n_steps > 1 and not takes_n_steps:
         raise ValueError(f"{custom.__name__} gives one-step returns, but `n_steps` is {model.n_steps}. Leave it out.")
+    check_flag("cut_returns", model.cut_returns)
+    if model.cut_returns and model.n_steps > 1 and not can_cut_returns(custom):
+        raise ValueError(f"{custom.__name__} can't end a return early. Set `cut_returns` to False.")
 
     has_priorities = issubclass(custom, PrioritizedReplayBuffer)
     if has_priorities and model.prioritized_replay is False:
