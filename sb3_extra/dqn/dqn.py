@@ -69,11 +69,11 @@ class DQN(DistributionalAlgorithm):
         short first ``learn`` doesn't use them up.
     :param learning_rate_decay: The share of the learning rate that is lost, linearly, over each call of ``learn``.
     :param cut_returns: End an n-step return before the first action that wasn't the greedy one when it was last replayed.
+    :param advantage_learning: Lower an action's target by this share of its gap to the best action, which widens the gaps.
     :param layer_norm: Put a LayerNorm in each hidden layer.
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
-        deviation ("standard"), or by their extremes as published for SDAC ("range" or True). "all" is "standard", and also
-        divides byte images by the largest value seen, in place of 255.
+        deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
     :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
     :param action_masks: Where the legal actions come from: "method", "info" or "observation". None uses the
@@ -153,9 +153,10 @@ class DQN(DistributionalAlgorithm):
         min_anneal_steps: int = 0,
         learning_rate_decay: float = 0.0,
         cut_returns: bool = False,
+        advantage_learning: float = 0.0,
         layer_norm: bool = False,
         max_grad_value: float | None = None,
-        normalize_observations: bool | Literal["standard", "range", "all"] = False,
+        normalize_observations: bool | Literal["standard", "range"] = False,
         sequence_length: int | None = None,
         burn_in: int | None = None,
         action_masks: Literal["method", "info", "observation"] | None = None,
@@ -197,7 +198,7 @@ class DQN(DistributionalAlgorithm):
         self.exploration_eval_eps, self.exploration_rate = exploration_eval_eps, 0.0
         self.burst_rate, self.untried_bonus, self.min_anneal_steps = burst_rate, untried_bonus, min_anneal_steps
         self.burst_when_stuck, self._stuck, self.learning_rate_decay = burst_when_stuck, Stuck(), learning_rate_decay
-        self.cut_returns, self.layer_norm = cut_returns, layer_norm
+        self.cut_returns, self.advantage_learning, self.layer_norm = cut_returns, advantage_learning, layer_norm
         self.max_grad_norm, self.max_grad_value = max_grad_norm, max_grad_value
         self.double_q, self.dueling, self.loss = double_q, dueling, loss
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
@@ -342,7 +343,8 @@ class DQN(DistributionalAlgorithm):
     def _update_settings(self) -> UpdateSettings:
         loss, clipping = self.distribution or self.loss or "huber", (self.max_grad_norm, self.max_grad_value)
         target = self.gamma, self.double_q, self._munchausen()
-        return UpdateSettings(self._grid, self._support, loss, *target, *clipping, self.cut_returns and self.n_steps > 1)
+        cuts = self.cut_returns and self.n_steps > 1
+        return UpdateSettings(self._grid, self._support, loss, *target, *clipping, cuts, self.advantage_learning)
 
     def _update(self, descents: list[Descent], batch: Batch) -> tuple[Any, ...]:
         if self.gradient_steps is None:

@@ -39,7 +39,6 @@ _SMALL_IMAGES: dict[str, Any] = {
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
     "burst_rate": 0.01,
-    "normalize_observations": "all",
     "default_timesteps": 500_000,
 }
 _LARGE_IMAGES: dict[str, Any] = {

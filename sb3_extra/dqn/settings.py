@@ -32,6 +32,7 @@ def check_settings(model: Any) -> None:
     check_number("exploration_fraction", model.exploration_fraction, 0)
     check_int("min_anneal_steps", model.min_anneal_steps, 0)
     check_number("learning_rate_decay", model.learning_rate_decay, 0, 1)
+    check_number("advantage_learning", model.advantage_learning, 0, 0.99)
     check_number("untried_bonus", model.untried_bonus, 0)
     for name in ("exploration_initial_eps", "exploration_final_eps"):
         check_number(name, getattr(model, name), 0, 1, above=model.exploration_decay == "exponential")

@@ -31,6 +31,7 @@ class UpdateSettings(NamedTuple):
     max_grad_norm: float | None
     max_grad_value: float | None
     cut_returns: bool
+    advantage_learning: float
 
 
 def update(
@@ -39,8 +40,15 @@ def update(
     """Returns the metrics, the errors (B,) that set priorities, and which actions (B,) are to cut returns."""
     policy.set_training_mode(True)
     bins, (legal, is_known) = settings.grid.from_stored(batch.actions), next_legal(batch, settings.grid)
+    outputs, allowed = outputs_of(policy.q_net, batch.observations, True), settings.grid.spread(batch.action_masks)
+    strays = None
+    if settings.cut_returns or settings.advantage_learning:
+        gaps = action_gaps(action_values(outputs.detach(), settings.support, getattr(policy, "cvar", 1.0)), allowed, bins)
+        if settings.cut_returns:
+            strays = (gaps > 0).any(1)
+        if settings.advantage_learning:
+            batch = batch._replace(rewards=batch.rewards - settings.advantage_learning * gaps.mean(1, keepdim=True))
     target, metrics = bellman_target(policy, settings, batch, bins, legal)
-    outputs = outputs_of(policy.q_net, batch.observations, True)
     predicted, target = pick(outputs, bins), target.unsqueeze(1)
 
     if settings.loss == "categorical":
@@ -53,15 +61,12 @@ def update(
     metrics["loss"] = weighted_mean(losses, batch.weights, is_known)
     loss = metrics["loss"]
     if batch.imitation is not None:
-        values, allowed = action_values(outputs, settings.support), settings.grid.spread(batch.action_masks)
+        values = action_values(outputs, settings.support)
         loss = loss + conservative_loss(values, allowed, bins, batch.imitation, settings.support)
     descent.minimize(loss, settings.max_grad_norm, settings.max_grad_value)
 
     with th.no_grad():
-        strays = None
-        if settings.cut_returns:
-            values = action_values(outputs, settings.support, getattr(policy, "cvar", 1.0))
-            strays = is_stray(values, settings.grid.spread(batch.action_masks), bins)
+        if strays is not None:
             metrics["stray_share"] = strays.float().mean()
         if batch.weights is None:
             return metrics, None, strays
@@ -72,9 +77,9 @@ def update(
         return metrics, (errors if is_known is None else errors * is_known).mean(1), strays
 
 
-def is_stray(values: th.Tensor, legal: th.Tensor | None, bins: th.Tensor) -> th.Tensor:
-    """Whether any part of each action (B, n) is worse than the best by its values (B, n, m). -> (B,)"""
-    return (values.gather(2, bins[..., None]).squeeze(2) < among_legal(values, legal).amax(-1)).any(1)
+def action_gaps(values: th.Tensor, legal: th.Tensor | None, bins: th.Tensor) -> th.Tensor:
+    """By how much each part of each action (B, n) is worse than the best legal one, by the values (B, n, m). -> (B, n)"""
+    return (among_legal(values, legal).amax(-1) - values.gather(2, bins[..., None]).squeeze(2)).relu()
 
 
 @th.no_grad()

@@ -20,6 +20,8 @@ RULED_OUT = -1e9
 _HEAT_RATE = 3.0
 # And that of an input's gain, up to this size.
 _GAIN_RATE, _LARGEST_LOG_GAIN = 5.0, 4.0
+# Where only a few bins are safe, the target entropy can't be had at any price. This is the most that a nat may cost.
+_HOTTEST = 0.1
 # The critic's noise, in the temperature's unit of return. A dip of `_DEEP` nats counts at any temperature.
 _NOISE, _DEEP = 0.005, 2.0
 
@@ -74,9 +76,12 @@ class Actor(ActingNetwork):
                 tensor.detach().mul_(0.1)
         if temperature is not None:
             self.heat = nn.Parameter(th.tensor(math.log(temperature) / _HEAT_RATE))
+            self.most_heat = math.log(max(temperature, _HOTTEST)) / _HEAT_RATE
 
     def rescale(self) -> None:
         _to_unit_length(list(self.layers)[:-1] if self.is_normed else [])
+        if hasattr(self, "heat"):
+            self.heat.detach().clamp_(max=self.most_heat)
 
     def temperature(self) -> th.Tensor:
         return (_HEAT_RATE * self.heat.detach()).exp()

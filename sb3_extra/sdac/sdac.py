@@ -31,7 +31,7 @@ from sb3_extra.sdac.policies import (
     SDACPolicy,
 )
 from sb3_extra.sdac.settings import check_settings, fixed_ends
-from sb3_extra.sdac.update import UpdateSettings, update, with_terminal_bonus
+from sb3_extra.sdac.update import MOST_DIMS_TO_LEAP, UpdateSettings, update, with_terminal_bonus
 
 
 class SDAC(DistributionalAlgorithm):
@@ -308,7 +308,9 @@ class SDAC(DistributionalAlgorithm):
         due = self._n_updates % self.policy_delay == 0, self._n_updates % self.target_update_interval == 0
         published: tuple[Any, Any] = (None, None) if self.entropy_floor is None else (self.ent_coef, tuple(self.entropy_floor))
         cuts = self.cut_returns and self.n_steps > 1
-        settings = UpdateSettings(self.gamma, self.tau, *published, self._target_entropy, self.cvar, cuts, *due)
+        # Offline, nothing would ever correct the critic's guess about a random action.
+        leaps = self._grid.n_dims <= MOST_DIMS_TO_LEAP and not self._replay.is_offline
+        settings = UpdateSettings(self.gamma, self.tau, *published, self._target_entropy, self.cvar, cuts, leaps, *due)
         return self._shortcuts.update(update, self.policy, *descents, settings)(batch)
 
     @th.no_grad()

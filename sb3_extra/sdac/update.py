@@ -1,6 +1,7 @@
 """One SDAC update, as a function of tensors alone. B is the batch, K the atoms, n by m the bins."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch as th
@@ -9,7 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.rl.imitation import imitation_loss
-from sb3_extra.common.rl.legal import next_legal, weighted_mean
+from sb3_extra.common.rl.legal import among_legal, next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
 from sb3_extra.common.rl.risk import tail_loss, tail_mean
 from sb3_extra.sdac.networks import NormedCritics, Pairs
@@ -21,6 +22,10 @@ CDF_CEILING = 1 - 1e-4
 RETURN_UNIT = 0.1
 # In nats. The log-probability of a draw from an n-dimensional Gaussian has a deviation of sqrt(n / 2).
 _STRAY_MARGIN = 1.4
+#: With more action dimensions than this, a random action hardly ever beats the policy's own.
+MOST_DIMS_TO_LEAP = 2
+# Times the temperature, which rises while the policy is narrower than it should be, and falls if leaps make it too wide.
+_LEAP_WEIGHT = 100.0
 
 
 class UpdateSettings(NamedTuple):
@@ -32,6 +37,7 @@ class UpdateSettings(NamedTuple):
     target_entropy: float
     cvar: float
     cut_returns: bool
+    leaps: bool
     trains_actor: bool
     moves_targets: bool
 
@@ -108,23 +114,31 @@ def actor_loss(
         features = critic.features_extractor(obs)
     logs = actor(features if policy.share_features_extractor else actor.features_extractor(obs), legal).log_softmax(-1)
     probabilities = logs.exp()
-    pmf = critic(features, policy.embedding(probabilities), which=0).softmax(-1)
     largest = policy.max_entropy if legal is None else legal.sum(-1).to(logs.dtype).log().sum(-1).clamp(min=1e-6)
     nats = -(probabilities * logs).sum((1, 2))
     entropy = nats / largest
     metrics = {"entropy": entropy.detach().mean()}
 
+    def pmf_of(action: th.Tensor) -> th.Tensor:
+        return critic(features, action, which=0).softmax(-1)
+
     if settings.entropy_floor is None:
         # Raise the mean return and the entropy, at a temperature that keeps the entropy on its target.
-        value = tail_mean(
-            pmf, th.linspace(0, 1 / RETURN_UNIT, pmf.shape[1], dtype=pmf.dtype, device=pmf.device), settings.cvar
-        )
+        atoms = th.linspace(0, 1 / RETURN_UNIT, policy.n_atoms, dtype=logs.dtype, device=logs.device)
+
+        def value_of(action: th.Tensor) -> th.Tensor:
+            return tail_mean(pmf_of(action), atoms, settings.cvar)
+
+        value = value_of(policy.embedding(probabilities))
         metrics["ent_coef"] = temperature = actor.temperature()
         excess = metrics["entropy"] - settings.target_entropy
         loss = -(value + temperature * nats).mean() + (actor.heat - actor.heat.detach()) * excess
+        if settings.leaps:
+            leap = leap_loss(logs, legal, value, lambda bins: value_of(policy.embedding.of_bins(bins)))
+            loss = loss + _LEAP_WEIGHT * temperature * leap
     else:
         # As published: raise the chance of beating every threshold, and keep some entropy where that chance is low.
-        cdf = pmf[:, :-1].cumsum(-1) * CDF_CEILING
+        cdf = pmf_of(policy.embedding(probabilities))[:, :-1].cumsum(-1) * CDF_CEILING
         floors = th.linspace(*settings.entropy_floor, cdf.shape[1], dtype=cdf.dtype, device=cdf.device).clamp(0, 1)  # type: ignore[call-overload]
         floor = (cdf.detach() * floors).amax(-1)
         if settings.cvar == 1:
@@ -138,6 +152,20 @@ def actor_loss(
     if logged is not None and logged.imitation is not None:
         loss = loss + imitation_loss(logs, policy.grid.from_stored(logged.actions), logged.imitation, policy.grid.is_box)
     return metrics | {"actor_loss": loss}, logs
+
+
+def leap_loss(
+    logs: th.Tensor, legal: th.Tensor | None, value: th.Tensor, value_of: Callable[[th.Tensor], th.Tensor]
+) -> th.Tensor:
+    """Makes a random action likelier by as much as it beats the drawn one, since no slope leads across a valley.
+
+    :param logs: The log-probabilities (B, n, m), from which actions with this ``value`` (B,) were drawn.
+    :param value_of: From bins (B, n) to their value (B,).
+    """
+    with th.no_grad():
+        bins = among_legal(th.rand_like(logs), legal).argmax(-1)
+        gains = (value_of(bins) - value).relu()
+    return -(gains * logs.gather(2, bins[..., None]).sum((1, 2))).mean()
 
 
 def with_terminal_bonus(batch: Batch, bonus: float, gamma: float) -> Batch:

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.utils import polyak_update
 
-from sb3_extra import SDAC, Rainbow
+from sb3_extra import REINFORCE, SDAC, Rainbow
 from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.fast.descent import move_target
 from sb3_extra.common.fast.shortcuts import Shortcuts
@@ -114,6 +115,15 @@ def test_observation_scaling_against_numpy(kind):
     scaled = scaler(th.tensor(seen))
     np.testing.assert_allclose(scaled[:, :2], centred / spread, atol=1e-4)
     assert not scaled[:, 2].any()
+
+
+@pytest.mark.parametrize("cls", [SDAC, Rainbow, REINFORCE])
+@pytest.mark.parametrize(("side", "spread"), [(7, 1), (16, 0.01)], ids=["grid", "picture"])
+def test_a_grid_of_small_codes_is_standardised_and_a_picture_is_not(cls, side, spread):
+    space = spaces.Box(0, 255, (side, side, 3), np.uint8)
+    model = tiny(cls, TransformObservation(RandomEnv(space), lambda image: image % 9, space)).learn(48)
+    codes = th.randint(9, (50, 3, side, side), dtype=th.uint8)
+    assert model.policy.preprocess(codes).std().item() == pytest.approx(spread, rel=0.2)
 
 
 @pytest.mark.parametrize("cls", [SDAC, Rainbow])

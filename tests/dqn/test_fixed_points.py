@@ -92,6 +92,12 @@ def test_values_converge_to_the_optimal_ones(switches):
     np.testing.assert_allclose(values_of(trained(loss="mse", **switches)), fixed_point(), atol=0.2)
 
 
+def test_advantage_learning_keeps_the_best_values_and_widens_the_gaps():
+    best = fixed_point().max(1, keepdims=True)
+    expected = best - (best - fixed_point()) / (1 - 0.6)
+    np.testing.assert_allclose(values_of(trained(loss="mse", advantage_learning=0.6)), expected, atol=0.25)
+
+
 def test_munchausen_converges_to_its_own_fixed_point():
     expected = fixed_point((0.9, 0.5))
     assert np.abs(expected - fixed_point()).max() > 0.8

@@ -1,7 +1,5 @@
 """The presets' defaults, and the switches that they rest on."""
 
-import io
-
 import numpy as np
 import pytest
 import torch as th
@@ -39,12 +37,6 @@ def rainbow(space=VECTOR, cls=Rainbow, **settings):
 def test_defaults_follow_the_observations(space, rate, budget):
     model = rainbow(space)
     assert (model.learning_rate, model.default_timesteps, model.buffer_size) == (rate, budget, 9)
-
-
-def test_a_grid_of_small_codes_fills_the_range_of_the_inputs():
-    env = TransformObservation(RandomEnv(IMAGE), lambda image: image % 9, IMAGE)
-    tiny(Rainbow, env).learn(24).save(file := io.BytesIO())
-    assert Rainbow.load(file, allow_pickle=False).policy.preprocess(th.tensor([2, 8], dtype=th.uint8)).tolist() == [0.25, 1]
 
 
 def test_what_is_given_keeps_its_meaning():

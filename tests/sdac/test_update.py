@@ -12,7 +12,7 @@ from sb3_extra import SDAC
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.sdac import embedding
 from sb3_extra.sdac.embedding import MixedEmbedding, central_bins, draw
-from sb3_extra.sdac.update import UpdateSettings, is_stray, update
+from sb3_extra.sdac.update import UpdateSettings, is_stray, leap_loss, update
 from tests.envs import RandomEnv, tiny
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
@@ -91,13 +91,29 @@ def test_both_losses_are_as_the_manual_says(monkeypatch):
 
     losses, before = [], copy.deepcopy(policy.critic_target.heads[0].weight)
     no_step = types.SimpleNamespace(minimize=losses.append)
-    update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, None, None, 0.6, 1.0, False, True, True), batch)
+    update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, None, None, 0.6, 1.0, False, False, True, True), batch)
     values = slow_logits(policy.critic, th.cat([obs, act(policy.actor(obs))], 1), False).softmax(-1) @ atoms
     entropy = th.distributions.Categorical(logits=policy.actor(obs)).entropy().sum(1)
     actor_loss = -(10 * (values - atoms[0]) / (atoms[-1] - atoms[0]) + policy.actor.temperature() * entropy).mean()
     th.testing.assert_close(losses, [critic_loss, actor_loss], atol=1e-4, rtol=1e-4)
     th.testing.assert_close(th.autograd.grad(losses[1], policy.actor.heat)[0], entropy.mean() / (2 * np.log(31)) - 0.6)
     th.testing.assert_close(policy.critic_target.heads[0].weight, 0.75 * before + 0.25 * policy.critic.heads[0].weight)
+
+
+def test_a_leap_favours_each_better_bin_by_its_gain_and_no_illegal_one():
+    th.manual_seed(0)
+    logs, values = th.zeros(4, requires_grad=True), th.tensor([3.0, 0.0, 1.5, 9.0])
+    legal = th.tensor([True, True, True, False])
+    leap_loss(logs.expand(30_000, 1, 4), legal, th.ones(30_000), lambda bins: values[bins[:, 0]]).backward()
+    assert (-logs.grad).tolist() == pytest.approx([2 / 3, 0, 0.5 / 3, 0], abs=0.02)
+
+
+@pytest.mark.parametrize(("ent_coef", "hottest"), [("auto", 0.1), ("auto_0.5", 0.5)])
+def test_an_entropy_that_is_out_of_reach_doesnt_heat_without_end(ent_coef, hottest):
+    model = tiny(SDAC, RandomEnv(action_space=BOX), ent_coef=ent_coef, learning_rate=0.3)
+    model._target_entropy = 2.0
+    model.learn(24).train(20)
+    assert model.actor.temperature().item() == pytest.approx(hottest)
 
 
 def test_hidden_weights_keep_their_length():

@@ -17,6 +17,7 @@ _LONGEST_MEMORY = 2_000_000
 _RECENT_SHARE, _SHORTEST_MEMORY = 0.25, 500
 # A value far outside all that was seen must not swamp the network.
 LIMIT = 10.0
+_SMALLEST_PICTURE = 16
 
 
 class Scaler(nn.Module):
@@ -82,33 +83,23 @@ class Scaler(nn.Module):
         return (centred * (th.where(centred > 0, above, below) if self.kind == "range" else above)).clamp_(-LIMIT, LIMIT)
 
 
-class Brightness(nn.Module):
-    """Divides a byte image by the largest value seen. A grid of small codes, such as MiniGrid's, is all but black over 255."""
-
-    top: th.Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("top", th.ones(()))
-
-    def observe(self, batch: np.ndarray) -> None:
-        self.top.clamp_(min=float(batch.max()))
-
-    def forward(self, obs: th.Tensor) -> th.Tensor:
-        return obs.to(self.top.dtype, copy=True).div_(self.top)
+def _is_table(space: spaces.Box) -> bool:
+    """Whether a byte image is too small to be a picture. Divided by 255, MiniGrid's codes would be all but black."""
+    return is_image_space(space) and max(space.shape) < _SMALLEST_PICTURE
 
 
 def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:
     """``make_preprocessor``, with a :class:`Scaler` for each Box that isn't an image.
 
-    :param kind: True stands for "range". "all" is "standard", and :class:`Brightness` for byte images.
+    :param kind: True stands for "range". The other kinds scale the cells of a small byte image too.
     """
     if isinstance(space, spaces.Dict):
         return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
-    if kind and isinstance(space, spaces.Box) and not is_image_space(space, normalized_image=True) and space.dtype != bool:
-        scaler: nn.Module = Scaler(space.shape, "range" if kind is True else "standard" if kind == "all" else kind)
-    elif kind == "all" and normalize_images and is_image_space(space):
-        scaler = Brightness()
+    kind = "range" if kind is True else kind
+    if not kind or not isinstance(space, spaces.Box) or space.dtype == bool:
+        scaler: nn.Module = make_preprocessor(space, normalize_images)
+    elif not is_image_space(space, normalized_image=True) or (kind != "range" and normalize_images and _is_table(space)):
+        scaler = Scaler(space.shape, kind)
     else:
         scaler = make_preprocessor(space, normalize_images)
     # Extractors need an axis beside the batch's, which a lone number lacks.
@@ -120,7 +111,7 @@ def observe(scaler: nn.Module, batch: Any) -> None:
     if isinstance(scaler, ByKey):
         for key, part in zip(scaler.keys, scaler.parts, strict=True):
             observe(part, batch[key])
-    elif isinstance(scaler, Scaler | Brightness):
+    elif isinstance(scaler, Scaler):
         scaler.observe(batch)
     else:
         for inner in scaler.children():
