@@ -14,11 +14,13 @@ from benchmarks.tasks import TASKS
 
 MINATAR = "MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"
 MINATAR_CONFIG = """--set 'config="benchmarks/peers.yml"'"""
-FEWER_EVALUATIONS = {
+#: What makes our runs on these tasks cheaper.
+ECONOMIES = {
     **dict.fromkeys(("MountainCarContinuous-v0", "HalfCheetah-v5", "BipedalWalker-v3"), "--eval-episodes 3"),
     **dict.fromkeys(("Walker2d-v5", "Hopper-v5", "Ant-v5", "Humanoid-v5"), "--eval-every 10000 --eval-episodes 3"),
     "LunarLanderContinuous-v3": "--eval-episodes 5",
     "TrapCheese-v0": "--eval-every 500",
+    "PendulumNoVelocity-v0": "--steps 9000",
 }
 
 
@@ -33,7 +35,7 @@ def _ours() -> Iterator[str]:
         if (aim := facts.aim) is not None:
             policy = f""" --set 'policy="{aim.policy}"'""" * bool(aim.policy)
             yield from _runs(
-                task, [f"sb3_extra.{aim.algorithm}"], aim.seeds, f"--aim{policy} {FEWER_EVALUATIONS.get(task, '')}"
+                task, [f"sb3_extra.{aim.algorithm}"], aim.seeds, f"--aim{policy} {ECONOMIES.get(task, '')}"
             )
 
 
@@ -58,6 +60,8 @@ def _peers() -> Iterator[str]:
     yield from _runs("HalfCheetah-v5", ["rltools.SAC"], 1, "--steps 100000")
     for task in MINATAR:
         yield from _runs(task, ["zoo.dqn"], 3, MINATAR_CONFIG)
+    for task, entry in (("CartPoleNoVelocity-v0", "CartPoleNoVel-v1"), ("PendulumNoVelocity-v0", "PendulumNoVel-v1")):
+        yield from _runs(task, ["zoo.ppo_lstm"], 1, f"""--set 'entry="{entry}"' --seconds 180""")
 
 
 def _paces() -> Iterator[str]:

@@ -39,6 +39,7 @@ _SMALL_IMAGES: dict[str, Any] = {
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
     "burst_rate": 0.01,
+    "advantage_learning": 0.9,
     "default_timesteps": 500_000,
 }
 _LARGE_IMAGES: dict[str, Any] = {
@@ -74,6 +75,7 @@ HELD_BY = {
     "tau": ["target_update_interval"],
     "target_update_interval": ["tau"],
     "gradient_steps": ["train_freq"],
+    "munchausen": ["advantage_learning"],
 }
 
 
