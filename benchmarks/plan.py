@@ -34,9 +34,7 @@ def _ours() -> Iterator[str]:
     for task, facts in TASKS.items():
         if (aim := facts.aim) is not None:
             policy = f""" --set 'policy="{aim.policy}"'""" * bool(aim.policy)
-            yield from _runs(
-                task, [f"sb3_extra.{aim.algorithm}"], aim.seeds, f"--aim{policy} {ECONOMIES.get(task, '')}"
-            )
+            yield from _runs(task, [f"sb3_extra.{aim.algorithm}"], aim.seeds, f"--aim{policy} {ECONOMIES.get(task, '')}")
 
 
 def _peers() -> Iterator[str]:

@@ -101,9 +101,9 @@ def headline_table(groups: Groups) -> str:
                 ratio(*(seconds(agents, side, score) for side in sides)),
             ]
         ours = aim.algorithm + " with LSTM" * bool(aim.policy)
-        rows.append([task, ours, f"{budget(runs):,}", shown(median_final(runs)), *race])
+        rows.append([task, ours, f"{budget(runs):,}", f"{shown(median_final(runs))} ({len(runs)})", *race])
     return markdown(
-        ["Task", "Defaults of", "Steps", "Final score", "Against SB3's", "Times fewer steps", "Times sooner"], rows
+        ["Task", "Defaults of", "Steps", "Final score (seeds)", "Against SB3's", "Times fewer steps", "Times sooner"], rows
     )
 
 

@@ -21,6 +21,7 @@ from sb3_extra.common.fast.descent import Descent
 from sb3_extra.sdac.defaults import BudgetBySize, gains_from_bfloat16, ordered_dimensions, settle_defaults, target_entropy
 from sb3_extra.sdac.exploration import Explorer, search_rate
 from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
+from sb3_extra.sdac.objectives import MOST_DIMS_TO_LEAP, MeanReturn, Published
 from sb3_extra.sdac.policies import (
     CnnLstmPolicy,
     CnnPolicy,
@@ -31,7 +32,7 @@ from sb3_extra.sdac.policies import (
     SDACPolicy,
 )
 from sb3_extra.sdac.settings import check_settings, fixed_ends
-from sb3_extra.sdac.update import MOST_DIMS_TO_LEAP, UpdateSettings, update, with_terminal_bonus
+from sb3_extra.sdac.update import UpdateSettings, update, with_terminal_bonus
 
 
 class SDAC(DistributionalAlgorithm):
@@ -89,6 +90,7 @@ class SDAC(DistributionalAlgorithm):
     # These may be None only until ``settle_defaults``.
     normalize_observations: Any
     cut_returns: Any
+    ent_coef: Any
     burst_rate: Any
     exploration_modes: Any
     exploration_interval: Any
@@ -302,15 +304,19 @@ class SDAC(DistributionalAlgorithm):
         # As published, the critics are left to find out that the scale has changed.
         support.move(low * self._unit, high * self._unit, [])
 
+    def _objective(self) -> MeanReturn | Published:
+        if self.entropy_floor is not None:
+            first, last = self.entropy_floor
+            return Published(self.ent_coef, first, last, self.cvar)
+        # Offline, nothing would ever correct the critic's guess about a random action.
+        leaps = self._grid.n_dims <= MOST_DIMS_TO_LEAP and not self._replay.is_offline
+        return MeanReturn(self._target_entropy, self.cvar, leaps)
+
     def _update(self, descents: list[Descent], batch: Batch) -> tuple[Any, ...]:
         if self.terminal_bonus:
             batch = with_terminal_bonus(batch, self.terminal_bonus * self._unit, self.gamma)
         due = self._n_updates % self.policy_delay == 0, self._n_updates % self.target_update_interval == 0
-        published: tuple[Any, Any] = (None, None) if self.entropy_floor is None else (self.ent_coef, tuple(self.entropy_floor))
-        cuts = self.cut_returns and self.n_steps > 1
-        # Offline, nothing would ever correct the critic's guess about a random action.
-        leaps = self._grid.n_dims <= MOST_DIMS_TO_LEAP and not self._replay.is_offline
-        settings = UpdateSettings(self.gamma, self.tau, *published, self._target_entropy, self.cvar, cuts, leaps, *due)
+        settings = UpdateSettings(self.gamma, self.tau, self._objective(), self.cut_returns and self.n_steps > 1, *due)
         return self._shortcuts.update(update, self.policy, *descents, settings)(batch)
 
     @th.no_grad()

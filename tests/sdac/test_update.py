@@ -12,7 +12,8 @@ from sb3_extra import SDAC
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.sdac import embedding
 from sb3_extra.sdac.embedding import MixedEmbedding, central_bins, draw
-from sb3_extra.sdac.update import UpdateSettings, is_stray, leap_loss, update
+from sb3_extra.sdac.objectives import MeanReturn, leap_loss
+from sb3_extra.sdac.update import UpdateSettings, is_stray, update
 from tests.envs import RandomEnv, tiny
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
@@ -91,7 +92,7 @@ def test_both_losses_are_as_the_manual_says(monkeypatch):
 
     losses, before = [], copy.deepcopy(policy.critic_target.heads[0].weight)
     no_step = types.SimpleNamespace(minimize=losses.append)
-    update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, None, None, 0.6, 1.0, False, False, True, True), batch)
+    update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, MeanReturn(0.6, 1.0, False), False, True, True), batch)
     values = slow_logits(policy.critic, th.cat([obs, act(policy.actor(obs))], 1), False).softmax(-1) @ atoms
     entropy = th.distributions.Categorical(logits=policy.actor(obs)).entropy().sum(1)
     actor_loss = -(10 * (values - atoms[0]) / (atoms[-1] - atoms[0]) + policy.actor.temperature() * entropy).mean()
