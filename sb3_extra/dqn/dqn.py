@@ -73,7 +73,8 @@ class DQN(DistributionalAlgorithm):
     :param layer_norm: Put a LayerNorm in each hidden layer.
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
-        deviation ("standard"), or by their extremes as published for SDAC ("range" or True).
+        deviation ("standard"), or by their extremes as published for SDAC ("range" or True). "all" is "standard", and also
+        scales each cell of a byte image that is under 16 cells a side.
     :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
     :param action_masks: Where the legal actions come from: "method", "info" or "observation". None uses the
@@ -156,7 +157,7 @@ class DQN(DistributionalAlgorithm):
         advantage_learning: float = 0.0,
         layer_norm: bool = False,
         max_grad_value: float | None = None,
-        normalize_observations: bool | Literal["standard", "range"] = False,
+        normalize_observations: bool | Literal["standard", "range", "all"] = False,
         sequence_length: int | None = None,
         burn_in: int | None = None,
         action_masks: Literal["method", "info", "observation"] | None = None,

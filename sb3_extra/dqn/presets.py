@@ -40,6 +40,7 @@ _SMALL_IMAGES: dict[str, Any] = {
     "exploration_initial_eps": 1.0,
     "burst_rate": 0.01,
     "advantage_learning": 0.9,
+    "normalize_observations": "all",
     "default_timesteps": 500_000,
 }
 _LARGE_IMAGES: dict[str, Any] = {

@@ -26,7 +26,7 @@ _PUBLISHED: dict[str, Any] = {
     "ent_coef": 0.5,
     "batch_norm": False,
     "layer_norm": False,
-    "normalize_observations": "standard",
+    "normalize_observations": "all",
     "cut_returns": False,
     "exploration_modes": (0.5, 0.3, 0.2),
     "exploration_interval": 100,

@@ -62,6 +62,7 @@ class SDAC(DistributionalAlgorithm):
     :param batch_norm: Normalise them by BatchNorm, and keep their weights at unit length.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), by that of the newest quarter ("recent"), or by their extremes as published ("range" or True).
+        "all" is "standard", and like "recent" also scales each cell of a byte image that is under 16 cells a side.
     :param exploration_modes: Published: the probabilities of sampling with novelty, of sampling, and of the argmax.
     :param exploration_interval: Published: steps for which an environment keeps its mode.
     :param novelty_rate: Published: the chance per step that a dimension takes its least recently used bin.
@@ -132,7 +133,7 @@ class SDAC(DistributionalAlgorithm):
         target_update_interval: int | None = None,
         layer_norm: bool | None = None,
         batch_norm: bool | None = None,
-        normalize_observations: bool | Literal["standard", "recent", "range"] | None = None,
+        normalize_observations: bool | Literal["standard", "recent", "range", "all"] | None = None,
         cut_returns: bool | None = None,
         exploration_modes: tuple[float, ...] | None = None,
         exploration_interval: int | None = None,

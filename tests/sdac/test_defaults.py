@@ -32,7 +32,7 @@ def test_an_argument_of_the_published_update_selects_it(given):
     model = SDAC("MlpPolicy", sized(20), buffer_size=10, **given)
     assert (model.action_embedding, model.batch_norm, model.policy.n_critics) == ("square_wave", False, 2)
     assert (model.ent_coef, model.entropy_floor, model.exploration_modes) == (0.5, (0.5, 0), (0.5, 0.3, 0.2))
-    assert (model.cut_returns, model.normalize_observations) == (False, "standard")
+    assert (model.cut_returns, model.normalize_observations) == (False, "all")
     assert (model.learning_rate, model.batch_size, model.n_steps, model.policy.net_arch) == (1e-3, 64, 5, [128, 128])
 
 

@@ -105,7 +105,9 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         check_int("batch_size", self.batch_size, 1)
         check_number("learning_starts", self.learning_starts, 0)
         check_number("tau", self.tau, 0, 1)
-        check_choice("normalize_observations", self.normalize_observations, (False, True, "standard", "recent", "range"))
+        check_choice(
+            "normalize_observations", self.normalize_observations, (False, True, "standard", "recent", "range", "all")
+        )
         check_number("burst_rate", self.burst_rate, 0, 1)
         check_flag("compile", self.compile)
         check_flag("shortcuts", self.shortcuts)

@@ -94,7 +94,7 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
 
     def _make_scaling(self, name: str) -> nn.Module | None:
         if name == "normalize_observations":
-            return make_scaler(self.observation_space, self.normalize_images, self.normalize_observations and "standard")
+            return make_scaler(self.observation_space, self.normalize_images, self.normalize_observations and "all")
         if not getattr(self, name):
             return None
         return ValueUnit() if name == "normalize_returns" else ActionUnit(self.action_space)  # type: ignore[arg-type]

@@ -83,23 +83,22 @@ class Scaler(nn.Module):
         return (centred * (th.where(centred > 0, above, below) if self.kind == "range" else above)).clamp_(-LIMIT, LIMIT)
 
 
-def _is_table(space: spaces.Box) -> bool:
-    """Whether a byte image is too small to be a picture. Divided by 255, MiniGrid's codes would be all but black."""
-    return is_image_space(space) and max(space.shape) < _SMALLEST_PICTURE
+def _is_scaled(space: spaces.Box, with_grids: bool) -> bool:
+    """:param with_grids: Count byte images that are too small to be pictures. Over 255, MiniGrid's codes are all but black."""
+    if is_image_space(space, normalized_image=True):
+        return with_grids and is_image_space(space) and max(space.shape) < _SMALLEST_PICTURE
+    return space.dtype != bool
 
 
 def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:
     """``make_preprocessor``, with a :class:`Scaler` for each Box that isn't an image.
 
-    :param kind: True stands for "range". The other kinds scale the cells of a small byte image too.
+    :param kind: True stands for "range". "all" is "standard", but like "recent" it takes a small grid of bytes for no image.
     """
     if isinstance(space, spaces.Dict):
         return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
-    kind = "range" if kind is True else kind
-    if not kind or not isinstance(space, spaces.Box) or space.dtype == bool:
-        scaler: nn.Module = make_preprocessor(space, normalize_images)
-    elif not is_image_space(space, normalized_image=True) or (kind != "range" and normalize_images and _is_table(space)):
-        scaler = Scaler(space.shape, kind)
+    if kind and isinstance(space, spaces.Box) and _is_scaled(space, normalize_images and kind in ("all", "recent")):
+        scaler: nn.Module = Scaler(space.shape, "range" if kind is True else "standard" if kind == "all" else kind)
     else:
         scaler = make_preprocessor(space, normalize_images)
     # Extractors need an axis beside the batch's, which a lone number lacks.
