@@ -19,7 +19,8 @@ default:
   exploration_initial_eps: 0.5
   exploration_final_eps: 0.01
   exploration_fraction: 0.03
-  burst_rate: 0.04
+  advantage_learning: 0.7
+  burst_rate: 0.005
   burst_when_stuck: true
   untried_bonus: 1.5
   min_anneal_steps: 20_000

@@ -25,6 +25,7 @@ from sb3_extra.common.exploration.stuck import Stuck
 from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.common.rl.legal import among_legal
+from sb3_extra.common.rl.returns import project
 from sb3_extra.dqn import settings
 from sb3_extra.dqn.networks import action_values, best_bins, outputs_of
 from sb3_extra.dqn.policies import (
@@ -36,7 +37,7 @@ from sb3_extra.dqn.policies import (
     MultiInputLstmPolicy,
     MultiInputPolicy,
 )
-from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, pick, update
+from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, action_gaps, gap_penalties, pick, update
 
 _OUR_POLICIES = {sb3_dqn.MlpPolicy: MlpPolicy, sb3_dqn.CnnPolicy: CnnPolicy, sb3_dqn.MultiInputPolicy: MultiInputPolicy}
 
@@ -354,16 +355,29 @@ class DQN(DistributionalAlgorithm):
                 self._move_target()
         return self._shortcuts.update(update, self.policy, *descents, self._update_settings())(batch)
 
+    def _beliefs(self, obs: Any, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """The network's outputs (B, n, m, K), their values (B, n, m), and what advantage learning has taken from those."""
+        outputs = outputs_of(self.q_net, obs, False)
+        values = action_values(outputs, self._support, self.cvar)
+        gaps = action_gaps(values, self._grid.spread(masks))
+        return outputs, values, gap_penalties(gaps, self.advantage_learning, self._support)
+
     def _choices(self, obs: Any, masks: th.Tensor | None) -> tuple[str, th.Tensor]:
-        values = action_values(outputs_of(self.q_net, obs, False), self._support, self.cvar) * self._return_scale.reward_unit
+        _, values, penalties = self._beliefs(obs, masks)
+        values = (values + penalties) * self._return_scale.reward_unit
         return "mean return" if self.cvar == 1 else "mean of the tail", among_legal(values, self._grid.spread(masks), math.nan)
 
-    def _critic_outputs(self, obs: Any, bins: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def _critic_outputs(self, obs: Any, bins: th.Tensor, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         if self.distribution is None:
             raise ValueError(f'This {type(self).__name__} learns only the mean. Use Rainbow, or `distribution="categorical"`.')
-        outputs = pick(outputs_of(self.q_net, obs, False), bins)
+        outputs, _, penalties = self._beliefs(obs, masks)
+        outputs, shifts = pick(outputs, bins), pick(penalties[..., None], bins)
         features = self.q_net.features_extractor(self.policy.preprocess(obs))
-        return (outputs if self._support is None else outputs.softmax(-1)).mean(1), features
+        if self._support is None:
+            return (outputs + shifts).mean(1), features
+        shifts = shifts.flatten(0, 1)
+        pmfs, _ = project(outputs.softmax(-1).flatten(0, 1), shifts, th.ones_like(shifts), self._support.atoms)
+        return pmfs.view_as(outputs).mean(1), features
 
     def _excluded_save_params(self) -> list[str]:
         rebuilt = ["q_net", "q_net_target", "batch_norm_stats", "batch_norm_stats_target", "exploration_schedule"]

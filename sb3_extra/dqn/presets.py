@@ -25,11 +25,12 @@ _VECTORS: dict[str, Any] = {
     "exploration_initial_eps": 0.5,
     "exploration_final_eps": 0.01,
     "exploration_fraction": 0.03,
-    "burst_rate": 0.04,
+    "burst_rate": 0.005,
     "burst_when_stuck": True,
     "untried_bonus": 1.5,
     "min_anneal_steps": 20_000,
     "cut_returns": True,
+    "advantage_learning": 0.7,
     "layer_norm": True,
     "normalize_observations": "standard",
 }
@@ -38,7 +39,6 @@ _SMALL_IMAGES: dict[str, Any] = {
     "learning_starts": 2000,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
-    "burst_rate": 0.01,
     "advantage_learning": 0.9,
     "normalize_observations": "all",
     "default_timesteps": 500_000,
@@ -55,6 +55,7 @@ _LARGE_IMAGES: dict[str, Any] = {
     "burst_when_stuck": False,
     "untried_bonus": 0.0,
     "cut_returns": False,
+    "advantage_learning": 0.0,
     "layer_norm": False,
     "default_timesteps": 2_000_000,
 }
@@ -66,6 +67,7 @@ _OFF_WITHOUT_ENV = (
     "burst_when_stuck",
     "untried_bonus",
     "cut_returns",
+    "advantage_learning",
     "layer_norm",
 )
 # An argument that is given must mean what it says, so these stay off, or as they are for one environment of vectors.

@@ -17,6 +17,8 @@ from sb3_extra.dqn.policies import DQNPolicy
 
 # The Munchausen bonus is clipped here, as in its paper.
 LOWEST_LOG_POLICY = -1.0
+# As a share of the atoms' range, advantage learning takes no more than fits in the room that they leave below the returns.
+_MOST_PENALTY = 0.05
 
 
 class UpdateSettings(NamedTuple):
@@ -43,11 +45,13 @@ def update(
     outputs, allowed = outputs_of(policy.q_net, batch.observations, True), settings.grid.spread(batch.action_masks)
     strays = None
     if settings.cut_returns or settings.advantage_learning:
-        gaps = action_gaps(action_values(outputs.detach(), settings.support, getattr(policy, "cvar", 1.0)), allowed, bins)
+        values = action_values(outputs.detach(), settings.support, getattr(policy, "cvar", 1.0))
+        gaps = action_gaps(values, allowed).gather(2, bins[..., None]).squeeze(2)
         if settings.cut_returns:
             strays = (gaps > 0).any(1)
         if settings.advantage_learning:
-            batch = batch._replace(rewards=batch.rewards - settings.advantage_learning * gaps.mean(1, keepdim=True))
+            penalties = gap_penalties(gaps, settings.advantage_learning, settings.support)
+            batch = batch._replace(rewards=batch.rewards - penalties.sum(1, keepdim=True))
     target, metrics = bellman_target(policy, settings, batch, bins, legal)
     predicted, target = pick(outputs, bins), target.unsqueeze(1)
 
@@ -77,9 +81,17 @@ def update(
         return metrics, (errors if is_known is None else errors * is_known).mean(1), strays
 
 
-def action_gaps(values: th.Tensor, legal: th.Tensor | None, bins: th.Tensor) -> th.Tensor:
-    """By how much each part of each action (B, n) is worse than the best legal one, by the values (B, n, m). -> (B, n)"""
-    return (among_legal(values, legal).amax(-1) - values.gather(2, bins[..., None]).squeeze(2)).relu()
+def action_gaps(values: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
+    """By how much each of the values (B, n, m) is worse than the best legal one of its dimension."""
+    return (among_legal(values, legal).amax(-1, keepdim=True) - values).relu()
+
+
+def gap_penalties(gaps: th.Tensor, share: float, support: Support | None) -> th.Tensor:
+    """What advantage learning takes from the target for each of the gaps (B, n, ...). The dimensions' parts add up."""
+    penalties = share * gaps
+    if support is not None:
+        penalties = th.minimum(penalties, _MOST_PENALTY * (support.atoms[-1] - support.atoms[0]))
+    return penalties / gaps.shape[1]
 
 
 @th.no_grad()

@@ -335,7 +335,7 @@ class SDAC(DistributionalAlgorithm):
     def _choices(self, obs: Any, masks: th.Tensor | None) -> tuple[str, th.Tensor]:
         return "probability", self.policy.logits(self.policy.predicting_network, obs, masks).softmax(-1)
 
-    def _critic_outputs(self, obs: Any, bins: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def _critic_outputs(self, obs: Any, bins: th.Tensor, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         policy = self.policy
         features = policy.critic.features_extractor(policy.preprocess(obs))
         return policy.critic(features, policy.embedding.of_bins(bins)).softmax(-1).mean(0), features

@@ -98,6 +98,15 @@ def test_advantage_learning_keeps_the_best_values_and_widens_the_gaps():
     np.testing.assert_allclose(values_of(trained(loss="mse", advantage_learning=0.6)), expected, atol=0.25)
 
 
+@pytest.mark.parametrize("distribution", ["categorical", "quantile"])
+def test_the_reported_returns_hold_no_widened_gap(distribution):
+    model = trained(distribution=distribution, advantage_learning=0.6)
+    reported = [model.return_distribution(np.arange(3), action) for action in range(2)]
+    means = np.transpose([pmfs @ returns for returns, pmfs in reported])
+    assert (fixed_point() - values_of(model))[np.arange(3), 1 - np.array(OPTIMAL)].min() > 0.4
+    np.testing.assert_allclose(means, fixed_point(), atol=0.2)
+
+
 def test_munchausen_converges_to_its_own_fixed_point():
     expected = fixed_point((0.9, 0.5))
     assert np.abs(expected - fixed_point()).max() > 0.8

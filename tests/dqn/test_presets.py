@@ -84,6 +84,7 @@ def test_the_units_of_rewards_and_observations_change_nothing():
 def test_a_run_that_goes_on_still_explores(settings, least, most):
     env = RandomEnv(spaces.Box(0, 0, (1,)), spaces.Discrete(20))
     model = tiny(Rainbow, env, gradient_steps=0, untried_bonus=0, exploration_initial_eps=0.01, **settings).learn(24)
+    model.burst_rate = 0.04  # Often enough to count
     model.learn(800, reset_num_timesteps=False)
     assert least < 1 - np.bincount(env.actions[200:]).max() / len(env.actions[200:]) < most
 

@@ -59,7 +59,7 @@ class DistributionalAlgorithm(ExtraOffPolicyAlgorithm):
         super()._check_settings()
         check_number("cvar", self.cvar, 0, 1, above=True)
 
-    def _critic_outputs(self, obs: Any, bins: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
+    def _critic_outputs(self, obs: Any, bins: th.Tensor, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         """(B, K) probabilities of the support's atoms, or without a support quantiles, and the features (B, any)."""
         raise NotImplementedError
 
@@ -74,8 +74,8 @@ class DistributionalAlgorithm(ExtraOffPolicyAlgorithm):
         obs, state = self.policy.in_context(obs, state, episode_start)
         return obs, None if masks is None else th.as_tensor(masks, device=self.device), several, state
 
-    def _view(self, obs: Any, bins: th.Tensor) -> _View:
-        outputs, features = (part.cpu().numpy() for part in self._critic_outputs(obs, bins))
+    def _view(self, obs: Any, bins: th.Tensor, masks: th.Tensor | None) -> _View:
+        outputs, features = (part.cpu().numpy() for part in self._critic_outputs(obs, bins, masks))
         unit = self._return_scale.reward_unit
         if self._support is None:
             return _View(None, outputs * unit, features)
@@ -94,11 +94,11 @@ class DistributionalAlgorithm(ExtraOffPolicyAlgorithm):
         """
         obs, masks, several, _ = self._read(observation, state, episode_start, action_masks)
         best = self.policy.choose_bins(obs, True, masks)
-        view = self._view(obs, best if action is None else self._bins_of(action, best))
+        view = self._view(obs, best if action is None else self._bins_of(action, best), masks)
         atoms, probabilities = view.distribution()
         if (calibration := self._current_calibration()) is not None:
             # Only the policy's own action was played. Another gets the same correction at each level.
-            own = self._view(obs, best)
+            own = self._view(obs, best, masks)
             measured = own.means()[:, None] + calibration(np.column_stack([own.features, own.means()]))
             atoms, probabilities = on_atoms(measured + view.quantiles() - own.quantiles())
         return atoms, probabilities if several else probabilities[0]
@@ -185,7 +185,7 @@ class _Rollouts(VecEnvWrapper):
     def predict(self, obs: Any, state: Any, episode_start: Any, deterministic: bool, action_masks: Any = None) -> Any:
         obs, masks, _, state = self.model._read(obs, state, episode_start, action_masks)
         bins = self.model.policy.choose_bins(obs, True, masks)
-        view = self.model._view(obs, bins)
+        view = self.model._view(obs, bins, masks)
         self.features = np.column_stack([view.features, view.means()])
         return self.model._grid.to_env(bins.cpu().numpy()), state
 
