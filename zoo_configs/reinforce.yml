@@ -6,12 +6,6 @@ default:
   policy: MlpPolicy
   n_timesteps: 400_000
 
-Hopper-v5:
-  # Not measured
-  policy: MlpPolicy
-  n_timesteps: 2_000_000
-  n_episodes: 8
-
 MinAtar/Breakout-v1:
   # Not measured
   policy: CnnPolicy
