@@ -79,7 +79,7 @@ def mountain_car(seed: int, args: argparse.Namespace) -> dict[str, Any]:
 def hopper(seed: int, args: argparse.Namespace) -> dict[str, Any]:
     """Cloning is the same run with a weight of imitation that drowns the critic."""
     if not args.agent.exists():
-        SDAC("MlpPolicy", "Hopper-v5", seed=100).learn(20_000).save(args.agent)
+        SDAC("MlpPolicy", "Hopper-v5", seed=100).learn(35_000).save(args.agent)
     agent = SDAC.load(args.agent, seed=seed)
     log = log_of("Hopper-v5", lambda obs: agent.predict(obs)[0], seed, n_steps=100_000)
     result = {"log": mean_return(log), "agent": score(agent, "Hopper-v5", 20)}
