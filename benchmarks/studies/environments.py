@@ -55,9 +55,9 @@ TASKS: dict[str, tuple[Any, str | None, int]] = {
 }
 
 
-def final_score(task: str, algorithm: str, steps: int, seed: int) -> float:
+def final_score(task: str, algorithm: str, policy: str, steps: int, seed: int) -> float:
     env, masks, n_episodes = TASKS[task]
-    model = getattr(sb3_extra, algorithm)("MlpPolicy", env, action_masks=masks, seed=seed).learn(steps)
+    model = getattr(sb3_extra, algorithm)(policy, env, action_masks=masks, seed=seed).learn(steps)
     with player(model, 10_000 + seed, masks is not None) as play:
         assert play is not None
         return float(np.mean(play(n_episodes)[0]))
@@ -85,10 +85,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("speed", *TASKS))
     parser.add_argument("--algorithm", default="SDAC")
+    parser.add_argument("--policy", default="MlpPolicy")
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--seed", type=int, nargs="+", default=[0])
     args = parser.parse_args()
     if args.what == "speed":
         speed()
     for seed in args.seed if args.what in TASKS else ():
-        print(f"{args.algorithm}, seed {seed}: {final_score(args.what, args.algorithm, args.steps, seed):.3f}", flush=True)
+        score = final_score(args.what, args.algorithm, args.policy, args.steps, seed)
+        print(f"{args.algorithm}, seed {seed}: {score:.3f}", flush=True)
