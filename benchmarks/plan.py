@@ -70,14 +70,10 @@ def _paces() -> Iterator[str]:
         ("HalfCheetah-v5", "sbx.sac --set learning_starts=100", 600),
         ("HalfCheetah-v5", "zoo.tqc --set learning_starts=100", 240),
         ("HalfCheetah-v5", "sb3_contrib.CrossQ --set learning_starts=50", 120),
-        ("Pendulum-v1", "sbx.sac", 600),
         ("MountainCarContinuous-v0", "sbx.sac", 640),
-        ("CartPole-v1", "sbx.dqn", 4096),
+        ("MountainCarContinuous-v0", "zoo.sac", 640),
         ("MountainCar-v0", "zoo.dqn", 3200),
-        ("Acrobot-v1", "zoo.dqn", 3000),
         ("Acrobot-v1", "sbx.dqn", 1000),
-        ("LunarLander-v3", "zoo.dqn", 1000),
-        ("LunarLander-v3", "sbx.dqn", 1000),
         *((task, f"zoo.dqn {MINATAR_CONFIG} learning_starts=1000", 4000) for task in MINATAR),
     ]:
         yield from _runs(task, [agent], 1, f"--label speed --steps {steps} --eval-episodes 0")

@@ -19,7 +19,7 @@ from sb3_extra.zoo.compare.summary import markdown
 from sb3_extra.zoo.compare.traces import Trace
 
 #: The one processor whose times are reported. A run on any other counts for its steps and its score.
-TIMED_ON = "Intel(R) Xeon(R) Processor @ 2.00GHz, family 6"
+TIMED_ON = "AMD EPYC, family 26"
 _COLUMNS = 4
 #: As far as every run of a peer got.
 _CHEETAH_STEPS = 40_000
