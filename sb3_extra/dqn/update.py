@@ -11,14 +11,14 @@ from sb3_extra.common.fast.descent import Descent
 from sb3_extra.common.rl.imitation import conservative_loss
 from sb3_extra.common.rl.legal import among_legal, next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, project, quantile_loss
-from sb3_extra.common.rl.support import Support
+from sb3_extra.common.rl.support import ROOM_BELOW, Support
 from sb3_extra.dqn.networks import action_values, outputs_of
 from sb3_extra.dqn.policies import DQNPolicy
 
 # The Munchausen bonus is clipped here, as in its paper.
 LOWEST_LOG_POLICY = -1.0
 # As a share of the atoms' range, advantage learning takes no more than fits in the room that they leave below the returns.
-_MOST_PENALTY = 0.05
+_MOST_PENALTY = ROOM_BELOW / 2
 
 
 class UpdateSettings(NamedTuple):

@@ -30,11 +30,18 @@ def test_a_run_that_will_rise_is_not_cut_short(points, threshold):
 
 def test_noise_in_the_scores_or_in_the_baseline_rules_out_a_plateau():
     def history(wobble):
-        return [Evaluation(step, 0.0, 100 + wobble * (-1) ** step, 10.0, 3) for step in range(1, 10)]
+        return [Evaluation(step, 0.0, 100 + wobble * np.sin(2 * step), 10.0, 3) for step in range(1, 10)]
 
     baseline, unsure = Evaluation(0, 0.0, 0.0, 10.0, 5), Evaluation(0, 0.0, 0.0, 100.0, 5)
     assert has_levelled_off(history(2), 0, baseline) and not has_levelled_off(history(20), 0, baseline)
     assert not has_levelled_off(history(2), 0, unsure)
+
+
+@pytest.mark.parametrize(("middle", "last", "stops"), [(100, 100, True), (100, 101, False), (101, 100, False), (100, 90, False)])
+def test_a_dip_does_not_hide_a_ceiling_that_every_third_of_the_run_came_to(middle, last, stops):
+    scores = [0, 100, 99, middle, 99, 0, 70, 85, last]
+    history = [Evaluation(step, 0.0, score, 0.1, 3) for step, score in enumerate(scores, 1)]
+    assert has_levelled_off(history, 0, Evaluation(0, 0.0, 0.0, 10.0, 5)) == stops
 
 
 def test_it_stops_at_a_threshold_with_the_policy_that_reached_it():

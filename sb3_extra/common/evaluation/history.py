@@ -57,6 +57,7 @@ def has_levelled_off(history: Sequence[Evaluation], start: int, baseline: Evalua
     """Whether the score has stood still, well above ``baseline``, for the last two thirds of the run.
 
     It must neither move by much of the episodes' own spread, nor be too noisy to rule out a tenth more of its gain.
+    A dip says nothing of a rise, so it is also enough that each third of the run came to the very same top.
     """
     window = _since(history, start, 1 / 3)
     if len(window) < _FEWEST_FOR_PLATEAU:
@@ -65,7 +66,9 @@ def has_levelled_off(history: Sequence[Evaluation], start: int, baseline: Evalua
     spread = np.mean([each.spread for each in window])
     rise, doubt = _rise(window)
     is_flat = abs(rise) <= max(spread / 3, gain / 1000) and abs(rise) + doubt <= gain / 10
-    return bool(is_flat and gain > spread + baseline.margin)
+    thirds = np.array_split([each.score for each in _since(history, start, 0)], 3)
+    has_a_ceiling = np.ptp([third.max() for third in thirds]) <= gain / 1000
+    return bool((is_flat or has_a_ceiling) and gain > spread + baseline.margin)
 
 
 def late_rise(history: Sequence[Evaluation], start: int, baseline: float) -> float | None:

@@ -17,7 +17,7 @@ from sb3_extra.common.rl.returns import discounted_sums
 _RECENT_TRANSITIONS = 100_000
 # The lower end is this quantile of the newest returns: a quarter of them, and no fewer than the count.
 _CLAMPED_SHARE, _NEWEST_AT_LEAST = 0.005, 2000
-_ROOM_BELOW, _ROOM_ABOVE = 0.1, 0.2
+ROOM_BELOW, ROOM_ABOVE = 0.1, 0.2
 # In widths of the ordinary returns' range: how far a lone reward counts, and how far a bad one that no longer occurs.
 _LONE_BELOW, _LONE_ABOVE, _OLD_BELOW = 1, 4, 3
 _MOST_OUTLIERS = 32
@@ -91,7 +91,7 @@ def return_range(
     low = min(low, max(least, -_OLD_BELOW * (high - low) or least))
     horizon = 1.0 if (dones > timeouts).all() else 1 / max(1 - gamma, 1e-12)
     width = high - low
-    return float(max(low - _ROOM_BELOW * width, least * horizon)), float(min(high + _ROOM_ABOVE * width, most * horizon))
+    return float(max(low - ROOM_BELOW * width, least * horizon)), float(min(high + ROOM_ABOVE * width, most * horizon))
 
 
 def buffer_range(
