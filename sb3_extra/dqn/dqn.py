@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
-from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name, update_learning_rate
+from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name
 
 from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.base.beliefs import DistributionalAlgorithm
@@ -269,12 +269,9 @@ class DQN(DistributionalAlgorithm):
             self._remaining_at_start = 1 - self.num_timesteps / total_timesteps
         return total_timesteps, callback
 
-    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
-        remaining = self._current_progress_remaining
-        rate = self.lr_schedule(remaining) * (1 - self.learning_rate_decay * max(1 - remaining / self._remaining_at_start, 0))
-        self.logger.record("train/learning_rate", rate)
-        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
-            update_learning_rate(optimizer, rate)
+    def _rate_now(self) -> float:
+        share_done = max(1 - self._current_progress_remaining / self._remaining_at_start, 0)
+        return super()._rate_now() * (1 - self.learning_rate_decay * share_done)
 
     def _best_bins(self, bonus: np.ndarray | None) -> np.ndarray:
         choose = self._shortcuts.forward(best_bins, self.policy, self.policy.q_net, self._grid, True)

@@ -16,6 +16,17 @@ from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.common.envs.translation import leaves
 from sb3_extra.common.fast.runtime import wants_threads
 from sb3_extra.common.nets.recurrent import WithMemory
+from sb3_extra.common.saving.records import record
+
+
+@record
+class EarlyFall(LinearSchedule):
+    """A learning rate that SDAC takes to its end over the run, or over the first ``most_steps`` of a longer one."""
+
+    def __init__(self, start: float, end: float, most_steps: int) -> None:
+        super().__init__(start, end, 1.0)
+        self.most_steps = most_steps
+
 
 _PUBLISHED: dict[str, Any] = {
     "learning_rate": 1e-3,
@@ -49,7 +60,8 @@ _LARGE = _PUBLISHED | {
     "_net_arch": {"pi": [128, 128], "qf": [256, 256]},
 }
 _SMALL = _LARGE | {
-    "learning_rate": LinearSchedule(3e-3, 3e-4, 1.0),
+    # Such a task is learned in a few thousand steps. Kept this high for longer, the rate wrecks the policy now and then.
+    "learning_rate": EarlyFall(3e-3, 3e-4, 20_000),
     "learning_starts": 500,
     "batch_size": 64,
     "tau": 0.1,

@@ -18,7 +18,14 @@ from sb3_extra.common.base.beliefs import DistributionalAlgorithm
 from sb3_extra.common.buffers import Batch
 from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.sdac.defaults import BudgetBySize, gains_from_bfloat16, ordered_dimensions, settle_defaults, target_entropy
+from sb3_extra.sdac.defaults import (
+    BudgetBySize,
+    EarlyFall,
+    gains_from_bfloat16,
+    ordered_dimensions,
+    settle_defaults,
+    target_entropy,
+)
 from sb3_extra.sdac.exploration import Explorer, search_rate
 from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
 from sb3_extra.sdac.objectives import MOST_DIMS_TO_LEAP, MeanReturn, Published
@@ -275,6 +282,11 @@ class SDAC(DistributionalAlgorithm):
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.critic_optimizer, self.policy.actor_optimizer]
+
+    def _rate_now(self) -> float:
+        if isinstance(schedule := self.learning_rate, EarlyFall):
+            return schedule(min(self._current_progress_remaining, 1 - self.num_timesteps / schedule.most_steps))
+        return super()._rate_now()
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         super()._update_learning_rate(optimizers)

@@ -37,7 +37,9 @@ def test_noise_in_the_scores_or_in_the_baseline_rules_out_a_plateau():
     assert not has_levelled_off(history(2), 0, unsure)
 
 
-@pytest.mark.parametrize(("middle", "last", "stops"), [(100, 100, True), (100, 101, False), (101, 100, False), (100, 90, False)])
+@pytest.mark.parametrize(
+    ("middle", "last", "stops"), [(100, 100, True), (100, 101, False), (101, 100, False), (100, 90, False)]
+)
 def test_a_dip_does_not_hide_a_ceiling_that_every_third_of_the_run_came_to(middle, last, stops):
     scores = [0, 100, 99, middle, 99, 0, 70, 85, last]
     history = [Evaluation(step, 0.0, score, 0.1, 3) for step, score in enumerate(scores, 1)]

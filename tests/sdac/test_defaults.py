@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra import SDAC, Rainbow
 from sb3_extra.common.nets.obs_scaler import Scaler
@@ -101,3 +102,18 @@ def test_bursts_search_for_a_sparse_reward(unit, cost, n_prizes, rate):
 def test_only_a_task_without_news_gets_bursts_unasked(factor, settings, bursts):
     env = gym.wrappers.TransformReward(sized(3), lambda reward: factor * reward)
     assert bool(tiny(SDAC, env, **settings).learn(64)._bursts.left) == bursts
+
+
+@pytest.mark.parametrize(
+    ("steps", "total", "rate"), [(2_000, 4_000, 1.65e-3), (10_000, 100_000, 1.65e-3), (50_000, 100_000, 3e-4)]
+)
+def test_the_default_rate_of_a_small_task_falls_within_20_000_steps(steps, total, rate, tmp_path):
+    def rate_then(model):
+        model.num_timesteps = steps
+        model._update_current_progress_remaining(steps, total)
+        return model._rate_now()
+
+    SDAC("MlpPolicy", sized(2), buffer_size=10).save(tmp_path / "agent")
+    assert rate_then(SDAC.load(tmp_path / "agent")) == pytest.approx(rate)
+    given = SDAC.load(tmp_path / "agent", learning_rate=LinearSchedule(3e-3, 3e-4, 1.0))
+    assert rate_then(given) == pytest.approx(3e-3 - 2.7e-3 * steps / total)

@@ -13,7 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq, TrainFrequencyUnit
-from stable_baselines3.common.utils import configure_logger, should_collect_more_steps
+from stable_baselines3.common.utils import configure_logger, should_collect_more_steps, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm, copy_settings
@@ -329,6 +329,14 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         raise NotImplementedError
+
+    def _rate_now(self) -> float:
+        return self.lr_schedule(self._current_progress_remaining)
+
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        self.logger.record("train/learning_rate", rate := self._rate_now())
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            update_learning_rate(optimizer, rate)
 
     def _fit_support(self) -> None:
         """Move the atoms to where the returns lie."""
