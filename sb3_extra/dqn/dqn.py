@@ -23,9 +23,11 @@ from sb3_extra.common.exploration.counts import Counts
 from sb3_extra.common.exploration.epsilon import epsilon_greedy
 from sb3_extra.common.exploration.stuck import Stuck
 from sb3_extra.common.fast.descent import Descent, move_target
+from sb3_extra.common.nets.extractors import has_channels_last
 from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.common.rl.legal import among_legal
 from sb3_extra.common.rl.returns import project
+from sb3_extra.common.rl.shifts import Shift
 from sb3_extra.dqn import settings
 from sb3_extra.dqn.networks import action_values, best_bins, outputs_of
 from sb3_extra.dqn.policies import (
@@ -72,6 +74,7 @@ class DQN(DistributionalAlgorithm):
     :param cut_returns: End an n-step return before the first action that wasn't the greedy one when it was last replayed.
     :param advantage_learning: Lower an action's target by this share of its gap to the best action, which widens the gaps.
     :param layer_norm: Put a LayerNorm in each hidden layer.
+    :param image_shift: With ``CnnPolicy``, move each replayed batch of images by up to so many cells.
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), or by their extremes as published for SDAC ("range" or True). "all" is "standard", and also
@@ -157,6 +160,7 @@ class DQN(DistributionalAlgorithm):
         cut_returns: bool = False,
         advantage_learning: float = 0.0,
         layer_norm: bool = False,
+        image_shift: int = 0,
         max_grad_value: float | None = None,
         normalize_observations: bool | Literal["standard", "range", "all"] = False,
         sequence_length: int | None = None,
@@ -201,6 +205,7 @@ class DQN(DistributionalAlgorithm):
         self.burst_rate, self.untried_bonus, self.min_anneal_steps = burst_rate, untried_bonus, min_anneal_steps
         self.burst_when_stuck, self._stuck, self.learning_rate_decay = burst_when_stuck, Stuck(), learning_rate_decay
         self.cut_returns, self.advantage_learning, self.layer_norm = cut_returns, advantage_learning, layer_norm
+        self.image_shift = image_shift
         self.max_grad_norm, self.max_grad_value = max_grad_norm, max_grad_value
         self.double_q, self.dueling, self.loss = double_q, dueling, loss
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
@@ -343,7 +348,8 @@ class DQN(DistributionalAlgorithm):
         loss, clipping = self.distribution or self.loss or "huber", (self.max_grad_norm, self.max_grad_value)
         target = self.gamma, self.double_q, self._munchausen()
         cuts = self.cut_returns and self.n_steps > 1
-        return UpdateSettings(self._grid, self._support, loss, *target, *clipping, cuts, self.advantage_learning)
+        shift = Shift(self.image_shift, has_channels_last(self.observation_space)) if self.image_shift else None
+        return UpdateSettings(self._grid, self._support, loss, *target, *clipping, cuts, self.advantage_learning, shift)
 
     def _update(self, descents: list[Descent], batch: Batch) -> tuple[Any, ...]:
         if self.gradient_steps is None:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from sb3_extra.common.buffers.settings import can_cut_returns
 from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.dqn.dqn import DQN
+from sb3_extra.dqn.settings import can_shift
 
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _VECTORS: dict[str, Any] = {
@@ -41,6 +42,7 @@ _SMALL_IMAGES: dict[str, Any] = {
     "exploration_initial_eps": 1.0,
     "advantage_learning": 0.9,
     "normalize_observations": "all",
+    "image_shift": 1,
     "default_timesteps": 500_000,
 }
 _LARGE_IMAGES: dict[str, Any] = {
@@ -60,6 +62,8 @@ _LARGE_IMAGES: dict[str, Any] = {
     "default_timesteps": 2_000_000,
 }
 _LARGE_SIDE = 36
+# A smaller board, or a view from the agent's own cell, would lose too much of its meaning.
+_LEAST_SIDE_TO_SHIFT = 10
 # ``load`` builds a model without an environment, and a zip from before these switches must find them off.
 _OFF_WITHOUT_ENV = (
     "learning_rate_decay",
@@ -82,11 +86,16 @@ HELD_BY = {
 }
 
 
+def _side(space: spaces.Space) -> int:
+    """An image's shorter side, which is its second longest axis. A vector has none."""
+    return sorted((0, 0, *(space.shape or ())))[-2]
+
+
 def _for_space(space: spaces.Space) -> dict[str, Any]:
-    shapes = [sorted(part.shape or ()) for part in space_parts(space).values()]
-    if any(len(shape) > 1 and shape[-2] >= _LARGE_SIDE for shape in shapes):
+    parts = space_parts(space).values()
+    if any(_side(part) >= _LARGE_SIDE for part in parts):
         return _LARGE_IMAGES
-    return _SMALL_IMAGES if any(len(shape) > 2 for shape in shapes) else {}
+    return _SMALL_IMAGES if any(len(part.shape or ()) > 2 for part in parts) else {}
 
 
 def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
@@ -97,6 +106,8 @@ def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
         given.add("default_timesteps")
     if not model.policy_class.__module__.startswith(("sb3_extra.", "stable_baselines3.")):
         given.add("layer_norm")  # A policy of the user's may build its own network.
+    if not can_shift(model) or _side(model.observation_space) < _LEAST_SIDE_TO_SHIFT:
+        given.add("image_shift")
     if not can_cut_returns(model.replay_buffer_class):
         given.add("cut_returns")
     return {name: value for name, value in (_VECTORS | fitted).items() if name not in given}

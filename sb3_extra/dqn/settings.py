@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
+from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import check_support
+from sb3_extra.dqn.policies import CnnPolicy
 
 # What None stands for. These values are part of the file format.
 N_ATOMS, NOISY_STD, MUNCHAUSEN_ALPHA, MUNCHAUSEN_TAU = 32, 0.25, 0.9, 0.03
@@ -22,6 +24,11 @@ class ExponentialSchedule:
         return self.start * (self.end / self.start) ** min((1 - progress_remaining) / self.end_fraction, 1)
 
 
+def can_shift(model: Any) -> bool:
+    is_image = len(model.observation_space.shape or ()) > 1
+    return is_image and issubclass(model.policy_class, CnnPolicy) and not issubclass(model.policy_class, WithMemory)
+
+
 def check_settings(model: Any) -> None:
     for name in ("double_q", "dueling", "noisy", "munchausen", "burst_when_stuck", "layer_norm"):
         check_flag(name, getattr(model, name))
@@ -31,6 +38,7 @@ def check_settings(model: Any) -> None:
     check_int("target_update_interval", model.target_update_interval, 1)
     check_number("exploration_fraction", model.exploration_fraction, 0)
     check_int("min_anneal_steps", model.min_anneal_steps, 0)
+    check_int("image_shift", model.image_shift, 0)
     check_number("learning_rate_decay", model.learning_rate_decay, 0, 1)
     check_number("advantage_learning", model.advantage_learning, 0, 0.99)
     check_number("untried_bonus", model.untried_bonus, 0)
@@ -48,6 +56,8 @@ def check_settings(model: Any) -> None:
         raise ValueError("`munchausen` averages over next actions, so `double_q` has none to pick. Pass `double_q=False`.")
     if model.cvar != 1 and model.distribution is None:
         raise ValueError('`cvar` needs the distribution of returns. Use Rainbow, or pass `distribution="categorical"`.')
+    if model.image_shift and not can_shift(model):
+        raise ValueError('`image_shift` needs one image to move, and "CnnPolicy" without an LSTM. Pass `image_shift=0`.')
     if model.loss is not None and model.distribution is not None:
         raise ValueError(f"`distribution={model.distribution!r}` has a loss of its own. Leave `loss` out.")
     for names, switch, is_on in (

@@ -11,6 +11,7 @@ from sb3_extra.common.fast.descent import Descent
 from sb3_extra.common.rl.imitation import conservative_loss
 from sb3_extra.common.rl.legal import among_legal, next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, project, quantile_loss
+from sb3_extra.common.rl.shifts import Shift
 from sb3_extra.common.rl.support import ROOM_BELOW, Support
 from sb3_extra.dqn.networks import action_values, outputs_of
 from sb3_extra.dqn.policies import DQNPolicy
@@ -34,6 +35,7 @@ class UpdateSettings(NamedTuple):
     max_grad_value: float | None
     cut_returns: bool
     advantage_learning: float
+    shift: Shift | None
 
 
 def update(
@@ -42,7 +44,8 @@ def update(
     """Returns the metrics, the errors (B,) that set priorities, and which actions (B,) are to cut returns."""
     policy.set_training_mode(True)
     bins, (legal, is_known) = settings.grid.from_stored(batch.actions), next_legal(batch, settings.grid)
-    outputs, allowed = outputs_of(policy.q_net, batch.observations, True), settings.grid.spread(batch.action_masks)
+    observations = batch.observations if settings.shift is None else settings.shift(batch.observations)  # type: ignore[arg-type]
+    outputs, allowed = outputs_of(policy.q_net, observations, True), settings.grid.spread(batch.action_masks)
     strays = None
     if settings.cut_returns or settings.advantage_learning:
         values = action_values(outputs.detach(), settings.support, getattr(policy, "cvar", 1.0))

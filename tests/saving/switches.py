@@ -110,6 +110,7 @@ RUNS = {
         pixels,
         {
             "exploration_decay": "exponential",
+            "image_shift": 1,
             "policy_kwargs": {
                 "features_extractor_class": sb3_extra.ImpalaCNN,
                 "features_extractor_kwargs": {"features_dim": 4, "channels": (2,)},

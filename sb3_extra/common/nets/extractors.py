@@ -17,8 +17,17 @@ _CNN_BY_SIZE = (
 )
 
 
+def has_channels_last(space: spaces.Space) -> bool:
+    """SB3 moves the channels first for byte images alone, so look for them in any other."""
+    shape = space.shape or ()
+    if len(shape) != 3 or is_image_space(space):
+        return False
+    # Of a square image's three axes, the channels are the odd one out. Otherwise they are the shorter end.
+    return shape[1] != shape[2] and (shape[0] == shape[1] or shape[2] < shape[0])
+
+
 class _ImageExtractor(BaseFeaturesExtractor):
-    """Convolutions and a linear layer. SB3 moves the channels first for byte images alone, so look for them here."""
+    """Convolutions and a linear layer."""
 
     def __init__(self, observation_space: spaces.Space) -> None:
         shape = observation_space.shape or ()
@@ -28,9 +37,7 @@ class _ImageExtractor(BaseFeaturesExtractor):
                 "Use MlpPolicy for vectors and MultiInputPolicy for a Dict."
             )
         super().__init__(observation_space, features_dim=1)
-        # Of a square image's three axes, the channels are the odd one out. Otherwise they are the shorter end.
-        self.channels_last = len(shape) == 3 and shape[1] != shape[2] and (shape[0] == shape[1] or shape[2] < shape[0])
-        self.channels_last &= not is_image_space(observation_space)
+        self.channels_last = has_channels_last(observation_space)
         self.image_shape = (shape[2], *shape[:2]) if self.channels_last else (1, *shape)[-3:]
 
     def _finish(self, layers: list[nn.Module], features_dim: int) -> None:
