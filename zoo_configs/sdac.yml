@@ -6,20 +6,15 @@ default:
   n_timesteps: 100_000
 
 BipedalWalkerHardcore-v3:
-  # Measured with 0.1.0: two hours scored 27, where 300 is solved. It is the task of SDAC's paper, with the published update.
+  # Measured on seed 0: see docs/results.md
   # A fall costs 100, which teaches the walker to stand still. The bonus gives most of that back in training.
   policy: MlpPolicy
-  n_timesteps: 2_500_000
-  learning_rate: lin_0.0007
+  n_timesteps: 1_300_000
+  env_wrapper:
+    - rl_zoo3.wrappers.FrameSkip:
+        skip: 3
   buffer_size: 1_000_000
-  learning_starts: 10_000
-  batch_size: 256
-  gradient_steps: 2
-  n_steps: 3
-  n_bins: 7
-  entropy_floor: [0.7, 0.4]
   terminal_bonus: 90
-  policy_kwargs: dict(net_arch=[256, 256])
 
 FetchReach-v4:
   # Measured on seed 0: nine episodes in ten succeed after 2,000 steps.
