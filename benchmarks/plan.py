@@ -45,7 +45,7 @@ def _peers() -> Iterator[str]:
     others = "zoo.qrdqn", "sbx.dqn", "tianshou.rainbow --set ends=0,100"
     yield from _runs("CartPole-v1", others, 5, "--steps 100000 --seconds 40")
     yield from _runs("Acrobot-v1", ["zoo.dqn", "sbx.dqn"], 3, "--seconds 100")
-    yield from _runs("MountainCar-v0", ["zoo.dqn"], 3, "--seconds 45")
+    yield from _runs("MountainCar-v0", ["zoo.dqn", "sbx.dqn"], 3)
     yield from _runs("MountainCarContinuous-v0", ["zoo.sac"], 1, "--steps 15000")
     yield from _runs("MountainCarContinuous-v0", ["zoo.sac"], 2, "--seconds 30", first_seed=1)
     yield from _runs("MountainCarContinuous-v0", ["sbx.sac"], 3, "--seconds 30")
@@ -72,7 +72,6 @@ def _paces() -> Iterator[str]:
         ("HalfCheetah-v5", "sb3_contrib.CrossQ --set learning_starts=50", 120),
         ("MountainCarContinuous-v0", "sbx.sac", 640),
         ("MountainCarContinuous-v0", "zoo.sac", 640),
-        ("MountainCar-v0", "zoo.dqn", 3200),
         ("Acrobot-v1", "sbx.dqn", 1000),
         *((task, f"zoo.dqn {MINATAR_CONFIG} learning_starts=1000", 4000) for task in MINATAR),
     ]:

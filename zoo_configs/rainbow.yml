@@ -9,14 +9,14 @@ default:
 # MinAtar has no time limit of its own.
 
 MinAtar/Breakout-v1: &minatar
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   policy: CnnPolicy
   n_timesteps: 500_000
   env_kwargs:
     max_episode_steps: 10_000
 
 MinAtar/Asterix-v1:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *minatar
 
 MinAtar/Freeway-v1:
@@ -28,7 +28,7 @@ MinAtar/Seaquest-v1:
   <<: *minatar
 
 MinAtar/SpaceInvaders-v1:
-  # Not measured
+  # Measured as the constructor's defaults: see docs/results.md
   <<: *minatar
 
 atari:
