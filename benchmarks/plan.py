@@ -46,8 +46,7 @@ def _peers() -> Iterator[str]:
     yield from _runs("CartPole-v1", others, 5, "--steps 100000 --seconds 40")
     yield from _runs("Acrobot-v1", ["zoo.dqn", "sbx.dqn"], 3, "--seconds 100")
     yield from _runs("MountainCar-v0", ["zoo.dqn", "sbx.dqn"], 3)
-    yield from _runs("MountainCarContinuous-v0", ["zoo.sac"], 1, "--steps 15000")
-    yield from _runs("MountainCarContinuous-v0", ["zoo.sac"], 2, "--seconds 30", first_seed=1)
+    yield from _runs("MountainCarContinuous-v0", ["zoo.sac"], 3)
     yield from _runs("MountainCarContinuous-v0", ["sbx.sac"], 3, "--seconds 30")
     yield from _runs("LunarLander-v3", ["zoo.dqn", "sbx.dqn"], 3, "--seconds 150")
     stock = ["stable_baselines3.SAC", "stable_baselines3.TD3 --set 'action_noise=NormalActionNoise([0],[0.3])'"]
@@ -71,7 +70,6 @@ def _paces() -> Iterator[str]:
         ("HalfCheetah-v5", "zoo.tqc --set learning_starts=100", 240),
         ("HalfCheetah-v5", "sb3_contrib.CrossQ --set learning_starts=50", 120),
         ("MountainCarContinuous-v0", "sbx.sac", 640),
-        ("MountainCarContinuous-v0", "zoo.sac", 640),
         ("Acrobot-v1", "sbx.dqn", 1000),
         *((task, f"zoo.dqn {MINATAR_CONFIG} learning_starts=1000", 4000) for task in MINATAR),
     ]:
