@@ -30,7 +30,7 @@ def test_a_run_that_will_rise_is_not_cut_short(points, threshold):
 
 def test_noise_in_the_scores_or_in_the_baseline_rules_out_a_plateau():
     def history(wobble):
-        return [Evaluation(step, 0.0, 100 + wobble * np.sin(2 * step), 10.0, 3) for step in range(1, 10)]
+        return [Evaluation(step, 0.0, 100 + wobble * (-1) ** step, 10.0, 3) for step in range(1, 10)]
 
     baseline, unsure = Evaluation(0, 0.0, 0.0, 10.0, 5), Evaluation(0, 0.0, 0.0, 100.0, 5)
     assert has_levelled_off(history(2), 0, baseline) and not has_levelled_off(history(20), 0, baseline)
@@ -44,6 +44,12 @@ def test_a_dip_does_not_hide_a_ceiling_that_every_third_of_the_run_came_to(middl
     scores = [0, 100, 99, middle, 99, 0, 70, 85, last]
     history = [Evaluation(step, 0.0, score, 0.1, 3) for step, score in enumerate(scores, 1)]
     assert has_levelled_off(history, 0, Evaluation(0, 0.0, 0.0, 10.0, 5)) == stops
+
+
+def test_a_success_rate_that_ties_at_its_top_by_luck_has_not_levelled_off():
+    rates = [0.2, 0.4, 1, 0.6, 1, 0.6, 0.8, 0.8, 1]
+    history = [Evaluation(step, 0.0, rate, np.sqrt(rate * (1 - rate)), 5) for step, rate in enumerate(rates, 1)]
+    assert not has_levelled_off(history, 0, Evaluation(0, 0.0, 0.0, 0.0, 5))
 
 
 def test_it_stops_at_a_threshold_with_the_policy_that_reached_it():

@@ -57,17 +57,19 @@ def has_levelled_off(history: Sequence[Evaluation], start: int, baseline: Evalua
     """Whether the score has stood still, well above ``baseline``, for the last two thirds of the run.
 
     It must neither move by much of the episodes' own spread, nor be too noisy to rule out a tenth more of its gain.
-    A dip says nothing of a rise, so it is also enough that each third of the run came to the very same top.
+    A dip says nothing of a rise, so it is also enough that each third of the run came to the very same top, and that
+    the score was mostly near it. A few episodes of a task with few possible returns can tie at the top by luck.
     """
     window = _since(history, start, 1 / 3)
     if len(window) < _FEWEST_FOR_PLATEAU:
         return False
-    gain = np.mean([each.score for each in window]) - baseline.score
-    spread = np.mean([each.spread for each in window])
+    scores, spread = [each.score for each in window], np.mean([each.spread for each in window])
+    gain = np.mean(scores) - baseline.score
+    nothing, little = gain / 1000, gain / 10
     rise, doubt = _rise(window)
-    is_flat = abs(rise) <= max(spread / 3, gain / 1000) and abs(rise) + doubt <= gain / 10
-    thirds = np.array_split([each.score for each in _since(history, start, 0)], 3)
-    has_a_ceiling = np.ptp([third.max() for third in thirds]) <= gain / 1000
+    is_flat = abs(rise) <= max(spread / 3, nothing) and abs(rise) + doubt <= little
+    tops = [third.max() for third in np.array_split([each.score for each in _since(history, start, 0)], 3)]
+    has_a_ceiling = np.ptp(tops) <= nothing and max(tops) - np.median(scores) <= little
     return bool((is_flat or has_a_ceiling) and gain > spread + baseline.margin)
 
 
