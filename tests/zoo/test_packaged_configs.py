@@ -13,6 +13,7 @@ import yaml
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.envs import BitFlippingEnv
 
+from sb3_extra.dqn.presets import _VECTORS, DoubleDQN
 from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.config.configs import load_settings, packaged_config
 from sb3_extra.zoo.config.environments import find_env
@@ -60,6 +61,11 @@ def test_a_file_is_in_rl_zoos_format_and_says_what_was_measured(algo):
     blocks = re.split(r"(?m)^(?=[^\s#])", text)[1:]
     assert len(blocks) == len(entries)
     assert [block for block in blocks if not re.search(r"(?m)^ +# (Measured|Not measured)", block)] == []
+
+
+def test_dqns_default_entry_has_the_presets_settings():
+    entry = read_yaml(packaged_config("extra_dqn"))["default"]
+    assert {name: entry[name] for name in _VECTORS} == _VECTORS | {"n_steps": DoubleDQN._default_n_steps}
 
 
 def test_the_wheel_holds_the_configs_where_they_are_looked_for(tmp_path):
