@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import dqn as sb3_dqn
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
@@ -38,10 +37,9 @@ from sb3_extra.dqn.policies import (
     MlpPolicy,
     MultiInputLstmPolicy,
     MultiInputPolicy,
+    our_policy,
 )
 from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, action_gaps, gap_penalties, pick, update
-
-_OUR_POLICIES = {sb3_dqn.MlpPolicy: MlpPolicy, sb3_dqn.CnnPolicy: CnnPolicy, sb3_dqn.MultiInputPolicy: MultiInputPolicy}
 
 
 class DQN(DistributionalAlgorithm):
@@ -240,7 +238,7 @@ class DQN(DistributionalAlgorithm):
         }
 
     def _setup_model(self) -> None:
-        self.policy_class = _OUR_POLICIES.get(self.policy_class, self.policy_class)  # type: ignore[arg-type]
+        self.policy_class = our_policy(self.policy_class)
         super()._setup_model()
         self.q_net, self.q_net_target = self.policy.q_net, self.policy.q_net_target
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])

@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import dqn as sb3_dqn
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
@@ -118,3 +120,13 @@ class MultiInputLstmPolicy(WithMemory, MultiInputPolicy):
 
 
 MlpPolicy = DQNPolicy
+_COUNTERPARTS: dict[type[BasePolicy], type[BasePolicy]] = {
+    sb3_dqn.MlpPolicy: MlpPolicy,
+    sb3_dqn.CnnPolicy: CnnPolicy,
+    sb3_dqn.MultiInputPolicy: MultiInputPolicy,
+}
+
+
+def our_policy(policy_class: type[BasePolicy]) -> type[BasePolicy]:
+    """The class that stands in for one of SB3's own. Any other stands for itself."""
+    return _COUNTERPARTS.get(policy_class, policy_class)

@@ -6,7 +6,7 @@ from typing import Any
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import check_support
-from sb3_extra.dqn.policies import CnnPolicy
+from sb3_extra.dqn.policies import CnnPolicy, our_policy
 
 # What None stands for. These values are part of the file format.
 N_ATOMS, NOISY_STD, MUNCHAUSEN_ALPHA, MUNCHAUSEN_TAU = 32, 0.25, 0.9, 0.03
@@ -25,8 +25,8 @@ class ExponentialSchedule:
 
 
 def can_shift(model: Any) -> bool:
-    is_image = len(model.observation_space.shape or ()) > 1
-    return is_image and issubclass(model.policy_class, CnnPolicy) and not issubclass(model.policy_class, WithMemory)
+    is_image, policy = len(model.observation_space.shape or ()) > 1, our_policy(model.policy_class)
+    return is_image and issubclass(policy, CnnPolicy) and not issubclass(policy, WithMemory)
 
 
 def check_settings(model: Any) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import dqn as sb3_dqn
 
 from sb3_extra import DQN, Rainbow
 from sb3_extra.common.rl.shifts import Shift
@@ -44,6 +45,7 @@ def test_it_changes_training_and_a_recording_draws_the_same_shifts():
     ("policy", "space", "shift"),
     [
         ("CnnPolicy", BOARD, Shift(1, True)),
+        (sb3_dqn.CnnPolicy, BOARD, Shift(1, True)),
         ("CnnPolicy", spaces.Box(0, 1, (2, 10, 10)), Shift(1, False)),
         ("CnnPolicy", spaces.Box(0, 255, (20, 20, 3), np.uint8), Shift(1, False)),
         ("CnnPolicy", spaces.Box(0, 1, (7, 7, 20)), None),
