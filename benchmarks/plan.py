@@ -14,7 +14,9 @@ from benchmarks.tasks import TASKS
 
 MINATAR = "MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"
 MINATAR_CONFIG = """--set 'config="benchmarks/peers.yml"'"""
-#: What makes our runs on these tasks cheaper.
+#: rl-zoo has this warm-up in its entries for v4, and no entry for v5.
+MUJOCO_CONFIG = "--set learning_starts=10000"
+#: What makes runs on these tasks cheaper.
 ECONOMIES = {
     **dict.fromkeys(("MountainCarContinuous-v0", "HalfCheetah-v5", "BipedalWalker-v3"), "--eval-episodes 3"),
     **dict.fromkeys(("Walker2d-v5", "Hopper-v5", "Ant-v5", "Humanoid-v5"), "--eval-every 10000 --eval-episodes 3"),
@@ -52,8 +54,9 @@ def _peers() -> Iterator[str]:
     stock = ["stable_baselines3.SAC", "stable_baselines3.TD3 --set 'action_noise=NormalActionNoise([0],[0.3])'"]
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
-    # rl-zoo has this warm-up in its entries for HalfCheetah-v4, and no entry for v5.
-    yield from _runs("HalfCheetah-v5", ["zoo.sac", "zoo.tqc"], 3, "--set learning_starts=10000 --seconds 1200")
+    yield from _runs("HalfCheetah-v5", ["zoo.sac", "zoo.tqc"], 3, f"{MUJOCO_CONFIG} --seconds 1200")
+    for task in ("Walker2d-v5", "Hopper-v5", "Ant-v5"):
+        yield from _runs(task, ["zoo.sac"], 1, f"{MUJOCO_CONFIG} {ECONOMIES[task]}")
     yield from _runs("HalfCheetah-v5", ["rltools.SAC"], 1, "--steps 100000")
     for task in MINATAR:
         yield from _runs(task, ["zoo.dqn"], 3, MINATAR_CONFIG)

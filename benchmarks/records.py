@@ -67,13 +67,13 @@ class Cost(NamedTuple):
 
 
 def cost(run: dict, measure: str, score: float) -> Cost:
-    """:param measure: "steps" or "cpu_seconds", until the first evaluation of at least ``score``."""
+    """:param measure: "steps" or "cpu_seconds", until the first evaluation of at least ``score``, the final one included."""
     if score == run["spec"]["threshold"]:
         return Cost((run["reached"] or run["total"])[measure], run["reached"] is None)
     for index, (steps, _, reached) in enumerate(run["curve"]):
         if reached >= score:
             return Cost(steps if measure == "steps" else run["curve_details"][index][0], False)
-    return Cost(run["total"][measure], True)
+    return Cost(run["total"][measure], run["final_score"] < score)
 
 
 def median_cost(runs: Runs, measure: str, score: float) -> Cost:

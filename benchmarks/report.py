@@ -120,10 +120,9 @@ def score_table(groups: Groups) -> str:
     return markdown(["Task", "Aim", "Final scores (seeds)"], rows)
 
 
-def unmeasured(groups: Groups) -> str:
-    done = {task for task, _, _ in measured(groups)}
-    missing = [task for task, facts in TASKS.items() if facts.aim is not None and task not in done]
-    return f"Today's defaults have not been run to the steps of their aim on {', '.join(missing)}." if missing else ""
+def unraced(groups: Groups) -> str:
+    alone = [task for task, _, agents in measured(groups) if "SB3" not in agents]
+    return f"No peer was run on {', '.join(alone)}." if alone else ""
 
 
 def peer_table(groups: Groups) -> str:
@@ -200,7 +199,7 @@ def redrawn(page: Path, groups: Groups) -> str:
         "peers": peer_table,
         "cheetah": cheetah_table,
         "losses": losses,
-        "unmeasured": unmeasured,
+        "unraced": unraced,
     }
     marked = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
     return marked.sub(lambda match: f"{match[1]}\n{tables[match[2]](groups)}\n\n{match[3]}", page.read_text(encoding="utf-8"))

@@ -24,7 +24,7 @@ def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
         run.main([*command, "--set", "gamma=0.5"])
 
 
-def result(steps, reached=True, processor=report.TIMED_ON, gpu=None, seconds=1.0, final=0, agent="zoo.sac", **more):
+def result(steps, reached=True, processor=report.TIMED_ON, gpu=None, seconds=1.0, final=-1000, agent="zoo.sac", **more):
     return {
         "spec": {"agent": agent, "settings": {}, "threshold": None, "steps": steps},
         "processor": processor,
@@ -48,6 +48,11 @@ def test_a_figure_that_depends_on_a_miss_is_shown_as_a_bound():
     hit, miss = median(10), median(-30)
     assert [report.ratio(hit, miss), report.ratio(miss, hit), report.ratio(miss, miss)] == [">3.0", "<0.3", "-"]
     assert report.ratio(median(40), miss) == report.ratio(miss, median(40)) == "-"
+
+
+def test_a_run_has_reached_the_score_that_it_ended_at():
+    ended_at_5 = [result(10, reached=False, final=5)]
+    assert [format(median_cost(ended_at_5, "steps", score)) for score in (5, 6)] == ["10", ">10"]
 
 
 def test_times_are_compared_on_one_processor_only():
@@ -81,7 +86,11 @@ def test_a_peer_that_is_ahead_is_named_unless_it_stopped_short():
 def test_an_aim_is_met_only_within_its_steps(steps, final, verdict):
     groups = {"Pendulum-v1": {"SDAC": [result(steps, final=final + change) for change in (-90, 0, 90)]}}
     assert cells(report.score_table(groups)) == [["Pendulum-v1", f"-200, {verdict}", f"{final - 90} to {final + 90} (3)"]]
-    assert "Pendulum-v1" not in report.unmeasured(groups) and "Ant-v5" in report.unmeasured(groups)
+
+
+def test_a_task_without_a_peer_is_named():
+    groups = {"Pendulum-v1": {"SDAC": [result(1)], "SB3": [result(1)]}, "Ant-v5": {"SDAC": [result(1)]}}
+    assert report.unraced(groups) == "No peer was run on Ant-v5."
 
 
 def test_the_plan_gives_each_run_a_file_of_its_own_and_has_the_settings_that_were_run():
