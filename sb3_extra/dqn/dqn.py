@@ -72,7 +72,8 @@ class DQN(DistributionalAlgorithm):
     :param cut_returns: End an n-step return before the first action that wasn't the greedy one when it was last replayed.
     :param advantage_learning: Lower an action's target by this share of its gap to the best action, which widens the gaps.
     :param layer_norm: Put a LayerNorm in each hidden layer.
-    :param image_shift: With ``CnnPolicy``, move each replayed batch of images by up to so many cells.
+    :param image_shift: With ``CnnPolicy``, move every other replayed image by up to so many cells.
+    :param weight_decay: Each update takes this share, times the learning rate, from every weight, as AdamW does.
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), or by their extremes as published for SDAC ("range" or True). "all" is "standard", and also
@@ -159,6 +160,7 @@ class DQN(DistributionalAlgorithm):
         advantage_learning: float = 0.0,
         layer_norm: bool = False,
         image_shift: int = 0,
+        weight_decay: float = 0.0,
         max_grad_value: float | None = None,
         normalize_observations: bool | Literal["standard", "range", "all"] = False,
         sequence_length: int | None = None,
@@ -203,7 +205,7 @@ class DQN(DistributionalAlgorithm):
         self.burst_rate, self.untried_bonus, self.min_anneal_steps = burst_rate, untried_bonus, min_anneal_steps
         self.burst_when_stuck, self._stuck, self.learning_rate_decay = burst_when_stuck, Stuck(), learning_rate_decay
         self.cut_returns, self.advantage_learning, self.layer_norm = cut_returns, advantage_learning, layer_norm
-        self.image_shift = image_shift
+        self.image_shift, self.weight_decay = image_shift, weight_decay
         self.max_grad_norm, self.max_grad_value = max_grad_norm, max_grad_value
         self.double_q, self.dueling, self.loss = double_q, dueling, loss
         self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
@@ -240,6 +242,9 @@ class DQN(DistributionalAlgorithm):
     def _setup_model(self) -> None:
         self.policy_class = our_policy(self.policy_class)
         super()._setup_model()
+        if self.weight_decay:
+            for group in self.policy.optimizer.param_groups:
+                group.update(weight_decay=self.weight_decay, decoupled_weight_decay=True)
         self.q_net, self.q_net_target = self.policy.q_net, self.policy.q_net_target
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
         self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])

@@ -7,9 +7,10 @@ from typing import Any
 from gymnasium import spaces
 
 from sb3_extra.common.buffers.settings import can_cut_returns
+from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.dqn.dqn import DQN
-from sb3_extra.dqn.settings import can_shift
+from sb3_extra.dqn.settings import can_decay, can_shift
 
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _VECTORS: dict[str, Any] = {
@@ -43,6 +44,7 @@ _SMALL_IMAGES: dict[str, Any] = {
     "advantage_learning": 0.9,
     "normalize_observations": "all",
     "image_shift": 1,
+    "weight_decay": 0.2,
     "default_timesteps": 500_000,
 }
 _LARGE_IMAGES: dict[str, Any] = {
@@ -62,7 +64,7 @@ _LARGE_IMAGES: dict[str, Any] = {
     "default_timesteps": 2_000_000,
 }
 _LARGE_SIDE = 36
-# A smaller board, or a view from the agent's own cell, would lose too much of its meaning.
+# A smaller board would lose too much of its meaning.
 _LEAST_SIDE_TO_SHIFT = 10
 # ``load`` builds a model without an environment, and a zip from before these switches must find them off.
 _OFF_WITHOUT_ENV = (
@@ -98,6 +100,12 @@ def _for_space(space: spaces.Space) -> dict[str, Any]:
     return _SMALL_IMAGES if any(len(part.shape or ()) > 2 for part in parts) else {}
 
 
+def _gains_from_a_shift(model: DQN) -> bool:
+    """With as many choices as the image has cells along a side, an action may name a cell, which a shift would blur."""
+    side = _side(model.observation_space)
+    return can_shift(model) and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(model.action_space).width
+
+
 def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
     """The defaults for the model's environments, without the settings that the user has decided."""
     fitted = _for_space(model.observation_space) | {"train_freq": max(_VECTORS["train_freq"] // model.n_envs, 1)}
@@ -105,9 +113,11 @@ def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
     if model.default_timesteps is not DQN.default_timesteps:
         given.add("default_timesteps")
     if not model.policy_class.__module__.startswith(("sb3_extra.", "stable_baselines3.")):
-        given.add("layer_norm")  # A policy of the user's may build its own network.
-    if not can_shift(model) or _side(model.observation_space) < _LEAST_SIDE_TO_SHIFT:
-        given.add("image_shift")
+        given |= {"layer_norm", "weight_decay"}  # A policy of the user's may build its own network and optimizer.
+    if not _gains_from_a_shift(model):
+        given |= {"image_shift", "weight_decay"}
+    if not can_decay(model):
+        given.add("weight_decay")
     if not can_cut_returns(model.replay_buffer_class):
         given.add("cut_returns")
     return {name: value for name, value in (_VECTORS | fitted).items() if name not in given}

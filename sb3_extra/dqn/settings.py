@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import torch as th
+
 from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import check_support
@@ -29,6 +31,13 @@ def can_shift(model: Any) -> bool:
     return is_image and issubclass(policy, CnnPolicy) and not issubclass(policy, WithMemory)
 
 
+def can_decay(model: Any) -> bool:
+    """Whether the optimizer is the stock Adam, and has no weight decay from ``policy_kwargs``."""
+    arguments = model.policy_kwargs
+    is_adam = arguments.get("optimizer_class", th.optim.Adam) is th.optim.Adam
+    return is_adam and "weight_decay" not in (arguments.get("optimizer_kwargs") or {})
+
+
 def check_settings(model: Any) -> None:
     for name in ("double_q", "dueling", "noisy", "munchausen", "burst_when_stuck", "layer_norm"):
         check_flag(name, getattr(model, name))
@@ -41,6 +50,7 @@ def check_settings(model: Any) -> None:
     check_int("image_shift", model.image_shift, 0)
     check_number("learning_rate_decay", model.learning_rate_decay, 0, 1)
     check_number("advantage_learning", model.advantage_learning, 0, 0.99)
+    check_number("weight_decay", model.weight_decay, 0)
     check_number("untried_bonus", model.untried_bonus, 0)
     for name in ("exploration_initial_eps", "exploration_final_eps"):
         check_number(name, getattr(model, name), 0, 1, above=model.exploration_decay == "exponential")
@@ -58,6 +68,8 @@ def check_settings(model: Any) -> None:
         raise ValueError('`cvar` needs the distribution of returns. Use Rainbow, or pass `distribution="categorical"`.')
     if model.image_shift and not can_shift(model):
         raise ValueError('`image_shift` needs one image to move, and "CnnPolicy" without an LSTM. Pass `image_shift=0`.')
+    if model.weight_decay and not can_decay(model):
+        raise ValueError("`policy_kwargs` has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`.")
     if model.loss is not None and model.distribution is not None:
         raise ValueError(f"`distribution={model.distribution!r}` has a loss of its own. Leave `loss` out.")
     for names, switch, is_on in (

@@ -22,10 +22,13 @@ def moved_cell_by_cell(image, down, right):
 
 
 @pytest.mark.parametrize("channels_last", [False, True])
-def test_a_batch_moves_by_every_offset_and_by_no_other(channels_last):
+def test_every_other_image_moves_by_every_offset_and_by_no_other(channels_last):
     th.manual_seed(0)
-    images = th.arange(1, 121, dtype=th.uint8).view(2, 3, 4, 5)
-    expected = [moved_cell_by_cell(images, *offset) for offset in itertools.product((-1, 0, 1), repeat=2)]
+    first, second, third = images = th.arange(1, 181, dtype=th.uint8).view(3, 3, 4, 5)
+    expected = [
+        th.stack([moved_cell_by_cell(first, *offset), second, moved_cell_by_cell(third, *offset)])
+        for offset in itertools.product((-1, 0, 1), repeat=2)
+    ]
     if channels_last:
         images, expected = images.movedim(1, -1), [each.movedim(1, -1) for each in expected]
     seen = [Shift(1, channels_last)(images) for _ in range(100)]
@@ -56,6 +59,14 @@ def test_it_changes_training_and_a_recording_draws_the_same_shifts():
 )
 def test_the_presets_shift_small_images_along_their_sides(policy, space, shift):
     assert Rainbow(policy, RandomEnv(space), buffer_size=99)._update_settings().shift == shift
+
+
+@pytest.mark.parametrize(
+    ("actions", "cells"),
+    [(spaces.Discrete(9), 1), (spaces.Discrete(10), 0), (spaces.MultiDiscrete([4, 4]), 1), (spaces.MultiDiscrete([2, 10]), 0)],
+)
+def test_the_presets_do_not_shift_where_an_action_may_name_a_cell(actions, cells):
+    assert Rainbow("CnnPolicy", RandomEnv(BOARD, actions), buffer_size=99).image_shift == cells
 
 
 @pytest.mark.parametrize(("policy", "space"), [("MlpPolicy", BOARD), ("CnnLstmPolicy", BOARD), ("CnnPolicy", DICT)])

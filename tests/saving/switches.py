@@ -111,6 +111,7 @@ RUNS = {
         {
             "exploration_decay": "exponential",
             "image_shift": 1,
+            "weight_decay": 0.3,
             "policy_kwargs": {
                 "features_extractor_class": sb3_extra.ImpalaCNN,
                 "features_extractor_kwargs": {"features_dim": 4, "channels": (2,)},

@@ -7,7 +7,10 @@ from torch.nn import functional as F
 
 
 class Shift(NamedTuple):
-    """Moves all images of a batch by one random offset, of up to ``cells`` each way. Zeros come in at the edges."""
+    """Moves every other image of a batch by one random offset, of up to ``cells`` each way. Zeros come in at the edges.
+
+    The rest teach what depends on the very cell, such as what is next to the centre of an agent's own view.
+    """
 
     cells: int
     channels_last: bool
@@ -18,4 +21,5 @@ class Shift(NamedTuple):
         # The offsets stay tensors, so that a recording draws new ones.
         for axis, start in zip(axes, th.randint(2 * self.cells + 1, (2,), device=images.device).unbind(), strict=True):
             moved = moved.index_select(axis, start + th.arange(images.shape[axis], device=images.device))
-        return moved
+        stays = th.arange(len(images), device=images.device) % 2 == 1
+        return th.where(stays.view(-1, *[1] * (images.dim() - 1)), images, moved)
