@@ -16,5 +16,3 @@ MinAtar/Breakout-v1: &minatar
   policy_kwargs: dict(features_extractor_class=__import__("sb3_extra").FittedCNN, net_arch=[], optimizer_kwargs=dict(fused=True))
 
 MinAtar/SpaceInvaders-v1: *minatar
-
-MinAtar/Asterix-v1: *minatar

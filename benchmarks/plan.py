@@ -50,13 +50,16 @@ def _peers() -> Iterator[str]:
     yield from _runs("MountainCar-v0", ["zoo.dqn", "sbx.dqn"], 3)
     yield from _runs("MountainCarContinuous-v0", ["zoo.sac"], 3)
     yield from _runs("MountainCarContinuous-v0", ["sbx.sac"], 3, "--seconds 30")
-    yield from _runs("LunarLander-v3", ["zoo.dqn", "sbx.dqn"], 3, "--seconds 150")
+    yield from _runs("LunarLander-v3", ["zoo.dqn"], 3)
+    yield from _runs("LunarLander-v3", ["sbx.dqn"], 3, "--seconds 150")
+    for task in ("LunarLanderContinuous-v3", "BipedalWalker-v3"):
+        yield from _runs(task, ["zoo.sac"], 1, ECONOMIES[task])
     stock = ["stable_baselines3.SAC", "stable_baselines3.TD3 --set 'action_noise=NormalActionNoise([0],[0.3])'"]
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
     yield from _runs("HalfCheetah-v5", ["zoo.sac", "zoo.tqc"], 3, f"{MUJOCO_CONFIG} --seconds 1200")
-    for task in ("Walker2d-v5", "Hopper-v5", "Ant-v5"):
-        yield from _runs(task, ["zoo.sac"], 1, f"{MUJOCO_CONFIG} {ECONOMIES[task]}")
+    for task in ("Walker2d-v5", "Hopper-v5", "Ant-v5", "Humanoid-v5"):
+        yield from _runs(task, ["zoo.sac", "sbx.sac"], 1, f"{MUJOCO_CONFIG} {ECONOMIES[task]}")
     yield from _runs("HalfCheetah-v5", ["rltools.SAC"], 1, "--steps 100000")
     for task in MINATAR:
         yield from _runs(task, ["zoo.dqn"], 3, MINATAR_CONFIG)
