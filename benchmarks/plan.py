@@ -14,12 +14,13 @@ from benchmarks.tasks import TASKS
 
 MINATAR = "MinAtar/Breakout-v1", "MinAtar/SpaceInvaders-v1"
 MINATAR_CONFIG = """--set 'config="benchmarks/peers.yml"'"""
+WALKERS = "Walker2d-v5", "Hopper-v5", "Ant-v5", "Humanoid-v5"
 #: rl-zoo has this warm-up in its entries for v4, and no entry for v5.
 MUJOCO_CONFIG = "--set learning_starts=10000"
 #: What makes runs on these tasks cheaper.
 ECONOMIES = {
     **dict.fromkeys(("MountainCarContinuous-v0", "HalfCheetah-v5", "BipedalWalker-v3"), "--eval-episodes 3"),
-    **dict.fromkeys(("Walker2d-v5", "Hopper-v5", "Ant-v5", "Humanoid-v5"), "--eval-every 10000 --eval-episodes 3"),
+    **dict.fromkeys(WALKERS, "--eval-every 10000 --eval-episodes 3"),
     "LunarLanderContinuous-v3": "--eval-episodes 5",
     "TrapCheese-v0": "--eval-every 500",
     "PendulumNoVelocity-v0": "--steps 9000",
@@ -58,7 +59,7 @@ def _peers() -> Iterator[str]:
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
     yield from _runs("HalfCheetah-v5", ["zoo.sac", "zoo.tqc"], 3, f"{MUJOCO_CONFIG} --seconds 1200")
-    for task in ("Walker2d-v5", "Hopper-v5", "Ant-v5", "Humanoid-v5"):
+    for task in WALKERS:
         yield from _runs(task, ["zoo.sac", "sbx.sac"], 1, f"{MUJOCO_CONFIG} {ECONOMIES[task]}")
     yield from _runs("HalfCheetah-v5", ["rltools.SAC"], 1, "--steps 100000")
     for task in MINATAR:

@@ -67,7 +67,10 @@ class Cost(NamedTuple):
 
 
 def cost(run: dict, measure: str, score: float) -> Cost:
-    """:param measure: "steps" or "cpu_seconds", until the first evaluation of at least ``score``, the final one included."""
+    """Until the first evaluation of at least ``score``. The final one counts, unless ``score`` is the run's own threshold.
+
+    :param measure: "steps" or "cpu_seconds".
+    """
     if score == run["spec"]["threshold"]:
         return Cost((run["reached"] or run["total"])[measure], run["reached"] is None)
     for index, (steps, _, reached) in enumerate(run["curve"]):
