@@ -243,8 +243,7 @@ class DQN(DistributionalAlgorithm):
         self.policy_class = our_policy(self.policy_class)
         super()._setup_model()
         if self.weight_decay:
-            for group in self.policy.optimizer.param_groups:
-                group.update(weight_decay=self.weight_decay, decoupled_weight_decay=True)
+            settings.add_weight_decay(self.policy.optimizer, self.weight_decay)
         self.q_net, self.q_net_target = self.policy.q_net, self.policy.q_net_target
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
         self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])

@@ -31,11 +31,12 @@ def can_shift(model: Any) -> bool:
     return is_image and issubclass(policy, CnnPolicy) and not issubclass(policy, WithMemory)
 
 
-def can_decay(model: Any) -> bool:
-    """Whether the optimizer is the stock Adam, and has no weight decay from ``policy_kwargs``."""
-    arguments = model.policy_kwargs
-    is_adam = arguments.get("optimizer_class", th.optim.Adam) is th.optim.Adam
-    return is_adam and "weight_decay" not in (arguments.get("optimizer_kwargs") or {})
+def add_weight_decay(optimizer: th.optim.Optimizer, share: float) -> None:
+    """Make the stock Adam an AdamW. Another optimizer would add the decay to its gradient, or ignore it."""
+    if type(optimizer) is not th.optim.Adam or any(group["weight_decay"] for group in optimizer.param_groups):
+        raise ValueError("The policy has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`.")
+    for group in optimizer.param_groups:
+        group.update(weight_decay=share, decoupled_weight_decay=True)
 
 
 def check_settings(model: Any) -> None:
@@ -68,8 +69,6 @@ def check_settings(model: Any) -> None:
         raise ValueError('`cvar` needs the distribution of returns. Use Rainbow, or pass `distribution="categorical"`.')
     if model.image_shift and not can_shift(model):
         raise ValueError('`image_shift` needs one image to move, and "CnnPolicy" without an LSTM. Pass `image_shift=0`.')
-    if model.weight_decay and not can_decay(model):
-        raise ValueError("`policy_kwargs` has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`.")
     if model.loss is not None and model.distribution is not None:
         raise ValueError(f"`distribution={model.distribution!r}` has a loss of its own. Leave `loss` out.")
     for names, switch, is_on in (

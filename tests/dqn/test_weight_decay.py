@@ -3,6 +3,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_extra import DQN, Rainbow
+from sb3_extra.dqn import MlpPolicy
 from tests.envs import RandomEnv, same_weights, tiny, weights
 
 BOARD, SMALL_BOARD = (spaces.Box(0, 1, (side, side, 2), bool) for side in (10, 5))
@@ -32,6 +33,16 @@ def test_the_presets_have_it_with_their_shift_unless_the_optimizer_is_the_users(
 def test_it_is_refused_beside_an_optimizer_of_the_users(own):
     with pytest.raises(ValueError, match="weight_decay=0"):
         tiny(DQN, RandomEnv(), weight_decay=0.1, policy_kwargs=own)
+
+
+def test_it_is_refused_beside_an_optimizer_that_a_policy_builds_itself():
+    class OwnOptimizer(MlpPolicy):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.optimizer = th.optim.RMSprop(self.q_net.parameters())
+
+    with pytest.raises(ValueError, match="weight_decay=0"):
+        DQN(OwnOptimizer, RandomEnv(), buffer_size=10, weight_decay=0.1)
 
 
 @pytest.mark.parametrize(
