@@ -43,6 +43,8 @@ def _ours() -> Iterator[str]:
 def _peers() -> Iterator[str]:
     """A run that its limit of steps or seconds stops gives only a bound."""
     yield from _runs("Pendulum-v1", ["zoo.sac", "zoo.tqc", "sbx.sac", "tianshou.sac", "rltools.SAC"], 3, "--steps 20000")
+    for task in ("FrozenLake-v1", "Taxi-v4"):
+        yield from _runs(task, ["stable_baselines3.DQN"], 3, "--steps 200000")
     yield from _runs("CartPole-v1", ["zoo.dqn"], 3, "--steps 50000")
     yield from _runs("CartPole-v1", ["zoo.dqn"], 2, "--steps 100000 --seconds 40", first_seed=3)
     others = "zoo.qrdqn", "sbx.dqn", "tianshou.rainbow --set ends=0,100"
@@ -59,8 +61,9 @@ def _peers() -> Iterator[str]:
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
     yield from _runs("HalfCheetah-v5", ["zoo.sac", "zoo.tqc"], 3, f"{MUJOCO_CONFIG} --seconds 1200")
-    for task in WALKERS:
-        yield from _runs(task, ["zoo.sac", "sbx.sac"], 1, f"{MUJOCO_CONFIG} {ECONOMIES[task]}")
+    for agent, tasks in (("zoo.sac", WALKERS), ("sbx.sac", WALKERS[:-1])):
+        for task in tasks:
+            yield from _runs(task, [agent], 1, f"{MUJOCO_CONFIG} {ECONOMIES[task]}")
     yield from _runs("HalfCheetah-v5", ["rltools.SAC"], 1, "--steps 100000")
     for task in MINATAR:
         yield from _runs(task, ["zoo.dqn"], 3, MINATAR_CONFIG)

@@ -21,6 +21,7 @@ _NAMES = {
     "zoo.dqn": "SB3",
     "zoo.ppo_lstm": "SB3",
     "stable_baselines3.SAC": "SB3",
+    "stable_baselines3.DQN": "SB3",
     "stable_baselines3.TD3": "TD3",
     "zoo.tqc": "TQC",
     "zoo.qrdqn": "QR-DQN",

@@ -23,7 +23,6 @@ TIMED_ON = "AMD EPYC, family 26"
 _COLUMNS = 4
 #: As far as every run of a peer got.
 _CHEETAH_STEPS = 40_000
-_RIVALS = {"zoo.sac": "SAC", "stable_baselines3.SAC": "SAC", "zoo.dqn": "DQN", "zoo.ppo_lstm": "RecurrentPPO"}
 
 
 def measured(groups: Groups) -> Iterator[tuple[str, Aim, dict[str, Runs]]]:
@@ -45,10 +44,20 @@ def budget(runs: Runs) -> int:
     return max(run["spec"]["steps"] for run in runs)
 
 
-def goal(task: str, agents: dict[str, Runs]) -> float:
-    """The score of a race: the task's threshold, or else what SB3 ended at."""
-    threshold = TASKS[task].threshold
-    return median_final(agents["SB3"]) if threshold is None else threshold
+def goal(task: str, agents: dict[str, Runs]) -> float | None:
+    """The score of a race: the task's threshold, or else what SB3 ended at, if that is more than it began with."""
+    if "SB3" not in agents:
+        return None
+    if (threshold := TASKS[task].threshold) is not None:
+        return threshold
+    first, final = statistics.median(run["curve"][0][2] for run in agents["SB3"]), median_final(agents["SB3"])
+    return final if final > first else None
+
+
+def races(groups: Groups) -> Iterator[tuple[str, Aim, dict[str, Runs], float]]:
+    for task, aim, agents in measured(groups):
+        if (score := goal(task, agents)) is not None:
+            yield task, aim, agents, score
 
 
 def _timed(runs: Runs) -> Runs:
@@ -89,17 +98,24 @@ def ratio(ours: Cost | None, theirs: Cost | None) -> str:
     return f"{mark}{times:,.{int(times < 10)}f}"
 
 
+def _rival(runs: Runs) -> str:
+    name = runs[0]["spec"]["agent"].rpartition(".")[2]
+    return "RecurrentPPO" if name == "ppo_lstm" else name.upper()
+
+
 def headline_table(groups: Groups) -> str:
     rows = []
     for task, aim, agents in measured(groups):
         runs, race = agents[aim.algorithm], ["-"] * 3
-        if "SB3" in agents:
-            score, sides = goal(task, agents), (aim.algorithm, "SB3")
+        if (score := goal(task, agents)) is not None:
+            sides = aim.algorithm, "SB3"
             race = [
-                f"{_RIVALS[agents['SB3'][0]['spec']['agent']]} to {shown(score)}",
+                f"{_rival(agents['SB3'])} to {shown(score)}",
                 ratio(*(median_cost(agents[side], "steps", score) for side in sides)),
                 ratio(*(seconds(agents, side, score) for side in sides)),
             ]
+        elif "SB3" in agents:
+            race[0] = f"{_rival(agents['SB3'])} ends at {shown(median_final(agents['SB3']))}"
         ours = aim.algorithm + " with LSTM" * bool(aim.policy)
         rows.append([task, ours, f"{budget(runs):,}", f"{shown(median_final(runs))} ({len(runs)})", *race])
     return markdown(
@@ -126,19 +142,18 @@ def unraced(groups: Groups) -> str:
 
 
 def peer_table(groups: Groups) -> str:
-    def cell(task: str, agents: dict[str, Runs], name: str) -> str:
-        steps, time = median_cost(agents[name], "steps", goal(task, agents)), seconds(agents, name, goal(task, agents))
+    def cell(agents: dict[str, Runs], name: str, score: float) -> str:
+        steps, time = median_cost(agents[name], "steps", score), seconds(agents, name, score)
         return f"{steps}" if time is None else f"{steps} ({time})"
 
     rows = [
         [
             task,
-            cell(task, agents, aim.algorithm),
-            cell(task, agents, "SB3"),
-            ", ".join(f"{name} {cell(task, agents, name)}" for name in PEERS[1:] if name in agents),
+            cell(agents, aim.algorithm, score),
+            cell(agents, "SB3", score),
+            ", ".join(f"{name} {cell(agents, name, score)}" for name in PEERS[1:] if name in agents),
         ]
-        for task, aim, agents in measured(groups)
-        if "SB3" in agents
+        for task, aim, agents, score in races(groups)
     ]
     return markdown(["Task", "Ours", "SB3", "Others"], rows)
 
@@ -164,11 +179,10 @@ def losses(groups: Groups) -> str:
         "Less time": seconds,
     }.items():
         lost = []
-        for task, aim, agents in measured(groups):
-            if "SB3" in agents:
-                costs = {name: cost_of(agents, name, goal(task, agents)) for name in (aim.algorithm, *PEERS) if name in agents}
-                if winners := [name for name, cost in costs.items() if _beats(cost, costs[aim.algorithm])]:
-                    lost.append(f"{', '.join(winners)} on {task}")
+        for task, aim, agents, score in races(groups):
+            costs = {name: cost_of(agents, name, score) for name in (aim.algorithm, *PEERS) if name in agents}
+            if winners := [name for name, cost in costs.items() if _beats(cost, costs[aim.algorithm])]:
+                lost.append(f"{', '.join(winners)} on {task}")
         lines += [f"- **{title}** than ours: {'; '.join(lost)}."] * bool(lost)
     return "\n".join(lines)
 

@@ -55,6 +55,15 @@ def test_a_run_has_reached_the_score_that_it_ended_at():
     assert [format(median_cost(ended_at_5, "steps", score)) for score in (5, 6)] == ["10", ">10"]
 
 
+@pytest.mark.parametrize(
+    ("final", "race", "n_races"), [(1500, ["SAC to 1,500", "3.0", "1.0"], 1), (600, ["SAC ends at 600", "-", "-"], 0)]
+)
+def test_there_is_no_race_to_a_score_that_sb3_began_with(final, race, n_races):
+    groups = {"Ant-v5": {"SDAC": [result(100, final=2000)], "SB3": [result(300, final=final)]}}
+    assert cells(report.headline_table(groups))[0][-3:] == race
+    assert len(cells(report.peer_table(groups))) == n_races
+
+
 def test_times_are_compared_on_one_processor_only():
     def race(ours, **others):
         agents = {"SDAC": [ours], "SB3": [result(300, processor="another", seconds=50)], **others}
