@@ -243,7 +243,7 @@ class DQN(DistributionalAlgorithm):
         self.policy_class = our_policy(self.policy_class)
         super()._setup_model()
         if self.weight_decay:
-            settings.add_weight_decay(self.policy.optimizer, self.weight_decay)
+            settings.add_weight_decay(self)
         self.q_net, self.q_net_target = self.policy.q_net, self.policy.q_net_target
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
         self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])

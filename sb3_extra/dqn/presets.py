@@ -4,14 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import torch as th
 from gymnasium import spaces
 
 from sb3_extra.common.buffers.settings import can_cut_returns
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.dqn.dqn import DQN
-from sb3_extra.dqn.settings import can_shift
+from sb3_extra.dqn.settings import can_shift, chooses_optimizer
 
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _VECTORS: dict[str, Any] = {
@@ -107,11 +106,6 @@ def _gains_from_a_shift(model: DQN) -> bool:
     return can_shift(model) and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(model.action_space).width
 
 
-def _chooses_optimizer(policy_kwargs: dict[str, Any]) -> bool:
-    is_adam = policy_kwargs.get("optimizer_class", th.optim.Adam) is th.optim.Adam
-    return not is_adam or "weight_decay" in (policy_kwargs.get("optimizer_kwargs") or {})
-
-
 def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
     """The defaults for the model's environments, without the settings that the user has decided."""
     fitted = _for_space(model.observation_space) | {"train_freq": max(_VECTORS["train_freq"] // model.n_envs, 1)}
@@ -122,7 +116,7 @@ def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
         given |= {"layer_norm", "weight_decay"}  # A policy of the user's may build its own network and optimizer.
     if not _gains_from_a_shift(model):
         given |= {"image_shift", "weight_decay"}
-    if _chooses_optimizer(model.policy_kwargs):
+    if chooses_optimizer(model):
         given.add("weight_decay")
     if not can_cut_returns(model.replay_buffer_class):
         given.add("cut_returns")

@@ -31,12 +31,21 @@ def can_shift(model: Any) -> bool:
     return is_image and issubclass(policy, CnnPolicy) and not issubclass(policy, WithMemory)
 
 
-def add_weight_decay(optimizer: th.optim.Optimizer, share: float) -> None:
+def chooses_optimizer(model: Any) -> bool:
+    """Whether ``policy_kwargs`` names another optimizer than the stock Adam, or a weight decay."""
+    arguments = model.policy_kwargs
+    is_adam = arguments.get("optimizer_class", th.optim.Adam) is th.optim.Adam
+    return not is_adam or "weight_decay" in (arguments.get("optimizer_kwargs") or {})
+
+
+def add_weight_decay(model: Any) -> None:
     """Make the stock Adam an AdamW. Another optimizer would add the decay to its gradient, or ignore it."""
-    if type(optimizer) is not th.optim.Adam or any(group["weight_decay"] for group in optimizer.param_groups):
+    optimizer = model.policy.optimizer
+    is_stock = type(optimizer) is th.optim.Adam and not any(group["weight_decay"] for group in optimizer.param_groups)
+    if chooses_optimizer(model) or not is_stock:
         raise ValueError("The policy has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`.")
     for group in optimizer.param_groups:
-        group.update(weight_decay=share, decoupled_weight_decay=True)
+        group.update(weight_decay=model.weight_decay, decoupled_weight_decay=True)
 
 
 def check_settings(model: Any) -> None:

@@ -7,7 +7,7 @@ from sb3_extra.dqn import MlpPolicy
 from tests.envs import RandomEnv, same_weights, tiny, weights
 
 BOARD, SMALL_BOARD = (spaces.Box(0, 1, (side, side, 2), bool) for side in (10, 5))
-OWN_OPTIMIZERS = [{"optimizer_class": th.optim.RMSprop}, {"optimizer_kwargs": {"weight_decay": 0.01}}]
+OWN_OPTIMIZERS = [{"optimizer_class": th.optim.RMSprop}, *({"optimizer_kwargs": {"weight_decay": own}} for own in (0.01, 0))]
 
 
 def test_it_trains_as_torchs_adamw():
