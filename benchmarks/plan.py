@@ -61,9 +61,9 @@ def _peers() -> Iterator[str]:
     yield from _runs("TrapCheese-v0", stock, 3, "--steps 1500")
     yield from _runs("TrapRoad-v0", stock, 3, "--steps 5000")
     yield from _runs("HalfCheetah-v5", ["zoo.sac", "zoo.tqc"], 3, f"{MUJOCO_CONFIG} --seconds 1200")
-    for agent, tasks in (("zoo.sac", WALKERS), ("sbx.sac", WALKERS[:-1])):
-        for task in tasks:
-            yield from _runs(task, [agent], 1, f"{MUJOCO_CONFIG} {ECONOMIES[task]}")
+    for task in WALKERS:
+        agents = ["zoo.sac"] if task == "Humanoid-v5" else ["zoo.sac", "sbx.sac"]
+        yield from _runs(task, agents, 1, f"{MUJOCO_CONFIG} {ECONOMIES[task]}")
     yield from _runs("HalfCheetah-v5", ["rltools.SAC"], 1, "--steps 100000")
     for task in MINATAR:
         yield from _runs(task, ["zoo.dqn"], 3, MINATAR_CONFIG)
