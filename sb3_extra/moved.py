@@ -1,51 +1,37 @@
-"""Keep the module paths of earlier releases importable. Zips and pickles name classes by them."""
+"""Keep the modules that stored files name importable, for plain ``pickle`` and SB3's own loader."""
 
-import importlib
 import importlib.abc
 import importlib.machinery
+import pkgutil
 import sys
 from types import ModuleType
 from typing import Any
 
-#: Each old module of ``sb3_extra``, and the modules that hold its contents today. A module that still exists has no
-#: place here: it keeps each name that files hold, as an import or an alias.
-MOVED: dict[str, tuple[str, ...]] = {
-    "common.activations": ("common.nets.activations",),
-    "common.actor_critic": ("common.nets.actor_critic",),
-    "common.algorithm": ("common.base.algorithm",),
-    "common.auto_learn": ("common.evaluation.auto_learn",),
-    "common.bursts": ("common.exploration.bursts",),
-    "common.export": ("common.saving.export",),
-    "common.extractors": ("common.nets.extractors",),
-    "common.finite": ("common.envs.finite",),
-    "common.grid_policy": ("common.nets.grid_policy",),
-    "common.learning_rates": ("common.base.learning_rates",),
-    "common.masks": ("common.envs.masks",),
-    "common.noise": ("common.exploration.noise",),
-    "common.off_policy": ("common.base.off_policy",),
-    "common.on_policy": ("common.base.on_policy",),
-    "common.pixels": ("common.envs.pixels",),
-}
-
-
-def current_name(name: str) -> str:
-    """Today's dotted name of a class, from any that it has had. Nothing outside this package is imported."""
-    module, _, attribute = name.rpartition(".")
-    for home in MOVED.get(module.removeprefix("sb3_extra."), ()):
-        if hasattr(importlib.import_module(f"sb3_extra.{home}"), attribute):
-            return f"sb3_extra.{home}.{attribute}"
-    return name
-
 
 class _OldModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Comes last among the finders, so it is asked only for a module that doesn't exist."""
+
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
-        is_old = name.startswith("sb3_extra.") and name.removeprefix("sb3_extra.") in MOVED
-        return importlib.machinery.ModuleSpec(name, self) if is_old else None
+        if not name.startswith("sb3_extra."):
+            return None
+        from sb3_extra.common.saving.migrations.chain import MOVED, PLAIN
+
+        is_old = any(f"{old}.".startswith(f"{name}.") or name.startswith(f"{old}.") for old in (*MOVED, *PLAIN))
+        return importlib.machinery.ModuleSpec(name, self, is_package=True) if is_old else None
 
     def exec_module(self, module: ModuleType) -> None:
-        for home in reversed(MOVED[module.__name__.removeprefix("sb3_extra.")]):
-            contents = vars(importlib.import_module(f"sb3_extra.{home}"))
-            vars(module).update({name: value for name, value in contents.items() if not name.startswith("__")})
+        from sb3_extra.common.saving.migrations import current_name, plain_class
+
+        def find(name: str) -> Any:
+            path = f"{module.__name__}.{name}"
+            found = None if name.startswith("__") else plain_class(path, 1)
+            if found is None and not name.startswith("__") and current_name(path) != path:
+                found = pkgutil.resolve_name(":".join(current_name(path).rsplit(".", 1)))
+            if found is None:
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return found
+
+        vars(module)["__getattr__"] = find
 
 
 sys.meta_path.append(_OldModules())

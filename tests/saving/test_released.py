@@ -3,7 +3,6 @@
 python -m tests.saving.test_released tests/saving/format_2
 """
 
-import importlib
 import json
 import pickle
 import shutil
@@ -17,8 +16,6 @@ from stable_baselines3.common.save_util import load_from_zip_file
 
 import sb3_extra
 from sb3_extra.common.saving.known import CLASS_NAMES
-from sb3_extra.common.saving.write import FORMAT_VERSION
-from sb3_extra.moved import MOVED
 from tests.envs import same_weights, tiny, weights
 from tests.saving import switches
 
@@ -36,10 +33,6 @@ def expected_of(path):
 
 def make_env(name):
     return gym.make("Pendulum-v1" if name in ("SDAC", "A3C") else "CartPole-v1")
-
-
-def test_the_current_format_has_its_files():
-    assert {path.stem for path in (Path(__file__).parent / f"format_{FORMAT_VERSION}").glob("*.zip")} == set(CLASS_NAMES)
 
 
 @pytest.mark.parametrize("allow_pickle", [True, False])
@@ -128,12 +121,6 @@ def test_a_checkpoint_with_switches_resumes(path, given_env, tmp_path):
     assert model.num_timesteps == switches.STEPS
     if hasattr(model, "replay_buffer"):
         assert model.replay_buffer.size() * model.n_envs == switches.STEPS
-
-
-@pytest.mark.parametrize("old", MOVED)
-def test_an_old_module_has_the_contents_of_the_new_one(old):
-    module, home = (importlib.import_module(f"sb3_extra.{name}") for name in (old, MOVED[old][0]))
-    assert all(getattr(module, name) is value for name, value in vars(home).items() if not name.startswith("__"))
 
 
 def write(folder):

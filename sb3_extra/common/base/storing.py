@@ -12,8 +12,10 @@ from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target
 from sb3_extra.common.saving.load import load_as
+from sb3_extra.common.saving.migrations import FORMAT_VERSION
 from sb3_extra.common.saving.read import MAX_SIZE
-from sb3_extra.common.saving.write import FORMAT_VERSION, save_model
+from sb3_extra.common.saving.records import Part
+from sb3_extra.common.saving.write import save_model
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="StoringAlgorithm")
 
@@ -54,20 +56,22 @@ class StoringAlgorithm(AdaptingAlgorithm):
 
     def save(self, path: Target, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write an SB3 zip with a manifest. An earlier file stays whole unless this succeeds."""
-        save_model(self, path, exclude, include)
+        self._part_states = {name: part.get_state() for name, part in self._parts().items()}
+        try:
+            save_model(self, path, exclude, include)
+        finally:
+            del self._part_states
 
     def _on_load(self, changed: Iterable[str]) -> None:
         """The last step of ``load``, with the names of the settings that it was given."""
 
-    @classmethod
-    def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
-        """Turn what a zip of format 1 holds into what today's code would have saved, in place.
+    def _parts(self) -> dict[str, Part]:
+        """The parts whose state a zip holds, by names that are part of the file format. ``load`` sets it after the weights."""
+        return {}
 
-        A setting that the zip lacks gets today's default, so give it here the value that keeps the old behaviour.
-
-        :param data: The saved attributes.
-        :param tensors: Each ``state_dict`` by its attribute's name, and lone tensors under ``pytorch_variables``.
-        """
+    def _excluded_save_params(self) -> list[str]:
+        parts = set(map(id, self._parts().values()))
+        return [*super()._excluded_save_params(), *(name for name, value in vars(self).items() if id(value) in parts)]
 
     @classmethod
     def load(  # type: ignore[override]
@@ -79,7 +83,7 @@ class StoringAlgorithm(AdaptingAlgorithm):
         print_system_info: bool = False,
         force_reset: bool = True,
         *,
-        allow_pickle: bool = True,
+        allow_pickle: bool = False,
         max_size: float = MAX_SIZE,
         **kwargs: Any,
     ) -> SelfAlgorithm:

@@ -5,7 +5,6 @@ constructor's arguments and lose the state, and it leaves the new monitors their
 """
 
 import inspect
-import pickle
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -103,7 +102,7 @@ class EnvState:
                 "The environment is made anew, without any change made after `make`. Pass `env=` to keep those.", stacklevel=3
             )
         layers = []
-        for cls, local_names in pickle.loads(self.classes):
+        for cls, local_names in objects.load(self.classes, ()):
             layers.append(object.__new__(cls))
             vars(layers[-1]).update({name: {} if name == "class_attributes" else None for name in local_names})
         for layer, state in zip(layers, objects.load(self.attributes, layers), strict=True):

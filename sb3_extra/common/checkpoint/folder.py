@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from sb3_extra.common.saving.files import PARTIAL, atomic_write, sync_folder
+from sb3_extra.common.saving.migrations import FORMAT_VERSION
 
-FORMAT_VERSION = 2
 INFO, MODEL, BUFFER, RUN, ENVIRONMENT = "checkpoint.json", "model.zip", "replay_buffer.pkl", "run.pkl", "environment.pkl"
 DEMONSTRATIONS = "demonstrations.pkl"
 _NAME = re.compile(r"checkpoint-(\d+)-step-\d+")

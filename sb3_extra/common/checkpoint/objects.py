@@ -21,6 +21,7 @@ from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.envs.copies import EnvPickler
+from sb3_extra.common.saving.pickles import TrustingUnpickler
 
 #: The owner's key, and then the names that lead to a part.
 Place = tuple[Hashable, ...]
@@ -44,7 +45,7 @@ def dump(value: Any, anchors: Sequence[Any], refused: tuple[type, ...] = ()) -> 
 
 
 def load(data: bytes, anchors: Sequence[Any]) -> Any:
-    class Unpickler(pickle.Unpickler):
+    class Unpickler(TrustingUnpickler):
         def persistent_load(self, position: int) -> Any:
             return anchors[position]
 

@@ -77,7 +77,7 @@ class Progress:
         for owner, state in states.items():
             for name, data in self.values[owner].items():
                 try:
-                    state[name] = pickle.loads(data)
+                    state[name] = objects.load(data, ())
                 except Exception:  # Its class may be gone, or its device.
                     lost.append((owner, name))
         objects.restore(callbacks, states, self.in_place)

@@ -2,7 +2,6 @@
 
 import math
 import os
-import pickle
 import warnings
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from sb3_extra.common.checkpoint.env_state import EnvState
 from sb3_extra.common.checkpoint.progress import family
 from sb3_extra.common.checkpoint.run_state import RunState
 from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.saving.pickles import read_pickle
 
 
 def _restore_experience(model: Any, checkpoint: Path, has_new_size: bool) -> None:
@@ -30,7 +30,7 @@ def _restore_experience(model: Any, checkpoint: Path, has_new_size: bool) -> Non
     else:
         model.load_replay_buffer(path, truncate_last_traj=False)
     if (path := checkpoint / files.DEMONSTRATIONS).exists():
-        model._replay.keep_demonstrations(pickle.loads(path.read_bytes()))
+        model._replay.keep_demonstrations(read_pickle(path, True))
 
 
 def resume(
@@ -57,12 +57,12 @@ def resume(
     checkpoint = files.newest_whole(Path(folder))
     info = files.read_info(checkpoint)
     assert info is not None
-    run: RunState = pickle.loads((checkpoint / files.RUN).read_bytes())
-    env_state: EnvState = pickle.loads((checkpoint / files.ENVIRONMENT).read_bytes())
+    run: RunState = read_pickle(checkpoint / files.RUN, True, info["format_version"])
+    env_state: EnvState = read_pickle(checkpoint / files.ENVIRONMENT, True, info["format_version"])
     is_rebuilt, is_reset = env is None, kwargs.pop("force_reset", False)
     env = env_state.rebuild() if env is None else env
     kwargs.setdefault("max_size", math.inf)
-    model: Any = run.algorithm.load(checkpoint / files.MODEL, env, device, force_reset=False, **kwargs)
+    model: Any = run.algorithm.load(checkpoint / files.MODEL, env, device, force_reset=False, allow_pickle=True, **kwargs)
     model._checkpoint_ids += (info["run_id"],)
 
     normalizer = model.get_vec_normalize_env()

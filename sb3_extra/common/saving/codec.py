@@ -12,17 +12,16 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.type_aliases import TrainFreq
+from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extra.common.saving.known import class_name, is_record, known_class
-from sb3_extra.moved import current_name
+from sb3_extra.common.saving.known import VALUE_TYPES, check_attributes, class_name, is_record, known
+from sb3_extra.common.saving.migrations import FORMAT_VERSION, Record, plain_class, upgrade_attributes
+from sb3_extra.common.saving.records import NeedsTrust
 
 _NUMBER_KINDS = "biuf"
-
-
-class NeedsTrust(Exception):
-    """A value is made of a part that isn't standard. The message names that part."""
+_STANDARD_PACKAGES = ("sb3_extra", "stable_baselines3", "torch")
 
 
 def _encode_array(array: np.ndarray) -> dict[str, Any]:
@@ -95,12 +94,12 @@ def encode(value: Any) -> Any:
     cls = value if isinstance(value, type) else kind
     if cls in (np.float32, np.float64) and cls is value:  # The dtype of SB3's action noise.
         return {"dtype": np.dtype(value).name}
-    if known_class(class_name(cls)) is cls:
+    if cls.__module__.split(".")[0] in _STANDARD_PACKAGES and known(class_name(cls)) is cls:
         if cls is value:
             return {"class": class_name(cls)}
-        if cls is TrainFreq or issubclass(cls, enum.Enum):
-            return {"call": [class_name(cls), encode(list(value) if cls is TrainFreq else [value.value])]}
-        if is_record(cls):
+        if class_name(cls) in VALUE_TYPES:
+            return {"call": [class_name(cls), encode(list(value) if isinstance(value, tuple) else [value.value])]}
+        if is_record(cls) and not isinstance(value, BaseBuffer | VecNormalize | tuple):
             return {"record": [class_name(cls), encode(vars(value))]}
     raise NeedsTrust(class_name(value if hasattr(value, "__qualname__") else cls))
 
@@ -113,25 +112,36 @@ def is_plain(value: Any) -> bool:
     return True
 
 
-def _known(name: str) -> Any:
-    if (cls := known_class(current_name(name))) is None:
+def _known(name: str) -> type:
+    if not isinstance(cls := known(name), type):
         raise ValueError(f"{name!r} is not one of the standard classes")
     return cls
 
 
 def _call(name: str, arguments: Any) -> Any:
-    cls = _known(name)
-    if cls is not TrainFreq and not issubclass(cls, enum.Enum):
+    if name not in VALUE_TYPES:
         raise ValueError(f"{name!r} is not a plain value")
-    return cls(*decode(arguments))
+    return _known(name)(*arguments[:1] if issubclass(_known(name), enum.Enum) else arguments)
 
 
-def _record(name: str, attributes: Any) -> Any:
-    if not is_record(_known(name)):
+def _instance(name: str, attributes: dict[str, Any], version: int) -> Any:
+    if not is_record(cls := _known(name)):
         raise ValueError(f"{name!r} is not a plain value")
-    record = object.__new__(_known(name))
-    vars(record).update(decode(attributes))
-    return record
+    upgrade_attributes(cls, attributes, version)
+    check_attributes(cls, attributes)
+    instance: Any = object.__new__(cls)
+    vars(instance).update(attributes)
+    return instance
+
+
+def revived(value: Any) -> Any:
+    """The value with an instance of today's class in place of each :class:`Record` that the migrations have left."""
+    if type(value) in (list, tuple):
+        return type(value)(map(revived, value))
+    if type(value) is dict or isinstance(value, Record):
+        items = {key: revived(item) for key, item in value.items()}
+        return _instance(value.path, items, FORMAT_VERSION) if isinstance(value, Record) else items
+    return value
 
 
 def _discrete(n: Any, start: Any) -> spaces.Discrete:
@@ -139,25 +149,23 @@ def _discrete(n: Any, start: Any) -> spaces.Discrete:
     return spaces.Discrete(n, start=start, **({} if n.dtype == np.int64 else {"dtype": n.dtype}))
 
 
+#: What each tag makes of its decoded content.
 _DECODERS: dict[str, Any] = {
     "float": float,
-    "tuple": lambda content: tuple(decode(content)),
-    "dict": lambda content: dict(decode(content)),
-    "OrderedDict": lambda content: OrderedDict(decode(content)),
+    "tuple": tuple,
+    "dict": dict,
+    "OrderedDict": OrderedDict,
     "path": Path,
-    "deque": lambda content: deque(*decode(content)),
-    "array": _decode_array,
-    "scalar": lambda content: _decode_array(content)[()],
+    "deque": lambda content: deque(*content),
     "dtype": lambda content: _dtype(content).type,
     "class": _known,
     "call": lambda content: _call(*content),
-    "record": lambda content: _record(*content),
-    "Dict": lambda content: spaces.Dict(decode(content)),
-    "Tuple": lambda content: spaces.Tuple(decode(content)),
-    "Box": lambda content: spaces.Box(*(ends := decode(content)), dtype=ends[0].dtype),
-    "Discrete": lambda content: _discrete(*decode(content)),
-    "MultiDiscrete": lambda content: spaces.MultiDiscrete((parts := decode(content))[0], parts[0].dtype, start=parts[1]),
-    "MultiBinary": lambda content: spaces.MultiBinary(decode(content)),
+    "Dict": spaces.Dict,
+    "Tuple": spaces.Tuple,
+    "Box": lambda ends: spaces.Box(*ends, dtype=ends[0].dtype),
+    "Discrete": lambda content: _discrete(*content),
+    "MultiDiscrete": lambda content: spaces.MultiDiscrete(content[0], content[0].dtype, start=content[1]),
+    "MultiBinary": spaces.MultiBinary,
 }
 
 
@@ -175,10 +183,19 @@ def array_bytes(value: Any) -> int:
     return sum(map(array_bytes, parts))
 
 
-def decode(value: Any) -> Any:
+def decode(value: Any, version: int = FORMAT_VERSION) -> Any:
+    """The value that ``encode`` was given, in a release that wrote this format."""
     if isinstance(value, list):
-        return [decode(item) for item in value]
-    if isinstance(value, dict):
-        ((tag, content),) = value.items()
-        return _DECODERS[tag](content)
-    return value
+        return [decode(item, version) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, content),) = value.items()
+    if tag in ("array", "scalar"):
+        return _decode_array(content) if tag == "array" else _decode_array(content)[()]
+    if tag != "record":
+        return _DECODERS[tag](decode(content, version))
+    name, attributes = decode(content, version)
+    if (stand_in := plain_class(name, version)) is None:
+        return _instance(name, attributes, version)
+    (plain := stand_in()).update(attributes)
+    return plain

@@ -2,20 +2,21 @@
 
 import contextlib
 import copy
-import inspect
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.buffers import NStepReplayBuffer
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import get_system_info
-from stable_baselines3.common.vec_env.patch_gym import _convert_space
 
 from sb3_extra.common.saving import limits, overrides
+from sb3_extra.common.saving.codec import revived
 from sb3_extra.common.saving.files import Target
-from sb3_extra.common.saving.known import algorithm_class, algorithm_name
-from sb3_extra.common.saving.read import MAX_SIZE, ModelFile, open_model
+from sb3_extra.common.saving.known import algorithm_class, algorithm_name, check_attributes
+from sb3_extra.common.saving.migrations import FORMAT_VERSION, SavedModel, upgrade
+from sb3_extra.common.saving.read import DERIVED, MAX_SIZE, ModelFile, open_model
+from sb3_extra.common.saving.schedules import UnreadSchedule
 
 
 def load(
@@ -26,14 +27,14 @@ def load(
     print_system_info: bool = False,
     force_reset: bool = True,
     *,
-    allow_pickle: bool = True,
+    allow_pickle: bool = False,
     max_size: float = MAX_SIZE,
     **kwargs: Any,
 ) -> Any:
     """Open the zip of any of this package's algorithms, or of SB3's DQN. The arguments are those of SB3's ``load``, and:
 
-    :param allow_pickle: With False, nothing in the file is run or imported, so it need not be trusted. A model with a
-        custom part is then refused, unless ``custom_objects`` supplies that part.
+    :param allow_pickle: Trust the file, and run the code that it holds. Otherwise a class of your own is found among those
+        that are already imported, and any other custom part must come in ``custom_objects``.
     :param max_size: The most bytes to which the zip may unpack, and that the arrays or the network that it describes may take.
     :param kwargs: Settings to change, by their names in the constructor.
     """
@@ -67,38 +68,19 @@ def _class_for(cls: Any, file: ModelFile) -> Any:
     return cls
 
 
-def _check_names(cls: Any, data: dict[str, Any]) -> None:
-    for name in data:
-        if name in ("policy", "device") or inspect.isroutine(getattr(cls, name, None)) or name.startswith("__"):
-            raise ValueError(f"The zip tries to replace `{name}`, which needs trust.")
-
-
-def _upgrade_sb3_dqn(data: dict[str, Any], tensors: dict[str, Any]) -> None:
-    if data.get("replay_buffer_class") is NStepReplayBuffer:
-        data["replay_buffer_class"] = None
-        if data["replay_buffer_kwargs"].get("gamma") == data["gamma"]:
-            del data["replay_buffer_kwargs"]["gamma"]
-    data["_annealing_remaining"] = max(data["_current_progress_remaining"], 0.0)
-    # Before SB3 2.4, the optimizer listed the target network's parameters too.
-    listed = tensors["policy.optimizer"]["param_groups"][0]["params"]
-    if data.get("n_steps") is None and len(listed) > sum(name.startswith("q_net.") for name in tensors["policy"]):
-        del listed[len(listed) // 2 :]
-
-
-def _upgrade(cls: Any, file: ModelFile, data: dict[str, Any], tensors: dict[str, Any]) -> None:
-    """Bring what an earlier release or SB3 wrote up to today's format."""
-    if (file.manifest["format_version"] if file.manifest else data.get("_format_version", 1)) >= 2:
-        return
-    data.setdefault("policy_kwargs", {}).pop("device", None)
-    if file.manifest is None:
-        data |= {name: _convert_space(data[name]) for name in ("observation_space", "action_space")}
-        if "tensors" in tensors:
-            tensors["pytorch_variables"] = tensors.pop("tensors")
-        if algorithm_name(cls) and file.algorithm == "DQN" and "double_q" not in data:
-            _upgrade_sb3_dqn(data, tensors)
-    if run_id := data.pop("_run_id", None):
-        data["_checkpoint_ids"] = (run_id,)
-    cls._upgrade(data, tensors)
+def _read(cls: Any, file: ModelFile, allow_pickle: bool, given: dict[str, Any]) -> SavedModel:
+    """The zip's content in today's format, with the given attributes in place of the saved ones."""
+    family = next((base.__name__ for base in reversed(cls.__mro__) if algorithm_name(base)), None)
+    # The migrations get a saved value wherever it can be read, since a given one has today's meaning.
+    unread = {name: given[name] for name in given.keys() & file.pickled_names()}
+    saved = SavedModel(family, file.attributes(allow_pickle, unread) | unread, file.tensors())
+    upgrade(saved, file.version)
+    saved.data = {name: value if value is unread.get(name) else revived(value) for name, value in saved.data.items()}
+    saved.data.pop("device", None)
+    saved.data["_format_version"] = FORMAT_VERSION
+    if not allow_pickle:
+        check_attributes(cls, saved.data.keys() - given.keys())
+    return saved
 
 
 def _set_tensors(model: Any, tensors: dict[str, Any], name: str) -> None:
@@ -138,15 +120,15 @@ def load_as(
             get_system_info()
             if "system_info.txt" in file.archive.namelist():
                 print("== SAVED MODEL SYSTEM INFO ==", file.archive.read("system_info.txt").decode(), sep="\n")
-        data, tensors = file.attributes(allow_pickle, custom_objects or {}), file.tensors()
-        _upgrade(cls, file, data, tensors)
-        if not allow_pickle:
-            _check_names(cls, data)
-    data.pop("device", None)
+        custom_objects = custom_objects or {}
+        saved = _read(cls, file, allow_pickle, custom_objects | kwargs)
+    data, tensors = saved.data, saved.tensors
+    data |= {name: value for name, value in custom_objects.items() if name in data}
+    part_states = data.pop("_part_states", {})
     saved_env = data.pop("env", None)
-    changes = overrides.collect(cls, data, kwargs, custom_objects or {})
+    changes = overrides.collect(cls, data, kwargs, custom_objects)
 
-    is_wary = not allow_pickle or max_size < MAX_SIZE
+    is_wary = max_size < MAX_SIZE
     if is_wary:
         limits.check_sizes(file.allowance, data, tensors)
 
@@ -174,5 +156,21 @@ def load_as(
     _set_tensors(model, tensors, file.name)
     if model.use_sde:
         model.policy.reset_noise()
+    for name, part in model._parts().items():
+        if name in part_states:
+            part.set_state(part_states[name])
     model._on_load(changes)
     return model
+
+
+def safe_objects(cls: type[BaseAlgorithm], path: Target, given: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The ``custom_objects`` with which SB3's own ``load`` unpickles nothing, for an algorithm of another library.
+
+    :param given: The settings that replace the saved ones, which are then not read.
+    """
+    with open_model(path, MAX_SIZE) as file:
+        given = {name: value for name, value in (given or {}).items() if name in file.names()}
+        data = file.attributes(False, given) | dict.fromkeys(file.names() & DERIVED, UnreadSchedule("learning_rate"))
+        file.tensors()
+        check_attributes(cls, file.names())
+        return dict.fromkeys(file.names()) | data | given

@@ -1,36 +1,47 @@
 """Open a model's zip, and say what is wrong with one that won't open."""
 
+import base64
 import contextlib
 import functools
 import io
 import json
+import os
 import pickle
-import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch as th
-from stable_baselines3.common.save_util import json_to_data
 
-from sb3_extra.common.saving.codec import array_bytes, decode
+from sb3_extra.common.saving.codec import array_bytes, decode, revived
 from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target, open_to_read
 from sb3_extra.common.saving.known import CLASS_NAMES
 from sb3_extra.common.saving.limits import Allowance
-from sb3_extra.common.saving.write import FORMAT_VERSION, MANIFEST, STATE
+from sb3_extra.common.saving.migrations import FORMAT_VERSION
+from sb3_extra.common.saving.pickles import TRUST_ADVICE, unpickle
+from sb3_extra.common.saving.records import NeedsTrust
+from sb3_extra.common.saving.schedules import UnreadSchedule
+from sb3_extra.common.saving.write import MANIFEST, STATE
 
 #: Bytes that a zip may make ``load`` take, unless that is given another ``max_size``.
 MAX_SIZE = 4 * 2**30
 
 #: Rebuilt from the settings whenever a model is set up.
 DERIVED = {"lr_schedule", "exploration_schedule", "batch_norm_stats", "batch_norm_stats_target"}
-# Where the saving machine wrote logs or found its workers. A stranger's zip doesn't get to choose those.
-_PLACES = ("tensorboard_log", "ray_address")
-# No model can be built without these.
-_ESSENTIAL = {"policy_class", "policy_kwargs", "observation_space", "action_space"}
+# The settings of SB3's and sb3-contrib's algorithms, and of ours, that may be functions.
+_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std", "_schedule")
 _BYTES_PER_JSON_VALUE = 64
+
+
+def _without_strange_places(data: dict[str, Any]) -> dict[str, Any]:
+    """A stranger's zip chooses no cluster, and no new folder outside the working directory."""
+    if (log := data.get("tensorboard_log")) is not None and not os.path.isdir(log):
+        is_inside = "://" not in str(log) and Path(log).resolve().is_relative_to(Path.cwd().resolve())
+        data["tensorboard_log"] = log if is_inside else None
+    return data | ({"ray_address": None} if "ray_address" in data else {})
 
 
 class ModelFile:
@@ -68,9 +79,14 @@ class ModelFile:
 
     @functools.cached_property
     def _state(self) -> dict[str, Any]:
-        state = self._json(STATE)
+        state = self._json(STATE) if self.manifest else {}
         self.allowance.spend(array_bytes(state), "describes")
         return state
+
+    @property
+    def version(self) -> int:
+        """The format. A zip of SB3's own algorithms counts as the first."""
+        return int(self.manifest["format_version"] if self.manifest else self._entries.get("_format_version", 1))
 
     @property
     def policy_module(self) -> str:
@@ -87,7 +103,7 @@ class ModelFile:
         return next((name for mark, name in marks.items() if mark in self._entries), None)
 
     def environment(self) -> SavedEnvironment:
-        saved = decode(self._state.get("_environment")) if self.manifest else None
+        saved = revived(decode(self._state.get("_environment"), self.version))
         if not isinstance(saved, SavedEnvironment):
             return SavedEnvironment()
         if text := saved.named_module():
@@ -96,44 +112,47 @@ class ModelFile:
             )
         return saved
 
-    def attributes(self, allow_pickle: bool, custom_objects: dict[str, Any]) -> dict[str, Any]:
-        """The model's saved attributes. Pickles are a last resort even when they are allowed, since they age badly."""
-        if self.manifest is None:
-            if not allow_pickle:
-                raise ValueError(
-                    f"{self.name} was saved by SB3, which pickles its spaces and classes, so all of it needs trust. "
-                    "If you trust it, load it with `allow_pickle=True` and save it again."
-                )
-            return self._unpickle(set(self._entries), custom_objects)
-        data = {name: custom_objects[name] if name in custom_objects else decode(value) for name, value in self._state.items()}
-        untrusted = {name: part for name, part in self.manifest["needs_trust"].items() if name not in DERIVED}
-        data |= {name: custom_objects[name] for name in untrusted if name in custom_objects}
-        missing, schedules = [name for name in untrusted if name not in data], self.manifest["schedules"]
-        if allow_pickle:
-            data |= self._unpickle(set(missing), {})
-        elif refused := [f"`{name}` ({untrusted[name]})" for name in missing if name not in schedules]:
-            raise ValueError(
-                f"{self.name} has parts that aren't standard, and only a pickle holds them: {', '.join(refused)}. Supply your "
-                "own in `custom_objects`, by name, or pass `allow_pickle=True` if you trust the file."
-            )
-        for name in (set(missing) - data.keys()) & schedules.keys():
-            data[name] = float(schedules[name])
-            warnings.warn(
-                f"`{name}` was a function that wasn't unpickled. It is now its last value, {data[name]:g}.", stacklevel=2
-            )
-        return data if allow_pickle else data | {name: custom_objects.get(name) for name in _PLACES if name in data}
+    def attributes(self, allow_pickle: bool, given: Collection[str]) -> dict[str, Any]:
+        """The saved attributes in the zip's own format, apart from those that are derived or given.
 
-    def _unpickle(self, names: set[str], custom_objects: dict[str, Any]) -> dict[str, Any]:
-        """As in SB3, a part that won't unpickle is left out with a warning."""
-        names -= DERIVED
-        entries = {name: entry for name, entry in self._entries.items() if name in names} if names else {}
-        try:
-            data = json_to_data(json.dumps(entries), custom_objects)
-        except ImportError as error:
-            raise ImportError(f"{self.name} has a custom part that can't be imported here: {error}.") from error
-        if lost := sorted(_ESSENTIAL & names - data.keys()):
-            raise ValueError(f"{', '.join(lost)} in {self.name} can't be unpickled here. Supply your own in `custom_objects`.")
-        return data
+        Pickles are a last resort even when they are allowed, since they age badly.
+        """
+        pickled, data, refused = self.pickled_names(), {}, []
+        for name in [name for name in self._state | dict.fromkeys(pickled) if name not in given and name not in DERIVED]:
+            if name in self._state:
+                data[name] = decode(self._state[name], self.version)
+            if name in pickled and (allow_pickle or name not in data):
+                try:
+                    data[name] = self._unpickle(self._entries[name], allow_pickle)
+                except NeedsTrust as part:
+                    if name.endswith(_SCHEDULES):
+                        data[name] = UnreadSchedule(name)
+                    else:
+                        refused.append(f"`{name}` ({part})")
+                except (ImportError, RuntimeError, pickle.UnpicklingError) as error:
+                    if name not in data:
+                        raise ValueError(
+                            f"`{name}` in {self.name} can't be unpickled here ({error}). Supply your own in `custom_objects`."
+                        ) from error
+        if refused:
+            raise NeedsTrust(
+                f"{self.name} has parts that are neither standard nor classes that are already imported: "
+                f"{', '.join(refused)}. Import them first, or supply your own in `custom_objects`. {TRUST_ADVICE}"
+            )
+        return data if allow_pickle else _without_strange_places(data)
+
+    def _unpickle(self, entry: Any, allow_pickle: bool) -> Any:
+        if not isinstance(entry, dict) or ":serialized:" not in entry:
+            return entry
+        return unpickle(io.BytesIO(base64.b64decode(entry[":serialized:"])), allow_pickle, self.version)
+
+    def pickled_names(self) -> list[str]:
+        """Those of the attributes that only SB3's member of the zip holds whole."""
+        return list(self.manifest["needs_trust"] if self.manifest else self._entries)
+
+    def names(self) -> set[str]:
+        """Those of all the saved attributes."""
+        return {*self._entries, *self._state}
 
     def tensors(self) -> dict[str, Any]:
         """Each ``state_dict`` by name, and under ``pytorch_variables`` any lone tensors.

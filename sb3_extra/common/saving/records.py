@@ -1,16 +1,26 @@
-"""Mark the classes whose instances a zip holds without pickle."""
+"""Mark what a file may name without being trusted, and the parts whose state a zip holds."""
 
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
 
-Class = TypeVar("Class", bound=type)
+Marked = TypeVar("Marked", bound=Callable[..., Any])
 
-RECORDS: set[type] = set()
+RECORDS: set[Callable[..., Any]] = set()
 
 
-def record(cls: Class) -> Class:
-    """Declare that instances of a class of this package are nothing but their attributes.
+class NeedsTrust(ValueError):
+    """A value has a part that only a trusted pickle can bring back. The message names that part."""
 
-    They are read back without calling ``__init__``, so a field that is added later needs a default on the class.
-    """
-    RECORDS.add(cls)
-    return cls
+
+def record(marked: Marked) -> Marked:
+    """Declare that the instances of a class are nothing but their attributes, or that any pickle may call a function."""
+    RECORDS.add(marked)
+    return marked
+
+
+class Part(Protocol):
+    """A part of a model whose state is plain data: numbers, text, arrays, and lists, tuples and dictionaries of those."""
+
+    def get_state(self) -> dict[str, Any]: ...
+
+    def set_state(self, state: dict[str, Any]) -> None: ...

@@ -1,5 +1,6 @@
 """Write a model's zip."""
 
+import contextlib
 import io
 import json
 import platform
@@ -15,12 +16,14 @@ import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_extra
-from sb3_extra.common.saving.codec import NeedsTrust, encode
+from sb3_extra.common.saving.codec import encode
 from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target, atomic_write
 from sb3_extra.common.saving.known import algorithm_name, class_name, setting_names
+from sb3_extra.common.saving.migrations import FORMAT_VERSION
+from sb3_extra.common.saving.records import NeedsTrust
+from sb3_extra.common.saving.schedules import TabulatedSchedule
 
-FORMAT_VERSION = 2
 MANIFEST, STATE = "manifest.json", "state.json"
 _VERSIONS = {package.__name__.replace("_", "-"): package.__version__ for package in (stable_baselines3, th, gymnasium, np)}
 
@@ -43,6 +46,9 @@ def _describe(model: Any, names: Iterable[str]) -> tuple[dict[str, Any], dict[st
             state[name] = encode(vars(model)[name])
         except (NeedsTrust, RecursionError) as part:
             needs_trust[name] = str(part)
+            if name.endswith("learning_rate") and callable(vars(model)[name]):
+                with contextlib.suppress(Exception):  # The user's function may not be defined for the whole run.
+                    state[name] = encode(TabulatedSchedule.of(vars(model)[name]))
     algorithm = algorithm_name(type(model))
     arguments = setting_names(type(model))
     manifest = {
@@ -57,12 +63,6 @@ def _describe(model: Any, names: Iterable[str]) -> tuple[dict[str, Any], dict[st
         "steps": int(model.num_timesteps),
         "settings": {name: _readable(vars(model)[name]) for name in arguments if name in state or name in needs_trust},
         "needs_trust": needs_trust,
-        # What a schedule that is code stands at, for a load that won't run it.
-        "schedules": {
-            name: float(vars(model)[name](model._current_progress_remaining))
-            for name in needs_trust
-            if name.endswith("learning_rate") and callable(vars(model)[name])
-        },
     }
     return manifest, state
 

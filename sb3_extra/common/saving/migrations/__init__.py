@@ -1,0 +1,29 @@
+"""All that is known of earlier file formats. Each module here adds its steps to the one chain, which ``chain`` runs."""
+
+import importlib
+import pkgutil
+
+from sb3_extra.common.saving.migrations.chain import (
+    FORMAT_VERSION,
+    Record,
+    SavedModel,
+    SavedPolicy,
+    current_name,
+    plain_class,
+    upgrade,
+    upgrade_attributes,
+)
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
+
+__all__ = [
+    "FORMAT_VERSION",
+    "Record",
+    "SavedModel",
+    "SavedPolicy",
+    "current_name",
+    "plain_class",
+    "upgrade",
+    "upgrade_attributes",
+]

@@ -1,0 +1,77 @@
+"""Keep passwords, tokens and keys out of everything that is printed or written."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+HIDDEN = "***"
+
+_SECRET_WORDS = (
+    "password|passwd|pwd|passphrase|passcode|pass|secrets?|token|credentials?|auth|authorization|bearer|cookie|signature|sig"
+)
+# A name with "key" or "token" is about the task if one of these comes first.
+_TASK_WORDS = "obs|observation|info|goal|reward|action|mask|state|image|pixels?|render|success|sort|eos|bos|pad|unk|start|end"
+_NAME = re.compile(
+    rf"(.*_)?({_SECRET_WORDS}|(api|access|secret|private)?keys?)(_(id|str|value|\d+))?|.*(password|token|secret)"
+)
+_TASK_NAME = re.compile(rf"(.*_)?({_TASK_WORDS})_(keys?|token)|(.*_)?keys")
+_IN_AUTHORITY = re.compile(r"://(?:[^:/@\s]*:(?P<password>\S*)|(?P<token>[^:/@\s]{16,}))@")
+_IN_PAIR = re.compile(r"(?P<name>[A-Za-z][\w-]*)=(?P<value>[^&;\s'\",)]+)")
+
+
+def is_secret_name(name: object) -> bool:
+    """Whether an argument of this name, such as ``api_key`` or ``X-Auth-Token``, is meant to hold a secret."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", str(name)).strip("_").lower()
+    return bool(_NAME.fullmatch(words)) and not _TASK_NAME.fullmatch(words)
+
+
+def _in_text(text: str) -> Iterator[str]:
+    # In a value of its own, a password may have spaces.
+    if whole := re.fullmatch(r"\S*?://[^:/@\s]*:(.*)@[^@\s]*", text):
+        yield whole[1]
+    else:
+        yield from (match["password"] or match["token"] for match in _IN_AUTHORITY.finditer(text))
+    yield from (match["value"] for match in _IN_PAIR.finditer(text) if is_secret_name(match["name"]))
+
+
+def _named_secrets(value: Any, place: str, is_secret: bool) -> Iterator[tuple[str, str | None]]:
+    if isinstance(value, bytes):
+        value = value.decode("latin1")
+    if isinstance(value, str):
+        yield from ((f"{place}/{number}", secret) for number, secret in enumerate([value] if is_secret else _in_text(value)))
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _named_secrets(item, f"{place}/{key}", is_secret or (isinstance(key, str) and is_secret_name(key)))
+
+
+def find_secrets(value: Any) -> dict[str, str]:
+    """Each secret in a text or in nested arguments, by a name for its place.
+
+    A secret is the text under a name such as ``password``, the password of a URL, or the value in a pair such as ``token=...``.
+    """
+    return {place: secret for place, secret in _named_secrets(value, "", False) if secret and secret != HIDDEN}
+
+
+def replace_secret(text: str, secret: str, replacement: str) -> str:
+    """Replace a secret wherever it is not part of a longer word."""
+    return re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", lambda _: replacement, text)
+
+
+def redact(text: str, secrets: Iterable[str] = ()) -> str:
+    """The text without its own secrets, and without the given ones wherever they stand."""
+    text = _IN_AUTHORITY.sub(lambda match: match[0].removesuffix(f"{match[match.lastindex or 0]}@") + f"{HIDDEN}@", text)
+    for secret in sorted({*find_secrets(text).values(), *secrets}, key=len, reverse=True):
+        text = replace_secret(replace_secret(text, secret, HIDDEN), unquote(secret), HIDDEN)
+    return text
+
+
+def without_secrets(value: Any, is_secret: bool = False) -> Any:
+    """A copy of nested arguments with ``***`` in place of each secret."""
+    if isinstance(value, str | bytes) and value and is_secret:
+        return HIDDEN
+    if isinstance(value, str):
+        return redact(value)
+    if isinstance(value, dict):
+        return {key: without_secrets(item, is_secret or is_secret_name(key)) for key, item in value.items()}
+    return type(value)(without_secrets(item, is_secret) for item in value) if type(value) in (list, tuple) else value
