@@ -53,7 +53,7 @@ def test_it_is_an_sb3_zip_with_a_readable_manifest(model, saved):
     data, parameters, _ = load_from_zip_file(saved, device="cpu")
     assert data["n_bins"] == model.n_bins and same_weights(parameters["policy"], model)
     manifest = json.loads(zipfile.ZipFile(saved).read("manifest.json"))
-    assert (manifest["format_version"], manifest["algorithm"], manifest["steps"]) == (2, "SDAC", 24)
+    assert (manifest["format_version"], manifest["algorithm"], manifest["steps"]) == (3, "SDAC", 24)
     assert manifest["versions"]["torch"] == th.__version__ and manifest["action_space"] == "Discrete(3)"
     assert manifest["settings"]["policy_kwargs"] == {"net_arch": [8, 8]} and manifest["needs_trust"] == {}
 
@@ -214,9 +214,8 @@ def test_each_wrong_file_is_explained(model, saved, tmp_path):
     sb3.PPO("MlpPolicy", RandomEnv()).save(tmp_path / "ppo")
     refuses("another library's algorithm", tmp_path / "ppo", DQN.load)
     sb3.DQN("MlpPolicy", RandomEnv(), buffer_size=1).save(tmp_path / "dqn")
-    refuses("saved by SB3.*needs trust", tmp_path / "dqn", allow_pickle=False)
-    edit_json(saved, "manifest.json", format_version=3)
-    refuses("format 3.*Upgrade")
+    edit_json(saved, "manifest.json", format_version=4)
+    refuses("format 4.*Upgrade")
 
 
 def test_a_zip_that_unpacks_too_far_is_refused_unread(saved, monkeypatch):

@@ -69,13 +69,11 @@ def _class_for(cls: Any, file: ModelFile) -> Any:
 
 
 def _read(cls: Any, file: ModelFile, allow_pickle: bool, given: dict[str, Any]) -> SavedModel:
-    """The zip's content in today's format, with the given attributes in place of the saved ones."""
+    """The zip's content in today's format."""
     family = next((base.__name__ for base in reversed(cls.__mro__) if algorithm_name(base)), None)
-    # The migrations get a saved value wherever it can be read, since a given one has today's meaning.
-    unread = {name: given[name] for name in given.keys() & file.pickled_names()}
-    saved = SavedModel(family, file.attributes(allow_pickle, unread) | unread, file.tensors())
+    saved = SavedModel(family, file.attributes(allow_pickle, given), file.tensors())
     upgrade(saved, file.version)
-    saved.data = {name: value if value is unread.get(name) else revived(value) for name, value in saved.data.items()}
+    saved.data = revived(saved.data)
     saved.data.pop("device", None)
     saved.data["_format_version"] = FORMAT_VERSION
     if not allow_pickle:

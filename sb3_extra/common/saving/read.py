@@ -9,7 +9,7 @@ import os
 import pickle
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -112,25 +112,29 @@ class ModelFile:
             )
         return saved
 
-    def attributes(self, allow_pickle: bool, given: Collection[str]) -> dict[str, Any]:
-        """The saved attributes in the zip's own format, apart from those that are derived or given.
+    def attributes(self, allow_pickle: bool, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The saved attributes in the zip's own format. Pickles are a last resort even when allowed, since they age badly.
 
-        Pickles are a last resort even when they are allowed, since they age badly.
+        :param given: Values that replace saved ones. They are used here only for those that can't be read without trust.
         """
-        pickled, data, refused = self.pickled_names(), {}, []
-        for name in [name for name in self._state | dict.fromkeys(pickled) if name not in given and name not in DERIVED]:
+        pickled, data, refused = self.manifest["needs_trust"] if self.manifest else self._entries, {}, []
+        for name in [name for name in self._state | pickled if name not in DERIVED]:
             if name in self._state:
                 data[name] = decode(self._state[name], self.version)
-            if name in pickled and (allow_pickle or name not in data):
+            if name in pickled and (name not in data or (allow_pickle and name not in given)):
                 try:
-                    data[name] = self._unpickle(self._entries[name], allow_pickle)
+                    data[name] = self._unpickle(self._entries[name], allow_pickle and name not in given)
                 except NeedsTrust as part:
-                    if name.endswith(_SCHEDULES):
+                    if name in given:
+                        data[name] = given[name]
+                    elif name.endswith(_SCHEDULES):
                         data[name] = UnreadSchedule(name)
                     else:
                         refused.append(f"`{name}` ({part})")
                 except (ImportError, RuntimeError, pickle.UnpicklingError) as error:
-                    if name not in data:
+                    if name in given:
+                        data[name] = given[name]
+                    elif name not in data:
                         raise ValueError(
                             f"`{name}` in {self.name} can't be unpickled here ({error}). Supply your own in `custom_objects`."
                         ) from error
@@ -145,10 +149,6 @@ class ModelFile:
         if not isinstance(entry, dict) or ":serialized:" not in entry:
             return entry
         return unpickle(io.BytesIO(base64.b64decode(entry[":serialized:"])), allow_pickle, self.version)
-
-    def pickled_names(self) -> list[str]:
-        """Those of the attributes that only SB3's member of the zip holds whole."""
-        return list(self.manifest["needs_trust"] if self.manifest else self._entries)
 
     def names(self) -> set[str]:
         """Those of all the saved attributes."""

@@ -7,15 +7,11 @@ from urllib.parse import unquote
 
 HIDDEN = "***"
 
-_SECRET_WORDS = (
-    "password|passwd|pwd|passphrase|passcode|pass|secrets?|token|credentials?|auth|authorization|bearer|cookie|signature|sig"
-)
-# A name with "key" or "token" is about the task if one of these comes first.
+_WORDS = "pass|pwd|passphrase|passcode|secrets|credentials?|auth|authorization|bearer|cookie|signature|sig"
+_NAME = re.compile(rf"((.*_)?({_WORDS}|(api|access|secret|private)?key)|.*(password|passwd|token|secret))(_(id|value|\d+))?")
+# A key or a token is about the task if one of these comes first.
 _TASK_WORDS = "obs|observation|info|goal|reward|action|mask|state|image|pixels?|render|success|sort|eos|bos|pad|unk|start|end"
-_NAME = re.compile(
-    rf"(.*_)?({_SECRET_WORDS}|(api|access|secret|private)?keys?)(_(id|str|value|\d+))?|.*(password|token|secret)"
-)
-_TASK_NAME = re.compile(rf"(.*_)?({_TASK_WORDS})_(keys?|token)|(.*_)?keys")
+_TASK_NAME = re.compile(rf"(.*_)?({_TASK_WORDS})_(key|token)")
 _IN_AUTHORITY = re.compile(r"://(?:[^:/@\s]*:(?P<password>\S*)|(?P<token>[^:/@\s]{16,}))@")
 _IN_PAIR = re.compile(r"(?P<name>[A-Za-z][\w-]*)=(?P<value>[^&;\s'\",)]+)")
 
@@ -48,7 +44,7 @@ def _named_secrets(value: Any, place: str, is_secret: bool) -> Iterator[tuple[st
 def find_secrets(value: Any) -> dict[str, str]:
     """Each secret in a text or in nested arguments, by a name for its place.
 
-    A secret is the text under a name such as ``password``, the password of a URL, or the value in a pair such as ``token=...``.
+    A secret is the text under a name such as ``password``, the password of a URL, or the value in ``token=...``.
     """
     return {place: secret for place, secret in _named_secrets(value, "", False) if secret and secret != HIDDEN}
 

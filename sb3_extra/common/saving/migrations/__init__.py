@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 
+from sb3_extra.common.saving.migrations import base  # noqa: F401 (Its steps come first.)
 from sb3_extra.common.saving.migrations.chain import (
     FORMAT_VERSION,
     Record,

@@ -76,7 +76,7 @@ class SavedPolicy:
 
 
 def step(version: int, kind: type | str) -> Callable[[Step], Step]:
-    """Mark a function as a step from format ``version`` to the next. Steps run in the order of their modules' names.
+    """Mark a function as a step from format ``version`` to the next. Steps run by their modules' names, ``base`` first.
 
     :param kind: The class of what the step gets, such as :class:`SavedModel`. With the dotted path of a stored class, it gets
         the attributes of each stored instance of that class or of a subclass. A pickle outside a zip or a checkpoint tells
