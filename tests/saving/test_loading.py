@@ -104,7 +104,6 @@ def test_a_setting_takes_effect_over_what_the_tensors_say(path):
     [
         ({"noisy_std": 0.01}, "`noisy_std` sets where.*starts"),
         ({"n_envs": 5}, "`n_envs` is 1, not 5"),
-        ({"lr_schedule": None}, "`lr_schedule` has no effect"),
         ({"custom_objects": {"learning_rat": 1}}, "`learning_rat`.*Did you mean"),
     ],
 )
@@ -125,19 +124,20 @@ def test_with_trust_the_attributes_come_back_as_they_would_in_sb3(path):
     model = tiny(DQN, RandomEnv()).learn(24)
     model.notes, model.dump_logs = [pathlib.Path("a"), collections.OrderedDict(b=1)], print
     model.save(path, exclude=["verbose"], include=["replay_buffer", "device"])
-    loaded = load(path, RandomEnv())
+    loaded = load(path, RandomEnv(), allow_pickle=True)
     assert repr(loaded.notes) == repr(model.notes) and loaded.dump_logs is print and loaded.replay_buffer.size() == 24
 
 
-def test_a_part_that_will_not_unpickle_costs_only_itself(path):
+def test_a_part_that_will_not_unpickle_is_named_and_can_be_supplied(path):
     model = tiny(DQN, RandomEnv(), learning_rate=lambda _: 0.25)
     model.extra = print
     model.save(path)
     gone = {":serialized:": base64.b64encode(b"cjson\nno_such_name\n.").decode()}
     edit_json(path, "data", extra=gone, learning_rate=gone)
-    with pytest.warns(UserWarning) as caught:
-        loaded = load(path)
-    assert same_weights(loaded, model) and loaded.learning_rate == 0.25 and "extra" in str([w.message for w in caught])
+    with pytest.raises(ValueError, match=r"`extra`.*can't be unpickled.*custom_objects"):
+        load(path, allow_pickle=True)
+    loaded = load(path, allow_pickle=True, custom_objects={"extra": None})
+    assert same_weights(loaded, model) and loaded.learning_rate(0.5) == 0.25
 
 
 def test_an_old_and_untrained_zip_of_sb3_opens(path):

@@ -30,4 +30,4 @@ def test_the_tasks_own_arguments_stay():
 
 def test_the_rest_of_a_url_stays():
     assert redact("--storage=postgresql://db:db@host/x") == "--storage=postgresql://db:***@host/x"
-    assert redact("postgresql:///db?password=hunter2&user=me") == "postgresql:///db?password=***&user=me"
+    assert redact("--storage=postgresql:///db?password=x&user=me") == "--storage=postgresql:///db?password=***&user=me"

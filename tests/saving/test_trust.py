@@ -106,7 +106,8 @@ def test_a_schedule_that_is_code_keeps_its_course(tmp_path):
 def test_sb3_s_zips_open_and_a_function_in_one_stops_only_training(tmp_path):
     model = sb3.DQN("MlpPolicy", RandomEnv(), lambda _: 0.1, 50, 8).learn(16)
     model.save(path := tmp_path / "dqn.zip")
-    assert same_weights(loaded := load(path, RandomEnv()), model)
+    loaded = load(path, RandomEnv())
+    assert same_weights(loaded, model)
     with pytest.raises(ValueError, match="give `load` a `learning_rate`"):
         loaded.learn(24)
     assert not same_weights(load(path, RandomEnv(), learning_rate=0.1).learn(24), model)

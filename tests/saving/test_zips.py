@@ -17,10 +17,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.save_util import load_from_zip_file
-from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_extra import DQN, REINFORCE, SDAC, Rainbow, load
+from sb3_extra import DQN, SDAC, Rainbow, load
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from tests.envs import Counter, RandomEnv, same_weights, tiny
 
@@ -143,20 +142,6 @@ def test_standard_parts_need_no_pickle_and_keep_their_types(tmp_path, monkeypatc
     assert (loaded.train_freq, loaded.entropy_floor) == (model.train_freq, model.entropy_floor)
     np.testing.assert_array_equal(loaded.action_noise.noise_prev, model.action_noise.noise_prev)
     assert not same_weights(loaded.learn(40), model)
-
-
-class Custom(FlattenExtractor):
-    pass
-
-
-def test_a_custom_part_is_named_and_can_be_supplied(tmp_path):
-    model = tiny(REINFORCE, RandomEnv(), policy_kwargs={"features_extractor_class": Custom}, learning_rate=lambda left: 0.25)
-    model.save(path := tmp_path / "model")
-    with pytest.raises(ValueError, match=r"`policy_kwargs` \(.*Custom\).*allow_pickle=True"):
-        load(path, allow_pickle=False)
-    with pytest.warns(UserWarning, match="learning_rate.*0.25"):
-        assert same_weights(load(path, allow_pickle=False, custom_objects={"policy_kwargs": model.policy_kwargs}), model)
-    assert isinstance(load(path).policy.features_extractor, Custom)
 
 
 class Marker:

@@ -12,8 +12,10 @@ _NAME = re.compile(rf"((.*_)?({_WORDS}|(api|access|secret|private)?key)|.*(passw
 # A key or a token is about the task if one of these comes first.
 _TASK_WORDS = "obs|observation|info|goal|reward|action|mask|state|image|pixels?|render|success|sort|eos|bos|pad|unk|start|end"
 _TASK_NAME = re.compile(rf"(.*_)?({_TASK_WORDS})_(key|token)")
+# In a URL that stands alone, a password may have spaces.
+_WHOLE_URL = re.compile(r"\A\S*?://[^:/@\s]*:(.*)@[^@\s]*\Z")
 _IN_AUTHORITY = re.compile(r"://(?:[^:/@\s]*:(?P<password>\S*)|(?P<token>[^:/@\s]{16,}))@")
-_IN_PAIR = re.compile(r"(?P<name>[A-Za-z][\w-]*)=(?P<value>[^&;\s'\",)]+)")
+_IN_PAIR = re.compile(rf"(?i)(?<![\w-])(?P<name>[\w-]*(?:{_WORDS}|key|password|passwd|token|secret)[\w-]*)=([^&;\s]+)")
 
 
 def is_secret_name(name: object) -> bool:
@@ -22,13 +24,20 @@ def is_secret_name(name: object) -> bool:
     return bool(_NAME.fullmatch(words)) and not _TASK_NAME.fullmatch(words)
 
 
-def _in_text(text: str) -> Iterator[str]:
-    # In a value of its own, a password may have spaces.
-    if whole := re.fullmatch(r"\S*?://[^:/@\s]*:(.*)@[^@\s]*", text):
-        yield whole[1]
-    else:
-        yield from (match["password"] or match["token"] for match in _IN_AUTHORITY.finditer(text))
-    yield from (match["value"] for match in _IN_PAIR.finditer(text) if is_secret_name(match["name"]))
+def _secret_in(match: re.Match[str]) -> str | None:
+    return match[match.lastindex or 0] if match.re is not _IN_PAIR or is_secret_name(match["name"]) else None
+
+
+def _hidden(match: re.Match[str]) -> str:
+    if _secret_in(match) is None:
+        return match[0]
+    start, end = (index - match.start() for index in match.span(match.lastindex or 0))
+    return match[0][:start] + HIDDEN + match[0][end:]
+
+
+def _in_text(text: str) -> list[str | None]:
+    urls = list(_WHOLE_URL.finditer(text)) or _IN_AUTHORITY.finditer(text)
+    return [_secret_in(match) for match in (*urls, *_IN_PAIR.finditer(text))]
 
 
 def _named_secrets(value: Any, place: str, is_secret: bool) -> Iterator[tuple[str, str | None]]:
@@ -56,9 +65,10 @@ def replace_secret(text: str, secret: str, replacement: str) -> str:
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:
     """The text without its own secrets, and without the given ones wherever they stand."""
-    text = _IN_AUTHORITY.sub(lambda match: match[0].removesuffix(f"{match[match.lastindex or 0]}@") + f"{HIDDEN}@", text)
-    for secret in sorted({*find_secrets(text).values(), *secrets}, key=len, reverse=True):
+    for secret in sorted(secrets, key=len, reverse=True):
         text = replace_secret(replace_secret(text, secret, HIDDEN), unquote(secret), HIDDEN)
+    for pattern in (_WHOLE_URL, _IN_AUTHORITY, _IN_PAIR):
+        text = pattern.sub(_hidden, text)
     return text
 
 
