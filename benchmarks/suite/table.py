@@ -1,0 +1,41 @@
+"""The suite's results as one table."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+from benchmarks.suite.tasks import SUITES
+
+_HEADER = "Task", "Steps", "Each seed", "Median", "Aim", "Mean share", "Worst share", "CPU seconds"
+
+
+def read_results(folder: Path) -> list[dict[str, Any]]:
+    return [json.loads(path.read_text()) for path in folder.glob("*-seed*.json")]
+
+
+def _score(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def table(algorithm: str, results: list[dict[str, Any]]) -> str:
+    """Markdown. A share is of the way from a random policy to the aim, and counts up to 1, so no task makes up for another."""
+    lines, means, worsts = [_line(_HEADER), _line(["---"] * len(_HEADER))], [], []
+    for name, task in SUITES[algorithm].items():
+        if not (runs := sorted((run for run in results if run["task"] == name), key=lambda run: run["seed"])):
+            continue
+        scores = [run["score"] for run in runs]
+        shares = [min(max(task.share(score), 0), 1) for score in scores]
+        means.append(mean(shares))
+        worsts.append(min(shares))
+        figures = ", ".join(map(_score, scores)), _score(median(scores)), _score(task.aim)
+        seconds = f"{mean(run['cpu_seconds'] for run in runs):.0f}"
+        lines.append(_line([name, f"{runs[0]['steps']:,}", *figures, f"{means[-1]:.2f}", f"{worsts[-1]:.2f}", seconds]))
+    if means:
+        lines.append(_line([f"Mean of {len(means)} tasks", "", "", "", "", f"{mean(means):.2f}", f"{mean(worsts):.2f}", ""]))
+    return "\n".join(lines)
