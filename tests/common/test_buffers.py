@@ -15,11 +15,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_extra import DQN, PrioritizedReplayBuffer
-from sb3_extra.common.buffers import TransitionBuffer
+from sb3_extra.common.buffers import Step, TransitionBuffer
 from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.buffers.sum_tree import SumTree
-from sb3_extra.common.buffers.tools import transfer
+from sb3_extra.common.buffers.tools import all_transitions, transfer
 from sb3_extra.common.envs.dict_obs import by_key
 from tests.envs import IMAGE, VECTOR, RandomEnv, tiny
 
@@ -139,7 +139,7 @@ def test_sampling_frequencies_and_weights_match_the_priorities():
     # Chi-square with 299 degrees of freedom: mean 299, deviation 24.
     assert ((counts - 300_000 * expected) ** 2 / (300_000 * expected)).sum() < 400
     for buffer.progress_remaining, beta in ((1, 0.5), (0.5, 0.75), (0, 1)):
-        batch = buffer.sample_batches(3, 16)[1]
+        batch = buffer.draw(3, 16).split(3)[1]
         weights = expected[batch.indices] ** -beta
         np.testing.assert_allclose(batch.weights[:, 0], weights / weights.max(), rtol=1e-3)
 
@@ -186,6 +186,22 @@ def test_a_transfer_keeps_every_transition_and_invents_no_sequence(n_envs):
     # The step after number k in the same environment is number k + 2.
     np.testing.assert_allclose(batch.rewards[:, 0], first + 0.5 * (first + 2) * two_steps)
     np.testing.assert_allclose(target.priorities[: target.size()].ravel(), first.numpy() ** target.alpha, atol=1e-4)
+
+
+@given(seeds, st.integers(1, 3), st.integers(1, 5), st.integers(1, 20))
+def test_costs_are_summed_as_rewards_are_and_a_log_keeps_them_with_the_masks(seed, n_envs, n_steps, n_rows):
+    buffer = TransitionBuffer(8 * n_envs, VECTOR, spaces.Discrete(99), "cpu", n_envs, n_steps=n_steps, gamma=0.9)
+    for step in fill(TransitionBuffer(n_envs, VECTOR, spaces.Discrete(99), "cpu", n_envs), n_rows, seed):
+        buffer.add_step(Step(*step, masks=step[0] > 0, next_masks=step[1] > 0, costs=2 * step[3]))
+    n_stored = buffer.size() * n_envs
+    log = TransitionBuffer(n_stored, VECTOR, spaces.Discrete(99), "cpu", n_steps=n_steps, gamma=0.9)
+    log.extend(all_transitions(buffer))
+    own, logged = (each.gather(np.arange(n_stored), None) for each in (buffer, log))
+    np.testing.assert_allclose(own.costs, 2 * own.rewards, atol=1e-5)
+    assert (own.action_masks == (own.observations > 0)).all() and (own.next_action_masks == (own.next_observations > 0)).all()
+    for first, second in zip(own._replace(indices=None), logged, strict=True):
+        if first is not None:
+            np.testing.assert_allclose(first[own.actions[:, 0].argsort()], second[logged.actions[:, 0].argsort()], atol=1e-5)
 
 
 def test_a_buffer_can_be_deleted_and_loaded_again_as_in_sb3(tmp_path):

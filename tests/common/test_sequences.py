@@ -14,8 +14,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from benchmarks.memory_tasks import Recall
 from sb3_extra import DQN, SDAC, Rainbow, ResumeCallback, export, load, resume
-from sb3_extra.common.buffers import PrioritizedReplayBuffer, TransitionBuffer
-from sb3_extra.common.buffers.replay import MEMORY_KEY
+from sb3_extra.common.buffers import PrioritizedReplayBuffer, Step, TransitionBuffer
 from sb3_extra.common.buffers.sequences import sample_sequences
 from sb3_extra.common.envs.dict_obs import map_obs
 from tests.environments.test_masks import Strict
@@ -36,7 +35,7 @@ def labelled_buffer(cls, n_rows):
     obs, n_episodes = np.array([[0, 0], [1, 0]], np.float32), 2
     for _ in range(n_rows):
         dones = rng.random(2) < 0.15
-        buffer.add(obs, obs + np.float32([0, 1]), np.zeros(2), np.zeros(2), dones, [{MEMORY_KEY: row} for row in obs])
+        buffer.add_step(Step(obs, obs + np.float32([0, 1]), np.zeros(2), np.zeros(2), dones, [{}, {}], memory=obs))
         obs = obs + np.float32([0, 1])
         for env in np.flatnonzero(dones):
             obs[env], n_episodes = (n_episodes, 0), n_episodes + 1
@@ -49,7 +48,7 @@ def test_each_item_follows_its_own_past_in_one_episode(n_rows):
     buffer = labelled_buffer(PrioritizedReplayBuffer, n_rows)
     oldest = {tuple(obs) for obs in buffer.observations[buffer.pos if buffer.full else 0]}
     for _ in range(50):
-        batch = sample_sequences(buffer, 11, 6, 4, 2, None)
+        batch = buffer.on_device(sample_sequences(buffer, 11, 6, 4, 2, None))
         plain = buffer.transitions(batch.indices)
         for side, expected in ((batch.observations, plain.observations), (batch.next_observations, plain.next_observations)):
             assert side.observations.flatten(0, 1)[side.rows].equal(expected) and side.state.equal(side.observations[0])
@@ -67,7 +66,7 @@ def test_transitions_are_as_likely_as_without_sequences(cls):
         buffer.update_priorities(np.arange(60), np.random.random(60) ** 4)
         expected = buffer.priorities.ravel()
     items = sample_sequences(buffer, 120_000, 6, 2, 2, None).observations
-    drawn = items.observations.flatten(0, 1)[items.rows].numpy() @ [1000, 1]
+    drawn = items.observations.reshape(-1, 2)[items.rows] @ [1000, 1]
     shares = (drawn[:, None] == buffer.observations.reshape(60, 2) @ [1000, 1]).mean(0)
     np.testing.assert_allclose(shares, expected / expected.sum(), atol=0.0025)
 
@@ -78,7 +77,7 @@ def test_replay_gives_the_features_that_acting_had(cls):
     acted = {}
 
     def note(variables, _):
-        features = model._network_input.features
+        features = model._collector.network_input.features
         acted.update({obs.tobytes(): row.clone() for obs, row in zip(model._last_obs, features, strict=True)})
         return True
 

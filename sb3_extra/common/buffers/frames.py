@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 from sb3_extra.common.buffers.packing import Filled, unpack
 from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.common.envs.layers import gym_layers, members, vec_layers
+from sb3_extra.common.saving.records import record
 
 #: How many frames an observation stacks, and along which axis (0 or -1).
 Stacking = tuple[int, int]
@@ -42,6 +43,7 @@ def detect_stacking(env: VecEnv) -> dict[str | None, Stacking]:
     return found
 
 
+@record
 class FrameStore:
     """A pool of frames, and for each transition the slots of its observation's frames and its next observation's.
 
@@ -115,6 +117,7 @@ class FrameStore:
         return self.n_used - 1
 
 
+@record
 class FrameView:
     """One side of a :class:`FrameStore`, to be read like SB3's array of shape (rows, n_envs, *observation shape)."""
 

@@ -1,14 +1,21 @@
-"""Pickle only the filled part of a replay buffer, without a second copy of it in memory."""
+"""A replay buffer's file: a pickle of only its filled part, made without a second copy of it in memory."""
 
+import pickle
 from typing import IO, Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_extra.common.saving.files import Target
+from sb3_extra.common.saving.migrations import upgrade_attributes
+from sb3_extra.common.saving.pickles import read_pickle
+from sb3_extra.common.saving.records import record
+
 _BYTES_PER_PIECE = 2**24
 
 
+@record
 class Filled(NamedTuple):
     """The first rows of an array whose other rows are unused, as views that pickle writes out one by one."""
 
@@ -52,10 +59,14 @@ def unpack(state: Any) -> Any:
     return state.restore() if isinstance(state, Filled) else state
 
 
+@record
 def _rebuild(cls: type, state: dict[str, Any]) -> ReplayBuffer:
     """Pickles name this function, so it must keep its name and its module."""
+    if not issubclass(cls, ReplayBuffer):
+        raise pickle.UnpicklingError(f"{cls.__name__} is not a replay buffer")
     buffer: Any = object.__new__(cls)
-    getattr(buffer, "__setstate__", vars(buffer).update)(unpack(state))
+    upgrade_attributes(cls, state := unpack(state))
+    getattr(buffer, "__setstate__", vars(buffer).update)(state)
     return buffer
 
 
@@ -68,3 +79,14 @@ def dump_buffer(buffer: ReplayBuffer, file: IO[bytes]) -> None:
             return (_rebuild, (type(obj), pack(obj, state))) if isinstance(state, dict) else super().reducer_override(obj)
 
     Pickler(file, protocol=5).dump(buffer)
+
+
+def read_buffer(path: Target, allow_pickle: bool = False) -> ReplayBuffer:
+    """Open a buffer that this package or SB3 saved.
+
+    :param allow_pickle: Let the file run any code, which a buffer of a class that isn't imported needs.
+    """
+    buffer = read_pickle(path, allow_pickle)
+    if not isinstance(buffer, ReplayBuffer):
+        raise ValueError(f"{path} holds a {type(buffer).__name__}, not a replay buffer.")
+    return buffer

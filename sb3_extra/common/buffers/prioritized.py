@@ -1,11 +1,12 @@
 """Prioritized experience replay (arXiv 1511.05952)."""
 
+import math
 from typing import Any
 
 import numpy as np
 import torch as th
 
-from sb3_extra.common.buffers.replay import Batch, TransitionBuffer
+from sb3_extra.common.buffers.replay import TransitionBuffer
 from sb3_extra.common.buffers.sum_tree import SumTree
 from sb3_extra.common.checks import check_number
 
@@ -43,9 +44,9 @@ class PrioritizedReplayBuffer(TransitionBuffer):
         self._enter_new_rows()
         return self.tree.weights[: self.rewards.size].reshape(self.rewards.shape)
 
-    def add(self, *args: Any, **kwargs: Any) -> None:
-        super().add(*args, **kwargs)
-        self._n_new_rows += 1
+    def _advance(self, rows: int | slice, n_rows: int) -> None:
+        super()._advance(rows, n_rows)
+        self._n_new_rows += n_rows
 
     def reset(self) -> None:
         super().reset()
@@ -65,10 +66,10 @@ class PrioritizedReplayBuffer(TransitionBuffer):
     def chances(self, positions: np.ndarray) -> np.ndarray:
         return self.tree.weights.take(positions)
 
-    def with_weights(self, batch: Batch, indices: np.ndarray, n_batches: int) -> Batch:
-        priorities = self.chances(indices).reshape(n_batches, -1)
+    def importance_weights(self, positions: np.ndarray, n_batches: int) -> np.ndarray:
+        priorities = self.chances(positions).reshape(n_batches, -1)
         weights = (priorities.min(axis=1, keepdims=True) / priorities) ** self.beta
-        return batch._replace(weights=self.tensor(weights.astype(np.float32).reshape(-1, 1)), indices=indices)
+        return weights.astype(np.float32).reshape(-1, 1)
 
     def update_priorities(self, indices: np.ndarray, errors: np.ndarray | th.Tensor) -> None:
         """Set the priorities of a sampled batch from its errors, one for each index."""
@@ -76,7 +77,7 @@ class PrioritizedReplayBuffer(TransitionBuffer):
             errors = errors.detach().cpu().numpy()
         priorities = (np.abs(errors, dtype=np.float64).reshape(-1) + self.eps) ** self.alpha
         top = float(priorities.max())
-        if len(priorities) != len(indices) or not np.isfinite(top):
+        if len(priorities) != len(indices) or not math.isfinite(top):
             raise ValueError(
                 f"`errors` must be {len(indices)} finite numbers, one for each index, but there are {len(priorities)} "
                 f"and the largest is {top}. If training has diverged, lower `learning_rate`."

@@ -1,65 +1,30 @@
 """The replay buffer that the off-policy algorithms use by default."""
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
-from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_extra.common.buffers.batches import Batch, Step, Transitions
 from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
 from sb3_extra.common.checks import check_int, check_number
 from sb3_extra.common.envs.dict_obs import by_key, map_obs, space_parts, unkeyed
+from sb3_extra.common.fast.recording import map_leaves
 from sb3_extra.common.fast.runtime import to_device
 
-#: The key in an ``info`` of the masks before and after the step, as one array of shape (2, choices).
-MASKS_KEY = "action_mask_pair"
-#: The key of the state that a policy with memory had before the step.
-MEMORY_KEY = "memory_state"
-
-
-class Batch(NamedTuple):
-    """SB3's ``ReplayBufferSamples`` and more fields. ``dones`` is 1 at a termination, not at a time limit."""
-
-    observations: PyTorchObs
-    actions: th.Tensor
-    next_observations: PyTorchObs
-    dones: th.Tensor
-    rewards: th.Tensor
-    discounts: th.Tensor | None = None
-    #: Importance weights of shape (batch, 1), and the positions to give to ``update_priorities``.
-    weights: th.Tensor | None = None
-    indices: np.ndarray | None = None
-    #: The legal actions at each of the two observations. At the next one, none is legal if that is unknown.
-    action_masks: th.Tensor | None = None
-    next_action_masks: th.Tensor | None = None
-    #: Of shape (batch, 1): the weight of staying near each action, which is 0 unless it was logged.
-    imitation: th.Tensor | None = None
-
-    def bootstrap_discounts(self, gamma: float) -> th.Tensor:
-        """(batch, 1): the weight of the next observation's value, which is zero after a termination."""
-        discounts = th.full_like(self.dones, gamma) if self.discounts is None else self.discounts
-        return th.addcmul(discounts, discounts, self.dones, value=-1)
+MASKS_KEY = "action_mask_pair"  # TRANSITIONAL
 
 
 def stored_shapes(space: spaces.Space) -> Any:
     """SB3's ``get_obs_shape``, which takes every MultiDiscrete for a vector."""
     return unkeyed({key: part.shape or get_obs_shape(part) for key, part in space_parts(space).items()})
-
-
-def _split(value: Any, n_batches: int) -> Any:
-    if value is None:
-        return [None] * n_batches
-    if isinstance(value, dict):
-        return [
-            dict(zip(value, row, strict=True)) for row in zip(*(part.chunk(n_batches) for part in value.values()), strict=True)
-        ]
-    return value.chunk(n_batches) if isinstance(value, th.Tensor) else value.reshape(n_batches, -1)
 
 
 def _put(row: int, store: Any, next_store: Any, obs: Any, next_obs: Any) -> None:
@@ -73,6 +38,13 @@ def _put(row: int, store: Any, next_store: Any, obs: Any, next_obs: Any) -> None
         store[row], next_store[row] = obs, next_obs
 
 
+@functools.lru_cache(maxsize=8)
+def _discounting(n_steps: int, gamma: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """``gamma ** k`` and ``gamma ** (k + 1)`` for each step k of a return, and the matrix whose row k keeps steps 0 to k."""
+    powers = (gamma ** np.arange(n_steps)).astype(np.float32)
+    return powers, powers * np.float32(gamma), np.tri(n_steps, dtype=np.float32)
+
+
 class TransitionBuffer(ReplayBuffer):
     """SB3's ``ReplayBuffer`` for plain and Dict observations, with n-step returns, masks and frames stored once.
 
@@ -81,9 +53,13 @@ class TransitionBuffer(ReplayBuffer):
     :param frame_stacking: ``(n_frames, axis)`` of a stacked observation, or a dict of those by key.
     """
 
+    # These tables exist from the first step that has something for them.
+    #: (rows, n_envs, 2, choices): the legal actions before and after each step.
+    action_masks: np.ndarray | None = None
     memory_states: np.ndarray | None = None
-    #: Whether each action was not the greedy one when it was last replayed. A return ends before such an action.
-    strays: np.ndarray | None = None
+    costs: np.ndarray | None = None
+    #: Whether the policy would no longer have taken each action when it was last replayed. A return ends before such a one.
+    off_policy: np.ndarray | None = None
 
     def __init__(
         self,
@@ -118,13 +94,12 @@ class TransitionBuffer(ReplayBuffer):
         self.observations, self.next_observations = unkeyed(observations), unkeyed(next_observations)
         self.actions = np.zeros((*size, self.action_dim), self._maybe_cast_dtype(action_space.dtype))
         self.rewards, self.dones, self.timeouts = (np.zeros(size, np.float32) for _ in range(3))
-        self.action_masks: np.ndarray | None = None
 
     def add(
         self, obs: Any, next_obs: Any, action: np.ndarray, reward: np.ndarray, done: np.ndarray, infos: list[dict[str, Any]]
     ) -> None:
         row = self.pos
-        if isinstance(self.observations, dict):
+        if type(self.observations) is dict:
             for key, store in self.observations.items():
                 _put(row, store, self.next_observations[key], obs[key], next_obs[key])
         else:
@@ -132,29 +107,79 @@ class TransitionBuffer(ReplayBuffer):
         self.actions[row] = np.asarray(action).reshape(self.n_envs, self.action_dim)
         self.rewards[row] = reward
         self.dones[row] = done
-        self.timeouts[row] = self.handle_timeout_termination and [info.get("TimeLimit.truncated", False) for info in infos]
-        if MASKS_KEY in infos[0]:
-            if self.action_masks is None:
-                self.action_masks = np.zeros((self.buffer_size, self.n_envs, *infos[0][MASKS_KEY].shape), bool)
-                self.action_masks[: self.size()] = True
-            self.action_masks[row] = [info[MASKS_KEY] for info in infos]
-        elif self.action_masks is not None:
-            self.action_masks[row] = True
-        if MEMORY_KEY in infos[0]:
-            shape = (self.buffer_size, self.n_envs, len(infos[0][MEMORY_KEY]))
-            if self.memory_states is None or self.memory_states.shape != shape:
-                self.memory_states = np.zeros(shape, np.float32)
-        if self.memory_states is not None:
-            self.memory_states[row] = [info[MEMORY_KEY] for info in infos] if MEMORY_KEY in infos[0] else 0
-        if self.strays is not None:
-            self.strays[row] = False
-        self.pos = (row + 1) % self.buffer_size
-        self.full |= self.pos == 0
+        self.timeouts[row] = False
+        for index, info in enumerate(infos):
+            if info.get("TimeLimit.truncated"):
+                self.timeouts[row, index] = self.handle_timeout_termination
+        self._advance(row, 1)
+        if MASKS_KEY in infos[0]:  # TRANSITIONAL
+            self._mask_table(infos[0][MASKS_KEY].shape[-1])[row] = [info[MASKS_KEY] for info in infos]
 
-    def mark_strays(self, indices: np.ndarray, strays: th.Tensor) -> None:
-        if self.strays is None:
-            self.strays = np.zeros(self.rewards.shape, bool)
-        self.strays.put(indices, strays.cpu().numpy())
+    def add_step(self, step: Step) -> None:
+        """``add``, with the masks, the LSTM's state and the costs."""
+        row, costs = self.pos, None if step.costs is None else self._cost_table()
+        self.add(*step[:6])
+        if step.masks is not None:
+            masks = self._mask_table(step.masks.shape[1])
+            masks[row, :, 0], masks[row, :, 1] = step.masks, step.next_masks
+        if step.memory is not None:
+            if self.memory_states is None or self.memory_states.shape[1:] != step.memory.shape:
+                self.memory_states = np.zeros((self.buffer_size, *step.memory.shape), np.float32)
+            self.memory_states[row] = step.memory
+        if costs is not None:
+            costs[row] = step.costs
+
+    def extend(self, steps: Transitions) -> None:
+        """Add many steps at once to a buffer of one environment that has room for them."""
+        n_rows = len(steps.rewards)
+        rows, costs = slice(self.pos, self.pos + n_rows), None if steps.costs is None else self._cost_table()
+        for key, store in by_key(self.observations).items():
+            next_store = by_key(self.next_observations)[key]
+            obs, next_obs = (np.reshape(by_key(side)[key], (n_rows, *store.shape[1:])) for side in steps[:2])
+            if isinstance(store, FrameView):
+                for row, pair in enumerate(zip(obs, next_obs, strict=True), self.pos):
+                    store.store.put(row, *pair)
+            else:
+                store[rows], next_store[rows] = obs, next_obs
+        self.actions[rows, 0] = np.reshape(steps.actions, (n_rows, self.action_dim))
+        self.rewards[rows, 0], self.dones[rows, 0], self.timeouts[rows, 0] = steps.rewards, steps.dones, steps.timeouts
+        self._advance(rows, n_rows)
+        if steps.action_masks is not None:
+            self._mask_table(steps.action_masks.shape[-1])[rows, 0] = steps.action_masks
+        if costs is not None:
+            costs[rows, 0] = steps.costs
+
+    def _advance(self, rows: int | slice, n_rows: int) -> None:
+        """Move past rows that were just written, and clear what the further tables held for them."""
+        if self.action_masks is not None:
+            self.action_masks[rows] = True
+        if self.memory_states is not None:
+            self.memory_states[rows] = 0
+        if self.costs is not None:
+            self.costs[rows] = 0
+        if self.off_policy is not None:
+            self.off_policy[rows] = False
+        self.pos += n_rows
+        if self.pos == self.buffer_size:
+            self.pos, self.full = 0, True
+
+    def _mask_table(self, n_choices: int) -> np.ndarray:
+        if self.action_masks is None:
+            self.action_masks = np.zeros((self.buffer_size, self.n_envs, 2, n_choices), bool)
+            self.action_masks[: self.size()] = True
+        return self.action_masks
+
+    def _cost_table(self) -> np.ndarray:
+        if self.costs is None:
+            if self.size():
+                raise ValueError("`cost_limit` needs the cost of each step, and some were stored without. Begin a new buffer.")
+            self.costs = np.zeros_like(self.rewards)
+        return self.costs
+
+    def mark_off_policy(self, indices: np.ndarray, is_off_policy: np.ndarray | th.Tensor) -> None:
+        if self.off_policy is None:
+            self.off_policy = np.zeros(self.rewards.shape, bool)
+        self.off_policy.put(indices, is_off_policy)
 
     def reset(self) -> None:
         super().reset()
@@ -163,20 +188,13 @@ class TransitionBuffer(ReplayBuffer):
                 view.store.clear()
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Batch:  # type: ignore[override]
-        return self.sample_batches(1, batch_size, env)[0]
+        return self.on_device(self.draw(1, batch_size, env))
 
-    def sample_batches(self, n_batches: int, batch_size: int, env: VecNormalize | None = None) -> list[Batch]:
-        """Several batches for little more than the price of one."""
+    def draw(self, n_batches: int, batch_size: int, env: VecNormalize | None = None) -> Batch:
+        """Several batches end to end, as NumPy arrays, for little more than the price of one."""
         if self.size() == 0:
             raise ValueError("The replay buffer is empty. Collect some steps before you sample from it.")
-        batch = self._draw(n_batches, batch_size, env)
-        if n_batches == 1:
-            return [batch]
-        return [Batch(*fields) for fields in zip(*(_split(field, n_batches) for field in batch), strict=True)]
-
-    def _draw(self, n_batches: int, batch_size: int, env: VecNormalize | None) -> Batch:
-        indices = self.draw_positions(n_batches * batch_size)
-        return self.with_weights(self.transitions(indices, env), indices, n_batches)
+        return self.gather(self.draw_positions(n_batches * batch_size), env, n_batches)
 
     def draw_positions(self, n: int) -> np.ndarray:
         return self._in_any_env(np.random.randint(0, self.size(), n))
@@ -185,9 +203,9 @@ class TransitionBuffer(ReplayBuffer):
         """How likely each position is to be drawn, up to a factor."""
         return 1.0
 
-    def with_weights(self, batch: Batch, indices: np.ndarray, n_batches: int) -> Batch:
-        """Add the positions, and what corrects for uneven chances."""
-        return batch._replace(indices=indices)
+    def importance_weights(self, positions: np.ndarray, n_batches: int) -> np.ndarray | None:
+        """(positions, 1): what corrects for uneven chances in each of so many batches."""
+        return None
 
     def _in_any_env(self, rows: np.ndarray) -> np.ndarray:
         return rows * self.n_envs + np.random.randint(0, self.n_envs, len(rows)) if self.n_envs > 1 else rows
@@ -195,41 +213,58 @@ class TransitionBuffer(ReplayBuffer):
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> Batch:  # type: ignore[override]
         return self.transitions(self._in_any_env(batch_inds), env)
 
-    def transitions(
-        self, indices: np.ndarray, env: VecNormalize | None = None, look: Callable[[int, np.ndarray], Any] | None = None
-    ) -> Batch:
-        """The n-step transitions that start at the given positions, each of which is ``row * n_envs + env_index``.
+    def transitions(self, indices: np.ndarray, env: VecNormalize | None = None) -> Batch:
+        """The n-step transitions that start at the given positions, each of which is ``row * n_envs + env_index``."""
+        return self.on_device(self.gather(indices, env))
 
-        :param look: Gives the networks' input for the observations (0) or the next observations (1) at some positions.
+    def gather(
+        self,
+        indices: np.ndarray,
+        env: VecNormalize | None,
+        n_batches: int = 1,
+        look: Callable[[int, np.ndarray, VecNormalize | None], Any] | None = None,
+    ) -> Batch:
+        """:meth:`transitions` as NumPy arrays.
+
+        :param look: Stands in for :meth:`observations_at`.
         """
-        look = look or (lambda side, positions: map_obs(self.tensor, self.observations_at(side, positions, env)))
+        look, masks = look or self.observations_at, self.action_masks
         if self.n_steps == 1:
-            last, discounts = indices, None
-            rewards = self._normalize_reward(self.rewards.take(indices), env)
+            window, last, discounts = indices[:, None], indices, None
         else:
-            steps = np.arange(self.n_steps)
-            window = (indices[:, None] + steps * self.n_envs) % self.rewards.size
-            stops = self.dones.take(window) > 0
-            stops |= window // self.n_envs == (self.pos - 1) % self.buffer_size
-            if self.strays is not None:
-                stops[:, :-1] |= self.strays.take(window[:, 1:])
-            stops[:, -1] = True
-            n_more = stops.argmax(axis=1)
+            window, n_more = self._windows(indices)
             last = (indices + n_more * self.n_envs) % self.rewards.size
-            powers = (self.gamma**steps).astype(np.float32)
-            rewards = (self._normalize_reward(self.rewards.take(window), env) * (steps <= n_more[:, None])) @ powers
-            discounts = self.tensor((powers * np.float32(self.gamma)).take(n_more)[:, None])
-        masks = self.action_masks
-        return Batch(
-            look(0, indices),
-            self.tensor(self.take(self.actions, indices)),
-            look(1, last),
-            self.tensor((self.dones.take(last) * (1 - self.timeouts.take(last)))[:, None]),
-            self.tensor(rewards[:, None]),
+            powers, next_powers, up_to = _discounting(self.n_steps, self.gamma)
+            is_inside, discounts = up_to.take(n_more, axis=0), next_powers.take(n_more)[:, None]
+
+        def total(values: np.ndarray) -> np.ndarray:
+            return values if discounts is None else ((values * is_inside) @ powers)[:, None]
+
+        fields: tuple[Any, ...] = (
+            look(0, indices, env),
+            self.take(self.actions, indices),
+            look(1, last, env),
+            (self.dones.take(last) * (1 - self.timeouts.take(last)))[:, None],
+            total(self._normalize_reward(self.rewards.take(window, mode="wrap"), env)),
             discounts,
-            action_masks=None if masks is None else self.tensor(self.take(masks, indices)[:, 0]),
-            next_action_masks=None if masks is None else self.tensor(self.take(masks, last)[:, 1]),
+            self.importance_weights(indices, n_batches),
+            indices,
+            None if masks is None else self.take(masks, indices)[:, 0],
+            None if masks is None else self.take(masks, last)[:, 1],
+            None,
+            None if self.costs is None else total(self.costs.take(window, mode="wrap")),
         )
+        return Batch(*fields)
+
+    def _windows(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of ``n_steps`` steps from each index on, before wrapping, and how many after the first one count."""
+        window = indices[:, None] + np.arange(0, self.n_steps * self.n_envs, self.n_envs)
+        stops = self.dones.take(window, mode="wrap") > 0
+        if self.off_policy is not None:
+            stops |= self.off_policy.take(window + self.n_envs, mode="wrap")
+        stops[:, -1] = True
+        n_newer_rows = (self.pos - 1 - indices // self.n_envs) % self.buffer_size
+        return window, np.minimum(stops.argmax(axis=1), n_newer_rows)
 
     def take(self, store: Any, indices: np.ndarray) -> np.ndarray:
         if isinstance(store, FrameView):
@@ -237,8 +272,14 @@ class TransitionBuffer(ReplayBuffer):
         return store.reshape(-1, *store.shape[2:]).take(indices, axis=0)
 
     def observations_at(self, side: int, indices: np.ndarray, env: VecNormalize | None) -> Any:
+        """The observations (side 0) or the next observations (side 1) at some positions, as the networks get them."""
         stores = self.next_observations if side else self.observations
         return self._normalize_obs(map_obs(lambda store: self.take(store, indices), stores), env)
+
+    def on_device(self, batch: Batch) -> Batch:
+        """A batch of arrays as one of tensors."""
+        tensors = map_leaves(lambda part: part if part is None else self.tensor(part), batch._replace(indices=None))
+        return tensors._replace(indices=batch.indices)
 
     def tensor(self, array: Any) -> th.Tensor:
         return to_device(array, self.device)

@@ -3,7 +3,8 @@
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extra.common.buffers.replay import Batch, TransitionBuffer
+from sb3_extra.common.buffers.batches import Batch
+from sb3_extra.common.buffers.replay import TransitionBuffer
 from sb3_extra.common.envs.dict_obs import by_key, map_obs, unkeyed
 from sb3_extra.common.nets.memory import Sequences
 
@@ -11,7 +12,7 @@ from sb3_extra.common.nets.memory import Sequences
 def sample_sequences(
     buffer: TransitionBuffer, batch_size: int, length: int, burn_in: int, state_size: int, env: VecNormalize | None
 ) -> Batch:
-    """A batch whose observations are ``Sequences``. Each transition is as likely to be in it as without them.
+    """A batch of arrays whose observations are ``Sequences``. Each transition is as likely to be in it as without them.
 
     The buffer draws a few transitions in its own way. Around each, a stretch of ``length`` steps is laid at random and
     cut to its episode, and the batch's items are drawn from those stretches in the same way. A sequence begins up to
@@ -48,15 +49,14 @@ def sample_sequences(
     covered = position_at(starts + np.minimum(steps, belongs.sum(1, keepdims=True) - 1)).T
     first, later = by_key(buffer.observations_at(0, covered[0], env)), by_key(buffer.observations_at(1, covered.ravel(), env))
     joined = unkeyed({key: np.concatenate([part, later[key]]) for key, part in first.items()})
-    observations = map_obs(lambda part: buffer.tensor(part.reshape(-1, n_sequences, *part.shape[1:])), joined)
+    observations = map_obs(lambda part: part.reshape(-1, n_sequences, *part.shape[1:]), joined)
     stored = buffer.memory_states
     is_stored = stored is not None and stored.shape[2] == state_size
     state = buffer.take(stored, covered[0]) if is_stored else np.zeros((n_sequences, state_size), np.float32)
-    state_tensor = buffer.tensor(state)
 
-    def look(side: int, positions: np.ndarray) -> Sequences:
-        columns = np.arange(batch_size).repeat(len(positions) // batch_size) // per_sequence
+    def look(side: int, positions: np.ndarray, _: object) -> Sequences:
+        columns = np.arange(batch_size) // per_sequence
         rows = (time_of(positions) - starts[columns, 0] + side) * n_sequences + columns
-        return Sequences(observations, state_tensor, buffer.tensor(rows))
+        return Sequences(observations, state, rows)
 
-    return buffer.with_weights(buffer.transitions(indices, env, look), indices, 1)
+    return buffer.gather(indices, env, look=look)

@@ -1,9 +1,13 @@
 """Draw indices in proportion to their weights."""
 
+from itertools import pairwise
+
 import numpy as np
 
 # NumPy's cost is per call, so a wide, shallow tree beats a binary one: a million leaves take 5 levels.
 _FANOUT = 16
+# Products with these are several times quicker than ``sum`` and ``cumsum`` along so short an axis.
+_SUM, _RUNNING_SUM = np.ones(_FANOUT), np.tri(_FANOUT)
 
 
 class SumTree:
@@ -20,15 +24,20 @@ class SumTree:
         return self.levels[0].reshape(-1)
 
     def set(self, indices: np.ndarray, weights: np.ndarray | float) -> None:
-        for level in self.levels:
-            level.reshape(-1)[indices] = weights
-            indices = indices // _FANOUT
-            weights = level.take(indices, axis=0).sum(axis=1)
+        self.weights[indices] = weights
+        for children, level in pairwise(self.levels):
+            if len(children) <= len(indices):
+                level.reshape(-1)[: len(children)] = children.dot(_SUM)
+            else:
+                indices = indices // _FANOUT
+                level.reshape(-1)[indices] = children.take(indices, axis=0).dot(_SUM)
 
     def sample(self, n: int) -> np.ndarray:
         """A fresh draw at each level, so that an index of weight zero is never reached."""
-        indices = np.zeros(n, dtype=np.int64)
-        for level, draw in zip(reversed(self.levels), np.random.random((len(self.levels), n, 1)), strict=True):
-            running = level.take(indices, axis=0).cumsum(axis=1)
-            indices = indices * _FANOUT + (running > draw * running[:, -1:]).argmax(axis=1)
+        draws, running = np.random.random((len(self.levels), n)), self.levels[-1][0].cumsum()
+        indices = running.searchsorted(draws[0] * running[-1], "right")
+        for level, draw in zip(self.levels[-2::-1], draws[1:], strict=True):
+            running = _RUNNING_SUM.dot(level.take(indices, axis=0).T)
+            is_passed = running[:-1] <= draw * running[-1]
+            indices = indices * _FANOUT + np.add.reduce(is_passed.view(np.uint8), axis=0, dtype=np.uint8)
         return indices

@@ -1,36 +1,49 @@
 """Operations on any SB3 replay buffer: ours, SB3's own or a user's."""
 
 import contextlib
+import math
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
+from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_extra.common.buffers.batches import Step, Transitions
 from sb3_extra.common.buffers.frames import FrameView
 from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
-from sb3_extra.common.buffers.replay import MASKS_KEY, MEMORY_KEY, TransitionBuffer
+from sb3_extra.common.buffers.replay import TransitionBuffer, stored_shapes
 from sb3_extra.common.envs.dict_obs import by_key, take_rows
-from sb3_extra.common.envs.masks import LAST_MASK_KEY
+
+
+def _shares_rows(buffer: ReplayBuffer) -> bool:
+    """Whether it is SB3's kind that keeps each next observation as the observation of the next row."""
+    return buffer.optimize_memory_usage and not isinstance(buffer, TransitionBuffer)
 
 
 def oldest_first(buffer: ReplayBuffer) -> np.ndarray:
     """The filled rows, in the order in which they were written."""
-    shares_rows = buffer.optimize_memory_usage and not isinstance(buffer, TransitionBuffer)
-    n_rows = buffer.size() - (buffer.full and shares_rows)
+    n_rows = buffer.size() - (buffer.full and _shares_rows(buffer))
     return np.arange(buffer.pos - n_rows, buffer.pos) % buffer.buffer_size
 
 
-def with_masks(infos: list[dict[str, Any]], dones: np.ndarray, before: np.ndarray, after: np.ndarray) -> list[dict[str, Any]]:
-    """A step's infos, with the action masks that a buffer takes from them."""
-    pairs = np.stack([before, after], axis=1)
-    for index in dones.nonzero()[0]:  # There, ``after`` belongs to the next episode.
-        timed_out = infos[index].get("TimeLimit.truncated", False)
-        pairs[index, 1] = np.ravel(infos[index].get(LAST_MASK_KEY, False)) if timed_out else True
-    return [info | {MASKS_KEY: pair} for info, pair in zip(infos, pairs, strict=True)]
+def add_step(buffer: ReplayBuffer, step: Step) -> None:
+    if isinstance(buffer, TransitionBuffer):
+        buffer.add_step(step)
+    else:
+        buffer.add(*step[:6])
+
+
+def check_fits(buffer: ReplayBuffer, observation_space: spaces.Space, action_space: spaces.Space, name: str) -> None:
+    """:param action_space: That of the actions as they are stored."""
+    if (buffer.obs_shape, buffer.action_dim) != (stored_shapes(observation_space), math.prod(action_space.shape or ())):
+        raise ValueError(
+            f"{name} holds observations from {buffer.observation_space} and actions from {buffer.action_space}, but this "
+            f"model stores {observation_space} and {action_space}. Load a buffer from the same task."
+        )
 
 
 def cut_episodes(buffer: ReplayBuffer) -> None:
@@ -45,7 +58,33 @@ def cut_episodes(buffer: ReplayBuffer) -> None:
     unfinished = buffer.dones[buffer.pos - 1] == 0
     buffer.dones[buffer.pos - 1, unfinished] = 1
     # Where SB3's buffer shares rows, the reset overwrites the next observation, so it must not be bootstrapped from.
-    buffer.timeouts[buffer.pos - 1, unfinished] = isinstance(buffer, TransitionBuffer) or not buffer.optimize_memory_usage
+    buffer.timeouts[buffer.pos - 1, unfinished] = not _shares_rows(buffer)
+
+
+def _steps_at(buffer: ReplayBuffer, rows: np.ndarray, envs: np.ndarray, is_last: np.ndarray) -> Transitions:
+    """The steps at these places. Where ``is_last``, an unfinished episode is ended as by a time limit."""
+    index, cut = (rows, envs), is_last & (buffer.dones[rows, envs] == 0)
+    if _shares_rows(buffer):
+        next_obs = buffer.observations[(rows + 1) % buffer.buffer_size, envs]
+    else:
+        next_obs = take_rows(buffer.next_observations, index)
+    further = (buffer.action_masks, buffer.costs) if isinstance(buffer, TransitionBuffer) else ()
+    return Transitions(
+        take_rows(buffer.observations, index),
+        next_obs,
+        buffer.actions[index],
+        buffer.rewards[index],
+        np.maximum(buffer.dones[index], cut),
+        np.maximum(buffer.timeouts[index], cut),
+        *(None if table is None else table[index] for table in further),
+    )
+
+
+def all_transitions(buffer: ReplayBuffer) -> Transitions:
+    """One environment's steps after another's, oldest first, with the unfinished episodes ended as by a time limit."""
+    rows = oldest_first(buffer)
+    envs, times = np.indices((buffer.n_envs, len(rows))).reshape(2, -1)
+    return _steps_at(buffer, rows[times], envs, times == len(rows) - 1)
 
 
 def transfer(source: ReplayBuffer, target: ReplayBuffer) -> None:
@@ -60,27 +99,16 @@ def transfer(source: ReplayBuffer, target: ReplayBuffer) -> None:
     n_transitions = len(rows) * source.n_envs
     n_rows = -(-n_transitions // target.n_envs)
     envs, times = np.divmod(np.arange(n_rows * target.n_envs).reshape(target.n_envs, n_rows).T % n_transitions, len(rows))
-    rows = rows[times]
-    cut = times == len(oldest_first(source)) - 1
-    cut[-1] = source.n_envs != target.n_envs
-    cut &= source.dones[rows, envs] == 0
-    dones = np.maximum(source.dones[rows, envs], cut)
-    timeouts = np.maximum(source.timeouts[rows, envs], cut) > 0
-    tables = {MASKS_KEY: getattr(source, "action_masks", None), MEMORY_KEY: getattr(source, "memory_states", None)}
-    old_infos = getattr(source, "infos", None)
-
-    for step, index in enumerate(zip(rows, envs, strict=True)):
-        infos: list[dict[str, Any]] = [{"TimeLimit.truncated": timeout} for timeout in timeouts[step]]
-        for position, info in zip(zip(*index, strict=True), infos, strict=True):
-            info.update({key: table[position] for key, table in tables.items() if table is not None})
-            if old_infos is not None:
-                info.update(old_infos[position] | info)
-        if hasattr(source, "next_observations"):
-            next_obs = take_rows(source.next_observations, index)
-        else:
-            next_obs = take_rows(source.observations, ((index[0] + 1) % source.buffer_size, index[1]))
-        target.add(
-            take_rows(source.observations, index), next_obs, source.actions[index], source.rewards[index], dones[step], infos
+    is_last, rows = times == len(rows) - 1, rows[times]
+    is_last[-1] = source.n_envs != target.n_envs
+    memory = source.memory_states if isinstance(source, TransitionBuffer) else None
+    for row, env, last in zip(rows, envs, is_last, strict=True):
+        steps = _steps_at(source, row, env, last)
+        infos: Any = source.infos[row, env] if isinstance(source, HerReplayBuffer) else [{}] * target.n_envs
+        infos = [info | {"TimeLimit.truncated": timeout > 0} for info, timeout in zip(infos, steps.timeouts, strict=True)]
+        masks = (None, None) if steps.action_masks is None else steps.action_masks.swapaxes(0, 1)
+        add_step(
+            target, Step(*steps[:5], infos, masks[0], masks[1], None if memory is None else memory[row, env], steps.costs)
         )
     if isinstance(source, PrioritizedReplayBuffer) and isinstance(target, PrioritizedReplayBuffer):
         positions = np.arange(n_rows * target.n_envs) % target.priorities.size

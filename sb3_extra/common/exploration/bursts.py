@@ -1,4 +1,4 @@
-"""Explore by holding one random action for a while (arXiv 2006.01782). Zips name the class by this module's path."""
+"""Temporally extended epsilon-greedy (arXiv 2006.01782): hold one random action for a burst of steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from sb3_extra.common.envs import action_grid
-from sb3_extra.common.saving.records import record
+from sb3_extra.common.exploration.state import FieldState
 
 # A burst lasts n steps with a chance of 0.61 / n ** 2, up to this many. That makes 3.8 steps on average.
 LONGEST = 100
 
 
-@record
 @dataclass
-class Bursts:
+class Bursts(FieldState):
     """The action that each environment holds, as bins, and for how many more steps."""
 
     bins: np.ndarray

@@ -1,19 +1,25 @@
 """The base of the policies that choose among bins, and of their networks that can act alone."""
 
 import inspect
+import threading
 from typing import Any
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.utils import get_device
 from torch import nn
 
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import map_obs
+from sb3_extra.common.fast.recording import leaves
+from sb3_extra.common.fast.shortcuts import Shortcuts
 from sb3_extra.common.nets.obs_scaler import make_scaler
-from sb3_extra.common.saving.files import atomic_write
+from sb3_extra.common.saving.files import Target
+from sb3_extra.common.saving.policy_files import StoredPolicy, load_policy
+
+# Each number of rows takes a recording of its own, and a larger batch gains little from one.
+_MOST_RECORDED_ROWS = 64
 
 
 def to_batch(policy: BasePolicy, observation: Any) -> tuple[PyTorchObs, bool]:
@@ -30,8 +36,45 @@ def _without_float64(part: Any) -> np.ndarray:
     return part.astype(np.float32) if part.dtype == np.float64 else part
 
 
-class GridPolicy(BasePolicy):
+class _Predictor:
+    """Runs a policy's ``choose_bins`` from recordings. It keeps at hand what a module takes long to look up."""
+
+    def __init__(self, policy: "GridPolicy", enabled: bool) -> None:
+        self.policy, self.grid, self.shape = policy, policy.grid, policy.observation_space.shape
+        self.shortcuts, self.plain = Shortcuts(policy, enabled), Shortcuts(policy, enabled=False)
+        # A recording has one place for its inputs, and a server may predict from several threads.
+        self.lock = threading.RLock()
+
+    def __reduce__(self) -> tuple:
+        return type(None), ()  # A copy of the policy makes its own.
+
+    def read(self, observation: Any) -> tuple[Any, bool]:
+        """:func:`to_batch`, but an array of the right shape stays one."""
+        if type(observation) is np.ndarray and not self.policy.training:
+            if observation.shape == self.shape:
+                return observation[None].copy(), False
+            if observation.shape[1:] == self.shape:
+                return observation.copy(), True
+        return to_batch(self.policy, observation)
+
+    def choose(self, network: Any, deterministic: bool, obs: Any, masks: th.Tensor | None) -> th.Tensor:
+        return self.policy.choose_bins(obs, deterministic, masks, network)
+
+    def bins(self, network: Any, deterministic: bool, obs: Any, masks: np.ndarray | None, several: bool) -> np.ndarray:
+        shortcuts = self.plain if several and len(leaves([obs])[0]) > _MOST_RECORDED_ROWS else self.shortcuts
+        with self.lock:
+            shortcuts.check()
+            return shortcuts.forward(self.choose, network, deterministic)(obs, masks).cpu().numpy().copy()
+
+
+class GridPolicy(StoredPolicy):
     grid: ActionGrid
+    _uses_shortcuts = True
+    _predictor: _Predictor | None = None
+
+    def use_shortcuts(self, enabled: bool) -> None:
+        """Say whether ``predict`` may run from recordings, and drop those that it has."""
+        self._uses_shortcuts, self._predictor = enabled, None
 
     def choose_bins(
         self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
@@ -89,7 +132,6 @@ class GridPolicy(BasePolicy):
         """``predict(obs, deterministic=True)`` for a batch, in torch operations alone."""
         return self.grid(self.choose_bins(obs, True, masks))
 
-    @th.inference_mode()
     def predict(
         self,
         observation: Any,
@@ -100,15 +142,25 @@ class GridPolicy(BasePolicy):
         network: nn.Module | None = None,
     ) -> tuple[np.ndarray, Any]:
         """:param action_masks: Booleans of shape (batch, choices)."""
-        obs, several = to_batch(self, observation)
-        obs, state = self.in_context(obs, state, episode_start, network)
-        masks = None if action_masks is None else th.as_tensor(action_masks, device=self.device)
-        actions = self.grid.to_env(self.choose_bins(obs, deterministic, masks, network).cpu().numpy())
+        bins, several, state = self.predict_bins(observation, state, episode_start, deterministic, action_masks, network)
+        actions = self._predictor.grid.to_env(bins)  # type: ignore[union-attr]
         return actions if several else actions.squeeze(axis=0), state
 
-    def save(self, path: str) -> None:
-        with atomic_write(path) as file:
-            super().save(file)  # type: ignore[arg-type]
+    def predict_bins(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+        network: nn.Module | None = None,
+    ) -> tuple[np.ndarray, bool, Any]:
+        """:meth:`predict` up to the bins (batch, n). It also says whether there were several observations."""
+        if (predictor := self._predictor) is None:
+            predictor = self._predictor = _Predictor(self, self._uses_shortcuts)
+        obs, several = predictor.read(observation)
+        obs, state = self.in_context(obs, state, episode_start, network)
+        return predictor.bins(network, deterministic, obs, action_masks, several), several, state
 
     def _arguments_of(self, cls: type) -> dict[str, Any]:
         """What rebuilds this policy, given that ``cls`` stores each of its arguments under the same name."""
@@ -131,16 +183,9 @@ class ActingNetwork(nn.Module):
         network = None if self is self.policy.collecting_network else self
         return self.policy.predict(observation, state, episode_start, deterministic, network=network)
 
-    def save(self, path: str) -> None:
-        policy = self.policy
-        name = next(name for name, network in policy.named_children() if network is self)
-        with atomic_write(path) as file:
-            th.save((type(policy), policy._get_constructor_parameters(), policy.state_dict(), name), file)
+    def save(self, path: Target) -> None:
+        self.policy.save(path, next(name for name, network in self.policy.named_children() if network is self))
 
     @classmethod
-    def load(cls, path: str, device: th.device | str = "auto") -> Any:
-        """The file is a pickle, as SB3's is, so load only one that you trust."""
-        policy_class, arguments, weights, name = th.load(path, map_location="cpu", weights_only=False)
-        policy = policy_class(**arguments)
-        policy.load_state_dict(weights)
-        return getattr(policy.to(get_device(device)), name)
+    def load(cls, path: Target, device: th.device | str = "auto", *, allow_pickle: bool = False) -> Any:
+        return load_policy(None, path, device, allow_pickle)

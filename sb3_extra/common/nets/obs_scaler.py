@@ -1,6 +1,5 @@
 """Observation scaling that lives in the policy, so that a saved model needs no second file."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,11 +12,13 @@ from torch import nn
 from sb3_extra.common.nets.observations import ByKey, make_preprocessor
 
 _LONGEST_MEMORY = 2_000_000
-# An untrained policy strays far. By the spread of that time, the states of a good one would all look alike.
+# An untrained policy roams far. By the spread of that time, the states of a good one would all look alike.
 _RECENT_SHARE, _SHORTEST_MEMORY = 0.25, 500
 # A value far outside all that was seen must not swamp the network.
 LIMIT = 10.0
 _SMALLEST_PICTURE = 16
+# After so many observations, a part that has hardly varied is taken to stay that way.
+_ENOUGH_TO_JUDGE = 1000
 
 
 class Scaler(nn.Module):
@@ -46,35 +47,45 @@ class Scaler(nn.Module):
         return self
 
     def observe(self, batch: np.ndarray) -> None:
-        count = int(self.count) + len(batch)
-        is_precise = batch.dtype.itemsize == 8
-        batch = batch.astype(np.float64)
-        mean, variance, low, high = self.statistics.numpy() if count > len(batch) else (batch[0], 0, batch[0], batch[0])
+        """Take a batch of observations into the statistics."""
+        size, counter, transform = len(batch), self.count.numpy(), self.transform
+        count, resolution = int(counter) + size, 1e-12 if batch.itemsize == 8 else 1e-6
+        # Views, so that all that follows works in place.
+        statistics, batch = self.statistics.numpy().reshape(4, -1), batch.astype(np.float64).reshape(size, -1)
+        mean, variance, low, high, ends = statistics[0], statistics[1], statistics[2], statistics[3], statistics[2:]
+        if count == size:
+            statistics[:], variance[:] = batch[0], 0
         memory = max(count * _RECENT_SHARE, _SHORTEST_MEMORY) if self.kind == "recent" else _LONGEST_MEMORY
-        rate, offsets = 1 / min(count, max(memory, len(batch))), batch - mean
-        shift = offsets.sum(axis=0) * rate
-        mean, variance = mean + shift, variance * (1 - rate * len(batch)) + (offsets**2).sum(axis=0) * rate - shift**2
+        rate, offsets = 1 / min(count, max(memory, size)), batch - mean
+        shift = np.add.reduce(offsets) * rate
+        mean += shift
+        np.subtract(variance * (1 - rate * size) + np.add.reduce(offsets * offsets) * rate, shift * shift, out=variance)
         if self.kind == "recent":
-            low, high = (end + (mean - end) * rate * len(batch) for end in (low, high))
-        low, high = np.minimum(low, batch.min(axis=0)), np.maximum(high, batch.max(axis=0))
+            ends += (mean - ends) * rate * size
+        np.minimum(low, np.minimum.reduce(batch), out=low)
+        np.maximum(high, np.maximum.reduce(batch), out=high)
+        counter[()] = count
+
         if self.kind == "range":
             spans = np.array([mean - low, high - mean])
         else:
             # A rare event, such as a leg's first contact, would otherwise come out many deviations large.
-            spans = np.array([np.maximum(np.sqrt(np.abs(variance)), (high - low) / LIMIT)] * 2)
+            spans = np.maximum(np.sqrt(np.abs(variance)), (high - low) / LIMIT)
         # A feature that has been constant, as far as its dtype can tell, is only centred.
-        is_constant = spans <= (1e-12 if is_precise else 1e-6) * np.abs(mean) + 1e-30
-        if not self.transform.is_cpu and (is_blurred := ~is_constant & (spans <= 1e-6 * np.abs(mean))).any():
+        is_constant = spans <= resolution * np.abs(mean) + 1e-30
+        if not transform.is_cpu:
+            is_blurred = ~is_constant & (spans <= 1e-6 * np.abs(mean))
             is_constant |= is_blurred
-            warnings.warn(
-                "A part of the observation varies by less than a millionth of its size, which is lost in the float32 of "
-                f'{self.transform.device}. Subtract its offset in the environment, or pass device="cpu".',
-                stacklevel=2,
-            )
+            if count >= _ENOUGH_TO_JUDGE and is_blurred.any():
+                raise ValueError(
+                    "A part of the observation varies by less than a millionth of its size, which is lost in the float32 of "
+                    f'{transform.device}. Subtract its offset in the environment, or pass device="cpu".'
+                )
         spans[is_constant] = 1.0
-        self.count.fill_(count)
-        self.statistics.copy_(th.from_numpy(np.array([mean, variance, low, high])))
-        self.transform.copy_(th.from_numpy(np.array([mean, *(1 / spans)])).to(self.transform.dtype))
+        rows = transform.numpy().reshape(3, -1) if transform.is_cpu else np.empty((3, len(mean)), np.float32)
+        rows[0], rows[1:] = mean, np.reciprocal(spans)
+        if not transform.is_cpu:
+            transform.copy_(th.from_numpy(rows).view_as(transform))
 
     def forward(self, obs: th.Tensor) -> th.Tensor:
         mean, below, above = self.transform.unbind()
@@ -93,12 +104,12 @@ def _is_scaled(space: spaces.Box, with_grids: bool) -> bool:
 def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:
     """``make_preprocessor``, with a :class:`Scaler` for each Box that isn't an image.
 
-    :param kind: True stands for "range". "all" is "standard", but like "recent" it takes a small grid of bytes for no image.
+    :param kind: True stands for "all". That is "standard", but like "recent" it takes a small grid of bytes for no image.
     """
     if isinstance(space, spaces.Dict):
         return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
-    if kind and isinstance(space, spaces.Box) and _is_scaled(space, normalize_images and kind in ("all", "recent")):
-        scaler: nn.Module = Scaler(space.shape, "range" if kind is True else "standard" if kind == "all" else kind)
+    if kind and isinstance(space, spaces.Box) and _is_scaled(space, normalize_images and kind in (True, "all", "recent")):
+        scaler: nn.Module = Scaler(space.shape, "standard" if kind in (True, "all") else str(kind))
     else:
         scaler = make_preprocessor(space, normalize_images)
     # Extractors need an axis beside the batch's, which a lone number lacks.
@@ -107,11 +118,11 @@ def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -
 
 def observe(scaler: nn.Module, batch: Any) -> None:
     """Update the statistics with a batch of observations."""
-    if isinstance(scaler, ByKey):
+    if isinstance(scaler, Scaler):
+        scaler.observe(batch)
+    elif isinstance(scaler, ByKey):
         for key, part in zip(scaler.keys, scaler.parts, strict=True):
             observe(part, batch[key])
-    elif isinstance(scaler, Scaler):
-        scaler.observe(batch)
     else:
         for inner in scaler.children():
             observe(inner, batch)

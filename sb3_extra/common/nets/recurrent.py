@@ -8,6 +8,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_extra.common.envs.dict_obs import by_key, map_obs
+from sb3_extra.common.fast.runtime import to_device
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.memory import Memory, Sequences
 
@@ -78,7 +79,9 @@ class WithMemory(GridPolicy):
         features, state = recurrent.memory(self.preprocess(sequences), recurrent.extractor)  # type: ignore[operator]
         return Recalled(features), state
 
+    @th.no_grad()
     def in_context(self, obs: Any, state: Any, episode_start: np.ndarray | None, network: Any = None) -> tuple[Any, Any]:
+        obs = map_obs(lambda part: to_device(part, self.device) if isinstance(part, np.ndarray) else part, obs)
         state = self.memory.read_state(state, episode_start, len(next(iter(by_key(obs).values()))))
         obs, state = self.recall(
             network or self.predicting_network, Sequences.step(obs, th.as_tensor(state, device=self.device))

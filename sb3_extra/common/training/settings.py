@@ -83,6 +83,9 @@ def within_the_buffer(defaults: Mapping[str, Any], given: Mapping[str, Any], has
     fitted = {"prioritized_replay": False, **defaults} | ({"sequence_length": 32, "burn_in": 16} if has_memory else {})
     if custom is not None:
         fitted["prioritized_replay"] = issubclass(custom, PrioritizedReplayBuffer)
+    if given.get("prioritized_replay", fitted["prioritized_replay"]) and "beta" not in given.get("replay_buffer_kwargs", {}):
+        fitted["priority_beta"] = 1.0  # Any less leaves the learned distribution bent towards the large errors.
+    if custom is not None:
         if issubclass(custom, NStepReplayBuffer):
             fitted["cut_returns"] = False
         elif not issubclass(custom, TransitionBuffer):
