@@ -513,6 +513,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         :param truncate_last_traj: End the unfinished episodes. Pass False only if the environment is still in them.
         :param allow_pickle: Trust the file to run any code, which a buffer that holds objects of other classes needs.
         """
+        self._replay.follow(self._buffer_plan())  # SB3 lets a user set `device` by hand.
         self._replay.adopt(read_buffer(path, allow_pickle), str(path))
         if truncate_last_traj:
             cut_episodes(self.replay_buffer)

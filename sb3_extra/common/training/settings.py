@@ -51,6 +51,7 @@ class OffPolicySettings(Settings):
     burst_rate: Share
     normalize_observations: Annotated[bool | Literal["standard", "recent", "range", "all"], FIXED]
     cvar: Annotated[float, number(0, 1, above=True)]
+    cost_limit: Annotated[float | None, number()]
     compile: bool
 
     def __post_init__(self) -> None:
