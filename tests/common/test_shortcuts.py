@@ -1,7 +1,6 @@
 """Shortcuts change nothing that is trained, and SB3's habits work."""
 
 import copy
-import threading
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from threadpoolctl import threadpool_info, threadpool_limits
 from torch import nn
 
 from sb3_extra import DQN, SDAC, Rainbow, load
@@ -42,22 +40,22 @@ def test_training_is_the_same_without_shortcuts(case, monkeypatch):
     th.testing.assert_close(weights(quick), weights(plain), atol=2e-4, rtol=1e-3)
 
 
-def note(replays, function, with_numpy):
-    result, replay = record(function, with_numpy)
+def note(replays, function):
+    result, replay = record(function)
     replays.append(replay is not function)
     return result, replay
 
 
 def test_a_function_that_looks_at_a_value_is_called_again():
     value = th.ones(2)
-    _, replay = record(lambda: value + 1 if value.sum() > 0 else value - 1, with_numpy=True)
+    _, replay = record(lambda: value + 1 if value.sum() > 0 else value - 1)
     value.neg_()
     assert replay().tolist() == [-2, -2]
 
 
 def test_a_constant_that_is_written_to_is_laid_again():
     value = th.ones(2)
-    _, replay = record(lambda: th.zeros(2).add_(value) * th.tensor([2.0, 3.0]).mul_(value), with_numpy=True)
+    _, replay = record(lambda: th.zeros(2).add_(value) * th.tensor([2.0, 3.0]).mul_(value))
     value.fill_(2)
     assert replay().tolist() == replay().tolist() == [8, 12]
 
@@ -73,7 +71,9 @@ class Drifting(nn.Module):
 
 
 @pytest.mark.parametrize(
-    "layer", [nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Softsign(), Drifting()], ids=lambda x: type(x).__name__
+    "layer",
+    [nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Softsign(), nn.RReLU(), nn.GELU(), Drifting()],
+    ids=lambda x: type(x).__name__,
 )
 def test_a_layer_after_the_extractor_acts_as_without_shortcuts(layer):
     def trained(shortcuts, layer):
@@ -181,37 +181,12 @@ def test_action_noise_follows_the_number_of_environments():
         assert model.learn(24).action_noise().size == 2 * n_envs
 
 
-def test_denormals_are_flushed_in_every_thread_and_then_no_more():
-    def n_left():
-        return int((th.full((500_000,), 1e-30) * 1e-10).view(th.int32).count_nonzero())
-
+def test_torchs_threads_keep_their_denormals_after_training():
     th.set_num_threads(2)
     try:
-        assert n_left() == 500_000
         with training_runtime(threads=True):
-            assert n_left() == 0
-        assert n_left() == 500_000
+            assert (th.tensor(1e-30) * 1e-10).view(th.int32) == 0
+            th.ones(500_000).exp()
+        assert (th.full((500_000,), 1e-30) * 1e-10).view(th.int32).all()
     finally:
         th.set_num_threads(1)
-
-
-def test_overlapping_runs_give_numpy_its_threads_back():
-    def limits():
-        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
-
-    entered, left = threading.Event(), threading.Event()
-
-    def second():
-        with training_runtime(threads=False):
-            entered.set()
-            left.wait(10)
-
-    with threadpool_limits(2, "blas"):
-        before, thread = limits(), threading.Thread(target=second)
-        with training_runtime(threads=False):
-            thread.start()
-            entered.wait(10)
-            assert limits() == {1}
-        left.set()
-        thread.join()
-        assert limits() == before

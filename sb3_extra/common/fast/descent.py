@@ -1,5 +1,7 @@
 """An optimizer's step and a target network's move, in a form that can be recorded."""
 
+from collections.abc import Sequence
+
 import torch as th
 from torch import nn
 from torch.optim import optimizer as optimizers
@@ -59,43 +61,45 @@ class Descent:
         if not self.trained:
             return
         if self.is_fused:
-            self._fused_step(loss, max_norm, max_value)
+            self.step(th.autograd.grad(loss, self.trained, allow_unused=True), max_norm, max_value, (loss - loss).isnan())
             return
         self.optimizer.zero_grad()
         loss.backward(inputs=self.trained)
-        if max_value is not None:
-            nn.utils.clip_grad_value_(self.trained, max_value)
-        if max_norm is not None:
-            nn.utils.clip_grad_norm_(self.trained, max_norm)
         if not loss.is_cpu or loss.isfinite():  # On a GPU, looking would wait for the device.
-            self.optimizer.step()
+            self.step([part.grad for part in self.trained], max_norm, max_value)
 
-    def _fused_step(self, loss: th.Tensor, max_norm: float | None, max_value: float | None) -> None:
-        found = zip(self.trained, th.autograd.grad(loss, self.trained, allow_unused=True), strict=True)
-        gradients = {part: gradient for part, gradient in found if gradient is not None}
-        with th.no_grad():
-            if max_value is not None:
-                gradients = {part: gradient.clamp(-max_value, max_value) for part, gradient in gradients.items()}
-            if max_norm is not None:
-                flat = th.cat([gradient.reshape(-1) for gradient in gradients.values()])
-                factor = (max_norm / (th.mv(flat[None], flat)[0].sqrt() + 1e-6)).clamp(max=1.0)
-                gradients = {part: gradient * factor for part, gradient in gradients.items()}
-            for part, gradient in gradients.items():
-                part.grad = self._gradients[part].copy_(gradient)
-            diverged = (loss - loss).isnan()
-            for group, parts, rate in zip(self.optimizer.param_groups, self.groups, self._rates, strict=True):
-                parts = [part for part in parts if part in gradients]
-                means, squares, steps = ([self.optimizer.state[part][name] for part in parts] for name in _ADAM_STATE)
-                options = {
-                    name: group[name] for name in ("weight_decay", "decoupled_weight_decay", "eps", "amsgrad", "maximize")
-                }
-                options |= {"lr": rate, "beta1": group["betas"][0], "beta2": group["betas"][1]}
-                if self.for_compiler:  # It can't see into the fused kernel. This form looks at no value either.
-                    grads = [gradients[part].masked_fill(diverged, 0) for part in parts]
-                    adam(parts, grads, means, squares, [], steps, foreach=False, differentiable=True, **options)
-                else:
-                    grads = [self._gradients[part] for part in parts]
-                    adam(parts, grads, means, squares, [], steps, fused=True, found_inf=diverged.float(), **options)
+    @th.no_grad()
+    def step(
+        self,
+        gradients: Sequence[th.Tensor | None],
+        max_norm: float | None = None,
+        max_value: float | None = None,
+        diverged: th.Tensor | None = None,
+    ) -> None:
+        """The second half of :meth:`minimize`, for gradients of ``trained`` that are known already."""
+        found = {part: gradient for part, gradient in zip(self.trained, gradients, strict=True) if gradient is not None}
+        if max_value is not None:
+            found = {part: gradient.clamp(-max_value, max_value) for part, gradient in found.items()}
+        if max_norm is not None:
+            factor = (max_norm / (nn.utils.get_total_norm(list(found.values())) + 1e-6)).clamp(max=1.0)
+            found = {part: gradient * factor for part, gradient in found.items()}
+        for part in self.trained:
+            part.grad = self._gradients[part].copy_(found[part]) if self.is_fused and part in found else found.get(part)
+        if not self.is_fused:
+            self.optimizer.step()
+            return
+        for group, parts, rate in zip(self.optimizer.param_groups, self.groups, self._rates, strict=True):
+            parts = [part for part in parts if part in found]
+            means, squares, steps = ([self.optimizer.state[part][name] for part in parts] for name in _ADAM_STATE)
+            options = {name: group[name] for name in ("weight_decay", "decoupled_weight_decay", "eps", "amsgrad", "maximize")}
+            options |= {"lr": rate, "beta1": group["betas"][0], "beta2": group["betas"][1]}
+            if self.for_compiler:  # It can't see into the fused kernel. This form looks at no value either.
+                grads = [found[part] if diverged is None else found[part].masked_fill(diverged, 0) for part in parts]
+                adam(parts, grads, means, squares, [], steps, foreach=False, differentiable=True, **options)
+            else:
+                grads = [self._gradients[part] for part in parts]
+                skips = None if diverged is None else diverged.float()
+                adam(parts, grads, means, squares, [], steps, fused=True, found_inf=skips, **options)
 
 
 @th.no_grad()

@@ -1,133 +1,74 @@
-"""Run a torch function once while noting its operators, and from then on replay those alone.
+"""Call a function of tensors once, and from then on do its work without Python: as native code, or as a CUDA graph."""
 
-A replay writes into the tensors of the first run, so it needs no autograd, no modules, no views and no allocation. That
-is what a CUDA graph does, and on a GPU it is one.
-"""
+import gc
+from collections.abc import Callable
+from typing import Any
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
 import torch as th
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from sb3_extra.common.fast.routines import Step, numpy_steps, torch_step
+from sb3_extra.common.native.program import Program
+from sb3_extra.common.native.recording import Recording, alias
+from sb3_extra.common.trees import leaves as leaves
+from sb3_extra.common.trees import map_leaves as map_leaves
 
-# Operators whose result doesn't depend on the values in any tensor.
-_CONSTANTS = {"arange", "full", "linspace", "ones", "scalar_tensor", "zeros"}
-_CONSTANTS |= {form.format(name) for name in ("full", "ones", "zeros") for form in ("new_{}", "{}_like")}
-
-
-def leaves(tree: Any) -> list[Any]:
-    """All that is inside nested tuples, lists and dictionaries."""
-    found = []
-    for part in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(part, (tuple, list, dict)):
-            found += leaves(part)
-        else:
-            found.append(part)
-    return found
+Function = Callable[[], Any]
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: map_leaves(function, part) for key, part in tree.items()}
-    if isinstance(tree, tuple | list):
-        return getattr(tree, "_make", type(tree))(map_leaves(function, part) for part in tree)
-    return function(tree)
+def record(function: Function) -> tuple[Any, Function]:
+    """Call a function on the CPU. Return its result, and what does the same again on the tensors as they are by then.
 
-
-def _memory(*trees: Any) -> set[int]:
-    return {leaf.untyped_storage().data_ptr() for leaf in leaves(trees) if isinstance(leaf, th.Tensor)}
-
-
-def _alias(leaf: Any) -> Any:
-    """The same memory, safe from autograd and from a later change of shape in place."""
-    return leaf.detach() if isinstance(leaf, th.Tensor) else leaf
-
-
-class _Entry(NamedTuple):
-    steps: Sequence[Step]
-    #: The memory that a constant fills. It is filled again only if something else writes there.
-    constant: set[int]
-
-
-class _Recorder(TorchDispatchMode):
-    def __init__(self, with_numpy: bool) -> None:
-        super().__init__()
-        self.with_numpy, self.can_replay = with_numpy, True
-        self.entries: list[_Entry] = []
-        self.written: set[int] = set()
-        #: Keeps every result alive, so that no two have one address.
-        self.results: list[Any] = []
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        result = operator(*args, **kwargs)
-        self.results.append(result)
-        # Python has seen a value, so it may go another way next time.
-        if {th.Tag.data_dependent_output, th.Tag.dynamic_output_shape} & set(operator.tags):
-            masks = [leaf for leaf in leaves(args) if getattr(leaf, "dtype", None) == th.bool]
-            self.can_replay &= operator is th.ops.aten.index.Tensor and not masks
-        if self.can_replay and th.Tag.inplace_view not in operator.tags:
-            self._note(operator, *map_leaves(_alias, (args, kwargs, result)))
-        return result
-
-    def _note(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
-        name, schema = operator.overloadpacket.__name__, operator._schema
-        if name == "lift_fresh":  # A tensor made from Python's numbers.
-            self.entries.append(_Entry([partial(result.copy_, result.clone())], _memory(result)))
-            return
-        if schema.is_mutable:
-            given = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | kwargs
-            self.written |= _memory([given.get(argument.name) for argument in schema.arguments if argument.is_write])
-        elif "empty" in name or _memory(result) <= _memory(args, kwargs):  # A view is still there at the replay.
-            return
-        steps = numpy_steps(name, args, kwargs, result) if self.with_numpy else None
-        if steps is not None and not schema.is_mutable:
-            for step in steps:  # So that the first run rounds exactly as the later ones, which an exact resume needs.
-                step()
-        self.entries.append(
-            _Entry(steps or [torch_step(operator, args, kwargs, result)], _memory(result) if name in _CONSTANTS else set())
-        )
-
-    def steps(self) -> Iterator[Step]:
-        for entry in self.entries:
-            if not entry.constant or entry.constant & self.written:
-                yield from entry.steps
-
-
-def record(function: Callable[[], Any], with_numpy: bool) -> tuple[Any, Callable[[], Any]]:
-    """Call the function. Return its result, and what does the same work again on the tensors as they are by then.
-
-    A function that looks at a value is simply called again.
-
-    :param with_numpy: Use NumPy's routines where they are quicker. All tensors must be on the CPU.
+    For a function that looks at a value, that is the function itself.
     """
-    with np.errstate(all="ignore"), _Recorder(with_numpy) as recorder:
-        result = function()
-    if not recorder.can_replay:
-        return result, function
-    steps, result = list(recorder.steps()), map_leaves(_alias, result)
-
-    @np.errstate(all="ignore")
-    def replay() -> Any:
-        for step in steps:
-            step()
-        return result
-
-    return result, replay
+    recording = Recording(function)
+    if not recording.can_replay:
+        return recording.result, function
+    program = Program(recording, th.get_num_threads())
+    # The first call must round exactly as the later ones do, or a resumed run would part from the original.
+    recording.undo()
+    return program(), program
 
 
-def capture(function: Callable[[], Any]) -> Callable[[], Any]:
-    """The function as a CUDA graph. It must have run before, and capturing doesn't run it."""
-    graph = th.cuda.CUDAGraph()
-    with th.cuda.graph(graph, capture_error_mode="thread_local"):
-        result = map_leaves(_alias, function())
+class Graphs:
+    """Captures the CUDA graphs of one model, on a stream of their own: freeing a graph frees its stream's cuBLAS workspace."""
 
-    def replay() -> Any:
-        graph.replay()
-        return result
+    def __init__(self, device: th.device) -> None:
+        self.device, self.stream = device, th.cuda.Stream(device)
 
-    return replay
+    def record(self, function: Function) -> tuple[Any, Function]:
+        """:func:`record` on a GPU."""
+        recording = Recording(function)
+        # A graph would leave out the work on the CPU, where it needs no more than a constant number.
+        touched = [each for call in recording.calls for each in call.changed + [new for new in call.made if new.dim()]]
+        can_capture = recording.can_replay and len({each.device for each in touched}) <= 1
+        return recording.result, self.capture(function) if can_capture else function
+
+    def capture(self, function: Function) -> Function:
+        """The function as a graph, or itself if that fails. It must have run before, and capturing doesn't run it."""
+        graph, collects = th.cuda.CUDAGraph(), gc.isenabled()
+        gc.collect()  # To free another graph during a capture is an error.
+        gc.disable()
+        try:
+            # The second context restores the current stream, which a failed capture doesn't.
+            with (
+                th.cuda.device(self.device),
+                th.cuda.stream(self.stream),
+                th.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"),
+            ):
+                result = map_leaves(alias, function())
+        except RuntimeError:
+            self._end_failed_capture()
+            return function
+        finally:
+            if collects:
+                gc.enable()
+
+        def replay() -> Any:
+            graph.replay()
+            return result
+
+        return replay
+
+    def _end_failed_capture(self) -> None:
+        """The random generator refuses to draw outside a capture until one has ended well."""
+        with th.cuda.device(self.device), th.cuda.graph(th.cuda.CUDAGraph(), stream=th.cuda.Stream(self.device)):
+            th.zeros(1, device=self.device)

@@ -2,25 +2,22 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch as th
 from torch import nn
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.common.fast.recording import capture, leaves, map_leaves, record
+from sb3_extra.common.fast.recording import Function, Graphs, record
 from sb3_extra.common.fast.runtime import to_device
+from sb3_extra.common.fast.snapshot import Snapshot
+from sb3_extra.common.trees import leaves, map_leaves
 
-# These modules keep no state in Python, so what they did once is what they will do again.
-_STOCK_MODULES = ("torch.nn.modules.", "stable_baselines3.", "sb3_extra.")
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-# A recording costs as much as several plain calls. More than this many mean that a setting keeps changing.
+# A recording costs as much as dozens of plain calls. More than this many mean that a setting keeps changing.
 _MOST_RECORDINGS = 32
-_tensor_traits = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
+# So does a policy that has changed more than so often, less once for every so many checks that it passed.
+_MOST_CHANGES, _CHECKS_TO_FORGIVE = 8, 16
 
 
 def _on_device(device: th.device, leaf: Any) -> Any:
@@ -31,74 +28,54 @@ def _call(function: Callable[..., Any], device: th.device, *inputs: Any) -> Any:
     return function(*map_leaves(partial(_on_device, device), inputs))
 
 
-class _Snapshot:
-    """All that a recording takes for granted about a policy and its optimizers, in a form that is quick to compare."""
-
-    def __init__(self, policy: nn.Module, descents: list[Descent]) -> None:
-        modules, optimizers = list(policy.modules()), [descent.optimizer for descent in descents]
-        hooks = [getattr(module, name) for module in modules for name in _HOOKS]
-        hooks += [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
-        states = [state for optimizer in optimizers for state in optimizer.state.values()]
-        self.parameters = list(policy.parameters())
-        self.tensors = [*self.parameters, *policy.buffers()]
-        self.optimizer_tensors = leaves(states)
-        self.is_stock = (
-            all(type(module).__module__.startswith(_STOCK_MODULES) and "forward" not in vars(module) for module in modules)
-            and not any(hooks)
-            and not any(part._backward_hooks for part in self.parameters)
-        )
-        self._hooks = hooks + [table for descent in descents for table in descent.hooks()]
-        tables = [table for module in modules for table in (module._modules, module._parameters, module._buffers) if table]
-        self._tables = tables + states
-        self._optimizers = optimizers
-        constants = [(vars(module), name) for module in modules for name in getattr(module, "__constants__", ())]
-        self._constants = [(table, name) for table, name in constants if isinstance(table.get(name), float)]
-        self._taken = self._take()
-
-    def _take(self) -> tuple:
-        return (
-            list(map(id, chain.from_iterable(map(dict.values, self._tables)))),  # type: ignore[arg-type]
-            list(map(th.Tensor.data_ptr, self.tensors)),
-            list(map(_tensor_traits, self.parameters)),
-            sum(map(len, self._hooks)),
-            [table[name] for table, name in self._constants],
-            [(id(optimizer.state), len(optimizer.state), "step" in vars(optimizer)) for optimizer in self._optimizers],
-            [{**group, "lr": 0, "params": len(group["params"])} for each in self._optimizers for group in each.param_groups],
-            th.get_num_threads(),
-        )
-
-    def holds(self, optimizers: tuple[th.optim.Optimizer, ...]) -> bool:
-        return self._optimizers == list(optimizers) and self._take() == self._taken
+def _flatten(parts: Any, arrays: list[Any], layout: list[Any]) -> None:
+    """Gather the arrays and tensors, and all else that tells one call's inputs from another's."""
+    for part in parts:
+        if part is None:
+            layout.append(None)
+        elif isinstance(part, (tuple, list)):
+            _flatten(part, arrays, layout)
+        elif isinstance(part, dict):
+            layout += part
+            _flatten(part.values(), arrays, layout)
+        else:
+            arrays.append(part)
+            layout += part.shape, part.dtype
 
 
 class _Replayed:
     """A function of tensors, with one recording for each shape of its inputs. NumPy arrays will do for tensors."""
 
-    def __init__(self, function: Callable[..., Any], device: th.device, begin: Callable[..., tuple[Any, Callable]]) -> None:
+    def __init__(self, function: Callable[..., Any], device: th.device, begin: Callable[..., tuple[Any, Function]]) -> None:
         self.function, self.device, self.begin = function, device, begin
-        self.recordings: dict[tuple, tuple[list[Any], Callable[[], Any]]] = {}
+        self.recordings: dict[tuple, tuple[list[Any], Function]] = {}
 
     def __call__(self, *inputs: Any) -> Any:
-        given = leaves(inputs)
-        key = tuple([None if leaf is None else (leaf.shape, leaf.dtype) for leaf in given])
-        if (recording := self.recordings.get(key)) is None:
-            return self._record(key, inputs)
-        for write, leaf in zip(recording[0], given, strict=False):
-            if leaf is not None:
-                write(leaf)
+        given: list[Any] = []
+        layout: list[Any] = []
+        _flatten(inputs, given, layout)
+        if (recording := self.recordings.get(key := tuple(layout))) is None:
+            return self._record(key, inputs, given)
+        for write, array in zip(recording[0], given, strict=False):
+            write(array)
         return recording[1]()
 
-    def _record(self, key: tuple, inputs: tuple) -> Any:
+    def _record(self, key: tuple, inputs: tuple, given: list[Any]) -> Any:
         if len(self.recordings) >= _MOST_RECORDINGS:
             return _call(self.function, self.device, *inputs)
-        own = map_leaves(lambda leaf: None if leaf is None else _on_device(self.device, leaf).clone(), inputs)
-        result, replay = self.begin(partial(self.function, *own))
-        self.recordings[key] = list(map(self._writer, leaves(own), leaves(inputs))), replay
+        with th.inference_mode(False):  # Its tensors could not be written to later.
+            own = map_leaves(lambda leaf: None if leaf is None else self._own_copy(leaf), inputs)
+            result, replay = self.begin(partial(self.function, *own))
+        self.recordings[key] = list(map(self._writer, [leaf for leaf in leaves(own) if leaf is not None], given)), replay
         return result
 
-    def _writer(self, own: Any, given: Any) -> Any:
+    def _own_copy(self, given: Any) -> th.Tensor:
+        tensor = to_device(np.array(given), self.device) if isinstance(given, np.ndarray) else given.detach()
+        return tensor.clone(memory_format=th.contiguous_format)
+
+    def _writer(self, own: th.Tensor, given: Any) -> Callable[[Any], Any]:
         if not isinstance(given, np.ndarray):
-            return None if own is None else own.copy_
+            return own.copy_
         return partial(own.numpy().__setitem__, ...) if own.is_cpu else lambda array: own.copy_(to_device(array, own.device))
 
 
@@ -111,28 +88,44 @@ class Shortcuts:
     :param compile: Hand updates to ``torch.compile``.
     """
 
+    #: Whether functions are replayed, as of the last :meth:`check`.
+    can_record: bool
+
     def __init__(self, policy: nn.Module, enabled: bool = True, compile: bool = False) -> None:
         self.policy, self.enabled, self.compile = policy, enabled, compile
+        self._changes = 0.0
         self.forget()
 
     def __reduce__(self) -> tuple:
         return Shortcuts, (self.policy, self.enabled, self.compile)  # A copy must not replay into the original's tensors.
 
     def forget(self) -> None:
-        self._snapshot: _Snapshot | None = None
+        self._snapshot: Snapshot | None = None
+        self._graphs: Graphs | None = None
         self._functions: dict[Hashable, Callable[..., Any]] = {}
 
     def check(self, *optimizers: th.optim.Optimizer) -> list[Descent]:
         """Call before a run of calls, always with all the optimizers. Returns what steps each of them."""
         if self._snapshot is None or not self._snapshot.holds(optimizers):
-            self.forget()
-            self._descents = [Descent(optimizer, self.enabled, self.compile) for optimizer in optimizers]
-            self._snapshot = _Snapshot(self.policy, self._descents)
-            self._device = self._snapshot.parameters[0].device
-            self._can_record = self.enabled and self._snapshot.is_stock and self._device.type in ("cpu", "cuda")
+            self._changes = min(self._changes + (self._snapshot is not None), 2 * _MOST_CHANGES)
+            self._start(optimizers)
+        elif self._changes:
+            self._changes = max(self._changes - 1 / _CHECKS_TO_FORGIVE, 0)
+            if self._keeps_changing and not self._changes:
+                self._start(optimizers)
         for descent in self._descents:
             descent.follow_rates()
         return self._descents
+
+    @th.inference_mode(False)
+    def _start(self, optimizers: tuple[th.optim.Optimizer, ...]) -> None:
+        self.forget()
+        self._descents = [Descent(optimizer, self.enabled, self.compile) for optimizer in optimizers]
+        self._snapshot = snapshot = Snapshot(self.policy, self._descents)
+        self._device = next((each.device for each in snapshot.tensors if not each.is_cpu), th.device("cpu"))
+        self._keeps_changing = self._changes > _MOST_CHANGES
+        is_usable = self.enabled and snapshot.is_stock and not self._keeps_changing
+        self.can_record = is_usable and self._device.type in ("cpu", "cuda")
 
     def forward(self, function: Callable[..., Any], *constants: Hashable) -> Callable[..., Any]:
         """``function(*constants, *inputs)`` as a function of the inputs, which are arrays, tensors or None, nested at will.
@@ -140,7 +133,7 @@ class Shortcuts:
         It has no gradients. It must give tensors, which the next call overwrites. Only its effects on tensors are repeated.
         """
         key = function, constants
-        return self._functions.get(key) or self._prepare(key, th.no_grad()(partial(function, *constants)), self._can_record)
+        return self._functions.get(key) or self._prepare(key, th.no_grad()(partial(function, *constants)), self.can_record)
 
     def update(self, function: Callable[..., Any], *constants: Hashable) -> Callable[..., Any]:
         """:meth:`forward` for a function that steps optimizers, by the objects that :meth:`check` gave."""
@@ -148,7 +141,7 @@ class Shortcuts:
         return self._functions.get(key) or self._prepare(
             key,
             partial(function, *constants),
-            self._can_record and all(each.is_fused for each in self._descents),
+            self.can_record and all(each.is_fused for each in self._descents),
             self.compile,
         )
 
@@ -157,22 +150,21 @@ class Shortcuts:
             return partial(_call, bound, self._device)
         ready: Callable[..., Any]
         if can_record:
-            ready = _Replayed(bound, self._device, self._begin_compiled if compile else self._begin)
+            if self._device.type == "cuda":
+                self._graphs = self._graphs or Graphs(self._device)
+            begin = self._begin_compiled if compile else record if self._graphs is None else self._graphs.record
+            ready = _Replayed(bound, self._device, begin)
         else:
             ready = partial(_call, th.compile(bound, dynamic=False) if compile else bound, self._device)
         self._functions[key] = ready
         return ready
 
-    def _begin(self, function: Callable[[], Any]) -> tuple[Any, Callable[[], Any]]:
-        on_cpu = self._device.type == "cpu"
-        # With several threads, NumPy's and torch's would wait for each other.
-        result, replay = record(function, with_numpy=on_cpu and th.get_num_threads() == 1)
-        return result, replay if on_cpu or replay is function else capture(function)
-
-    def _begin_compiled(self, function: Callable[[], Any]) -> tuple[Any, Callable[[], Any]]:
+    def _begin_compiled(self, function: Function) -> tuple[Any, Function]:
         """Trace the forward pass, the backward pass and the optimizer into one graph. Tracing runs it, which is undone."""
+        from torch.fx.experimental.proxy_tensor import make_fx
+
         assert self._snapshot is not None
-        state = [tensor.detach() for tensor in (*self._snapshot.tensors, *self._snapshot.optimizer_tensors)]
+        state = [tensor.detach() for tensor in self._snapshot.tensors]
         before, results = [tensor.clone() for tensor in state], []
 
         def traced() -> list[th.Tensor]:
@@ -189,4 +181,4 @@ class Shortcuts:
             values = iter(compiled())
             return map_leaves(lambda leaf: None if leaf is None else next(values), results[0])
 
-        return run(), run if self._device.type == "cpu" else capture(run)
+        return run(), run if self._graphs is None else self._graphs.capture(run)
