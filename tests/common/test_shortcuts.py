@@ -72,7 +72,7 @@ class Drifting(nn.Module):
 
 @pytest.mark.parametrize(
     "layer",
-    [nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Softsign(), nn.RReLU(), nn.GELU(), Drifting()],
+    [nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Softsign(), nn.GELU(), Drifting()],
     ids=lambda x: type(x).__name__,
 )
 def test_a_layer_after_the_extractor_acts_as_without_shortcuts(layer):
@@ -87,6 +87,12 @@ def test_a_layer_after_the_extractor_acts_as_without_shortcuts(layer):
     quick, plain, without = trained(True, layer), trained(False, layer), trained(True, nn.Identity())
     th.testing.assert_close(quick.state_dict(), plain.state_dict(), atol=1e-4, rtol=1e-3)
     assert not th.allclose(quick[0].weight, without[0].weight, atol=1e-3)
+
+
+def test_an_operator_that_gives_a_result_and_also_writes_to_an_input():
+    settings = {"learning_rate": 0.01, "policy_kwargs": {"activation_fn": nn.RReLU, "optimizer_kwargs": {"eps": 1e-3}}}
+    quick, plain = (weights(tiny(DQN, RandomEnv(), shortcuts=flag, **settings).learn(48)) for flag in (True, False))
+    th.testing.assert_close(quick, plain, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("cls", [SDAC, DQN])

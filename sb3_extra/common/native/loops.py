@@ -168,7 +168,7 @@ class Loop(Node):
 
 
 class _Body:
-    """The instructions of a loop. A value that was just stored is not loaded again, and one that nothing needs is not stored."""
+    """The instructions of a loop. They load no value that they have just stored, and store none that nothing needs."""
 
     def __init__(self, placed: list[_Placed], needed: set[Buffer]) -> None:
         self.steps: list[tuple] = []

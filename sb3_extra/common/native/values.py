@@ -104,7 +104,7 @@ def as_value(value: Any, kind: str) -> Value:
 
 
 class Buffer:
-    """A block of memory. One without a ``storage`` holds an intermediate result, and gets its place when a program is linked."""
+    """A block of memory. One without a ``storage`` holds an intermediate result, and is given its place last."""
 
     __slots__ = "address", "n_bytes", "storage"
 
