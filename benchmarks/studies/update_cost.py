@@ -10,6 +10,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import torch as th
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -17,6 +19,18 @@ from sb3_extra import SDAC
 from sb3_extra.common.fast.runtime import training_runtime
 
 UPDATES, ROUNDS = 8, 9
+
+
+class Noise(gym.Env):
+    """HalfCheetah's spaces, which are all that an update's time depends on."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (17,), np.float64), gym.spaces.Box(-1, 1, (6,))
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), float(action[0]), False, False, {}
 
 
 class Multiplies(TorchDispatchMode):
@@ -41,7 +55,7 @@ class Multiplies(TorchDispatchMode):
 def measure(width: int, batch_size: int, device: str, compile: bool) -> dict:
     def updater(**switches: bool) -> Callable[[], None]:
         settings = {"batch_size": batch_size, "policy_kwargs": {"net_arch": [width] * 2}, "learning_starts": 1000}
-        model = SDAC("MlpPolicy", "HalfCheetah-v5", seed=0, device=device, **settings, **switches).learn(1000)
+        model = SDAC("MlpPolicy", Noise(), seed=0, device=device, **settings, **switches).learn(1000)
         return lambda: model.train(UPDATES)
 
     jobs = {"replayed": updater(), "plain": updater(shortcuts=False)} | (

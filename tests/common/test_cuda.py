@@ -1,5 +1,6 @@
 """What can only be seen on a GPU."""
 
+import gc
 import io
 
 import numpy as np
@@ -9,7 +10,8 @@ from gymnasium import spaces
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, load
-from sb3_extra.common.fast.recording import leaves
+from sb3_extra.common.fast.recording import Graphs
+from sb3_extra.common.trees import leaves
 from tests.envs import IMAGE, RandomEnv, has_trained, tiny, weights
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="There is no GPU.")
@@ -45,14 +47,46 @@ def test_a_graph_trains_like_plain_calls(cls, policy):
 
 @pytest.mark.parametrize(("cls", "compile"), [(SDAC, False), (Rainbow, False), (DQN, False), (DQN, True)])
 def test_an_update_never_waits_for_the_device(cls, compile):
-    model = tiny(cls, RandomEnv(), device="cuda", prioritized_replay=False, compile=compile).learn(96)
+    # Priorities and cut returns are read back on purpose, once for several updates.
+    model = tiny(cls, RandomEnv(), device="cuda", prioritized_replay=False, n_steps=1, compile=compile).learn(96)
     model._return_scale.updates_until_refit = 100
     th.cuda.set_sync_debug_mode("error")
     try:
         model.train(8)
     finally:
         th.cuda.set_sync_debug_mode("default")
-    assert model._metrics.n_updates == 8
+    assert model._learner.n_unread == 8
+
+
+def test_a_failed_capture_falls_back_to_plain_calls():
+    value, stream = th.ones(3, device="cuda"), th.cuda.current_stream()
+
+    def function():
+        th.cuda.current_stream().synchronize()  # No capture allows this, and it is no operator.
+        return value + th.rand_like(value)
+
+    assert Graphs(value.device).record(function)[1] is function
+    assert th.cuda.current_stream() == stream and (function() > 1).all()
+    _, replay = Graphs(value.device).record(lambda: value + th.rand_like(value))
+    assert not th.equal(replay().clone(), replay())
+
+
+def test_work_on_the_cpu_is_not_lost_in_a_graph():
+    count, value = th.zeros(2), th.ones(3, device="cuda")
+    Graphs(value.device).record(lambda: (count.add_(1), value * 2))[1]()
+    assert count.tolist() == [2, 2]
+
+
+def test_a_model_trains_on_after_another_is_freed():
+    def trained(with_other):
+        others = [tiny(DQN, RandomEnv(), device="cuda").learn(48)] * with_other
+        model = tiny(DQN, RandomEnv(), device="cuda").learn(48)
+        others.clear()
+        gc.collect()
+        th.cuda.empty_cache()
+        return weights(model.learn(48, reset_num_timesteps=False))
+
+    th.testing.assert_close(trained(True), trained(False))
 
 
 class Dtypes(TorchDispatchMode):
