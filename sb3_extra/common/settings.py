@@ -179,8 +179,8 @@ class Configurable(BaseAlgorithm):
         for name in changes:
             if fields[name].is_fixed and changes[name] != vars(old)[name]:
                 raise ValueError(
-                    f"`{name}` shapes the networks or the buffer, so it can't change on a model that is built. Pass it to "
-                    "the constructor of a new one."
+                    f"`{name}` shapes the networks, their optimizer or the buffer, so it can't change on a model that is "
+                    "built. Pass it to the constructor of a new one."
                 )
         new = self._resolved(vars(old) | changes)
         self._adopt(new)

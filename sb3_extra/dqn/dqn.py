@@ -1,6 +1,7 @@
 """One DQN with a switch for each of its well-known improvements."""
 
 import math
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -8,15 +9,12 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import MaybeCallback, Schedule
-from stable_baselines3.common.utils import LinearSchedule, get_parameters_by_name
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import get_parameters_by_name
 
-from sb3_extra.common.base.algorithm import copy_settings
-from sb3_extra.common.base.beliefs import DistributionalAlgorithm
-from sb3_extra.common.buffers import Batch
+from sb3_extra.common.buffers import Batch, Step
 from sb3_extra.common.envs.door import AnyEnv
 from sb3_extra.common.exploration.counts import Counts
 from sb3_extra.common.exploration.epsilon import epsilon_greedy
@@ -24,11 +22,16 @@ from sb3_extra.common.exploration.stuck import Stuck
 from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.nets.extractors import has_channels_last
 from sb3_extra.common.nets.grid_policy import to_batch
+from sb3_extra.common.nets.recurrent import WithMemory
+from sb3_extra.common.risk.distribution import DistributionalAlgorithm
 from sb3_extra.common.rl.legal import among_legal
 from sb3_extra.common.rl.returns import project
 from sb3_extra.common.rl.shifts import Shift
-from sb3_extra.dqn import settings
-from sb3_extra.dqn.networks import action_values, best_bins, outputs_of
+from sb3_extra.common.saving.records import Part
+from sb3_extra.common.settings import Configurable, own_arguments
+from sb3_extra.common.training.learner import UpdateResult
+from sb3_extra.common.training.settings import within_the_buffer
+from sb3_extra.dqn.networks import Head, best_bins, outputs_of
 from sb3_extra.dqn.policies import (
     CnnLstmPolicy,
     CnnPolicy,
@@ -39,10 +42,19 @@ from sb3_extra.dqn.policies import (
     MultiInputPolicy,
     our_policy,
 )
-from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, action_gaps, gap_penalties, pick, update
+from sb3_extra.dqn.settings import DQNSettings, epsilon_schedule, names_an_optimizer
+from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, action_gaps, gap_penalties, update
+
+#: The defaults of the settings that have an effect only with a switch.
+_WITH_SWITCH: dict[str, dict[str, Any]] = {
+    "distribution": {"n_atoms": 32},
+    "noisy": {"noisy_std": 0.25},
+    "munchausen": {"munchausen_alpha": 0.9, "munchausen_tau": 0.03},
+}
+_OWN_OPTIMIZER = "The policy has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`."
 
 
-class DQN(DistributionalAlgorithm):
+class DQN(DistributionalAlgorithm, Configurable):
     """With no switch set, this is SB3's DQN, with the same arguments, defaults and attributes. See docs/dqn.md.
 
     :param gradient_steps: None makes one update for every four transitions, with any number of environments, and the
@@ -68,21 +80,21 @@ class DQN(DistributionalAlgorithm):
         falls likewise.
     :param min_anneal_steps: Exploration and the priorities' exponent follow a run of at least so many steps, so that a
         short first ``learn`` doesn't use them up.
-    :param learning_rate_decay: The share of the learning rate that is lost, linearly, over each call of ``learn``.
     :param cut_returns: End an n-step return before the first action that wasn't the greedy one when it was last replayed.
     :param advantage_learning: Lower an action's target by this share of its gap to the best action, which widens the gaps.
     :param layer_norm: Put a LayerNorm in each hidden layer.
     :param image_shift: With ``CnnPolicy``, move every other replayed image by up to so many cells.
     :param weight_decay: Each update takes this share, times the learning rate, from every weight, as AdamW does.
     :param max_grad_value: Clip each element of the gradient, before its norm.
-    :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
-        deviation ("standard"), or by their extremes as published for SDAC ("range" or True). "all" is "standard", and also
-        scales each cell of a byte image that is under 16 cells a side.
+    :param normalize_observations: True scales vectors, and byte images under 16 cells a side, by their mean and deviation,
+        which are saved with the policy. "standard" leaves all images alone, and "range" scales by the extremes.
+    :param normalize_returns: Learn a scalar value or quantiles in a unit that follows the range of the returns.
     :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
     :param action_masks: Where the legal actions come from: "method", "info" or "observation". None uses the
         environment's ``action_masks()`` if it has one.
     :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
+    :param cost_limit: Learn the best return whose mean episode cost, the sum of ``info["cost"]``, is within this limit.
     :param compile: Run the whole update through ``torch.compile``.
     :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
     """
@@ -96,14 +108,14 @@ class DQN(DistributionalAlgorithm):
         "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
     default_timesteps = 200_000
+    settings_class = DQNSettings
     _steps_per_update = 4
     _masks_unasked = True
     _default_width: ClassVar[int] = 64
+    settings: DQNSettings
     policy: DQNPolicy
     exploration_schedule: Schedule
     _counts: Counts | None = None
-    #: The remaining progress when the current call of ``learn`` began.
-    _remaining_at_start = 1.0
 
     def __init__(
         self,
@@ -155,7 +167,6 @@ class DQN(DistributionalAlgorithm):
         burst_when_stuck: bool = False,
         untried_bonus: float = 0.0,
         min_anneal_steps: int = 0,
-        learning_rate_decay: float = 0.0,
         cut_returns: bool = False,
         advantage_learning: float = 0.0,
         layer_norm: bool = False,
@@ -163,126 +174,124 @@ class DQN(DistributionalAlgorithm):
         weight_decay: float = 0.0,
         max_grad_value: float | None = None,
         normalize_observations: bool | Literal["standard", "range", "all"] = False,
+        normalize_returns: bool = False,
         sequence_length: int | None = None,
         burn_in: int | None = None,
         action_masks: Literal["method", "info", "observation"] | None = None,
         cvar: float = 1.0,
+        cost_limit: float | None = None,
         compile: bool = False,
         shortcuts: bool = True,
     ) -> None:
+        arguments = own_arguments(locals())
         super().__init__(
             policy,
             env,  # type: ignore[arg-type]
             learning_rate,
-            buffer_size,
-            learning_starts,
-            batch_size,
-            tau,
-            gamma,
-            train_freq,
-            gradient_steps,  # type: ignore[arg-type]
-            replay_buffer_class=replay_buffer_class,
-            replay_buffer_kwargs=copy_settings(replay_buffer_kwargs),
-            optimize_memory_usage=optimize_memory_usage,
-            n_steps=n_steps,  # type: ignore[arg-type]
-            policy_kwargs=copy_settings(policy_kwargs),
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
             verbose=verbose,
             device=device,
             seed=seed,
             sde_support=False,
-            sequence_length=sequence_length,
-            burn_in=burn_in,
             action_masks=action_masks,
             support_multi_env=True,
             supported_action_spaces=(spaces.Discrete, spaces.MultiDiscrete),
         )
-        self.target_update_interval = target_update_interval
-        self.exploration_initial_eps, self.exploration_final_eps = exploration_initial_eps, exploration_final_eps
-        self.exploration_fraction, self.exploration_decay = exploration_fraction, exploration_decay
-        self.exploration_eval_eps, self.exploration_rate = exploration_eval_eps, 0.0
-        self.burst_rate, self.untried_bonus, self.min_anneal_steps = burst_rate, untried_bonus, min_anneal_steps
-        self.burst_when_stuck, self._stuck, self.learning_rate_decay = burst_when_stuck, Stuck(), learning_rate_decay
-        self.cut_returns, self.advantage_learning, self.layer_norm = cut_returns, advantage_learning, layer_norm
-        self.image_shift, self.weight_decay = image_shift, weight_decay
-        self.max_grad_norm, self.max_grad_value = max_grad_norm, max_grad_value
-        self.double_q, self.dueling, self.loss = double_q, dueling, loss
-        self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
-        self.noisy, self.noisy_std = noisy, noisy_std
-        self.distribution, self.n_atoms, self.v_min, self.v_max = distribution, n_atoms, v_min, v_max
-        self.munchausen, self.munchausen_alpha, self.munchausen_tau = munchausen, munchausen_alpha, munchausen_tau
-        self.normalize_observations, self.compile, self.shortcuts = normalize_observations, compile, shortcuts
-        self._n_calls = 0
-        self.cvar = cvar
+        self._give(arguments)
+        self.exploration_rate, self._n_calls, self._stuck = 0.0, 0, Stuck()
         if _init_setup_model:
             self._setup_model()
 
+    def _task_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The defaults in which a preset differs."""
+        return {"n_steps": 1, "loss": None if "distribution" in given else "huber"}
+
+    def _defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = super()._defaults(given) | self._task_defaults(given)
+        for switch, values in _WITH_SWITCH.items():
+            defaults |= values if given.get(switch) else {}
+        return within_the_buffer(defaults, given, issubclass(self.policy_class, WithMemory))
+
+    def _can_shift(self) -> bool:
+        is_image = len(self.observation_space.shape or ()) > 1
+        return is_image and issubclass(self.policy_class, CnnPolicy) and not issubclass(self.policy_class, WithMemory)
+
     def _check_settings(self) -> None:
         super()._check_settings()
-        settings.check_settings(self)
+        if self.settings.image_shift and not self._can_shift():
+            raise ValueError('`image_shift` needs one image to move, and "CnnPolicy" without an LSTM. Pass `image_shift=0`.')
+        if self.settings.weight_decay and names_an_optimizer(self.policy_kwargs):
+            raise ValueError(_OWN_OPTIMIZER)
 
     def _network_arguments(self) -> dict[str, Any]:
-        if not issubclass(self.policy_class, DQNPolicy):
-            for name in ("dueling", "noisy", "distribution", "normalize_observations", "layer_norm"):
-                if getattr(self, name):
-                    raise ValueError(f"`{name}` needs a policy that derives from sb3_extra.dqn.MlpPolicy, not from SB3's.")
-            return {}
-        return {
-            "dueling": self.dueling,
-            "noisy_std": (self.noisy_std or settings.NOISY_STD) if self.noisy else None,
-            "distribution": self.distribution,
-            "n_atoms": (self.n_atoms or settings.N_ATOMS) if self.distribution else 1,
-            "normalize_observations": self.normalize_observations,
-            "default_width": self._default_width,
-            **({} if self.cvar == 1 else {"cvar": self.cvar}),
-            **({"layer_norm": True} if self.layer_norm else {}),
-        }
+        names = "dueling", "noisy_std", "distribution", "n_atoms", "layer_norm", "normalize_observations", "normalize_returns"
+        arguments = {name: value for name, value in vars(self.settings).items() if name in names}
+        if issubclass(self.policy_class, DQNPolicy):
+            return arguments | {"n_atoms": self.settings.n_atoms or 1, "default_width": self._default_width}
+        for name in [name for name, value in arguments.items() if value] + ["cost_limit"] * self._uses_costs:
+            raise ValueError(f"`{name}` needs a policy that derives from sb3_extra.dqn.MlpPolicy, not from SB3's.")
+        return {}
 
     def _setup_model(self) -> None:
         self.policy_class = our_policy(self.policy_class)
         super()._setup_model()
-        if self.weight_decay:
-            settings.add_weight_decay(self)
         self.q_net, self.q_net_target = self.policy.q_net, self.policy.q_net_target
         self.batch_norm_stats = get_parameters_by_name(self.q_net, ["running_"])
         self.batch_norm_stats_target = get_parameters_by_name(self.q_net_target, ["running_"])
-        schedule = LinearSchedule if self.exploration_decay == "linear" else settings.ExponentialSchedule
-        fraction = max(self.exploration_fraction, 1e-12)
-        self.exploration_schedule = schedule(self.exploration_initial_eps, self.exploration_final_eps, fraction)
-        self._counts = (self._counts or Counts.none(self._grid)) if self.untried_bonus else None
-        if not self.burst_when_stuck:
+        if self.settings.weight_decay:
+            optimizer = self.policy.optimizer
+            if type(optimizer) is not th.optim.Adam or any(group["weight_decay"] for group in optimizer.param_groups):
+                raise ValueError(_OWN_OPTIMIZER)
+            for group in optimizer.param_groups:  # This makes Adam an AdamW.
+                group.update(weight_decay=self.settings.weight_decay, decoupled_weight_decay=True)
+        self.exploration_schedule = epsilon_schedule(self.settings)
+        self._follow_settings()
+
+    def _on_settings_changed(self, names: set[str]) -> None:
+        super()._on_settings_changed(names)
+        if any(name.startswith("exploration_") for name in names - {"exploration_eval_eps"}):
+            self.exploration_schedule = epsilon_schedule(self.settings)
+        if names & {"v_min", "v_max", "munchausen", "munchausen_alpha", "munchausen_tau"}:
+            self._return_scale.updates_until_refit = 0
+        self._follow_settings()
+
+    def _follow_settings(self) -> None:
+        settings = self.settings
+        self.policy.cvar = settings.cvar
+        self._counts = (self._counts or Counts.none(self._grid)) if settings.untried_bonus else None
+        if not settings.burst_when_stuck:
             self._stuck = Stuck()
+        self._head = Head(self._grid, self._support, settings.cvar)
+        self._update_settings = UpdateSettings(
+            self._head,
+            self.policy.unit if settings.normalize_returns else None,
+            settings.distribution or settings.loss,
+            settings.gamma,
+            settings.double_q,
+            (settings.munchausen_alpha, settings.munchausen_tau) if settings.munchausen else None,
+            settings.max_grad_norm,
+            settings.max_grad_value,
+            settings.cut_returns and settings.n_steps > 1,
+            settings.advantage_learning,
+            Shift(settings.image_shift, has_channels_last(self.observation_space)) if settings.image_shift else None,
+        )
 
     def _start_episodes(self) -> None:
         super()._start_episodes()
         self._stuck = Stuck(self._stuck.worst)
 
-    def _store_transition(
-        self, replay_buffer: ReplayBuffer, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: Any
-    ) -> None:
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        if self.burst_when_stuck:
-            normalizer = self._vec_normalize_env
-            self._stuck.step(reward if normalizer is None else normalizer.old_reward, dones, self._annealing_remaining)
+    def _parts(self) -> dict[str, Part]:
+        return super()._parts() | {"stuck": self._stuck} | ({} if self._counts is None else {"counts": self._counts})
 
-    def _setup_learn(
-        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
-    ) -> tuple[int, BaseCallback]:
-        planned = self._total_timesteps
-        total_timesteps, callback = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
-        # A resumed run keeps its plan.
-        if (reset_num_timesteps or total_timesteps != planned) and total_timesteps > self.num_timesteps:
-            self._remaining_at_start = 1 - self.num_timesteps / total_timesteps
-        return total_timesteps, callback
-
-    def _rate_now(self) -> float:
-        share_done = max(1 - self._current_progress_remaining / self._remaining_at_start, 0)
-        return super()._rate_now() * (1 - self.learning_rate_decay * share_done)
+    def _on_transition(self, step: Step) -> None:
+        super()._on_transition(step)
+        if self.settings.burst_when_stuck:
+            self._stuck.step(step.rewards, step.dones, self._annealing_remaining)
 
     def _best_bins(self, bonus: np.ndarray | None) -> np.ndarray:
-        choose = self._shortcuts.forward(best_bins, self.policy, self.policy.q_net, self._grid, True)
-        return choose(self._network_input, self._last_masks, bonus).cpu().numpy()
+        choose = self._shortcuts.forward(best_bins, self.policy, self.policy.q_net, self._head, True)
+        return choose(self._collector.network_input, self._collector.masks, bonus).cpu().numpy()
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -293,23 +302,23 @@ class DQN(DistributionalAlgorithm):
         if counts is not None:
             slots = counts.find(self._last_obs)
             bonus = counts.bonus(slots, self.untried_bonus * self._annealing_remaining)
-        choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._last_masks)
+        choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._collector.masks)
         bins = self._with_bursts(choose, self.burst_rate, warming_up, self._stuck.is_exploring)
         if counts is not None:
             counts.add(slots, bins)
         actions = self._grid.to_env(bins)
         return actions, actions
 
-    @th.inference_mode()
     def _predict(
         self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
         """Each row of a batch draws its own epsilon."""
-        obs, several = to_batch(self.policy, observation)
         if isinstance(self.policy, DQNPolicy):
-            obs, state = self.policy.in_context(obs, state, episode_start)
-        legal = None if masks is None else th.as_tensor(masks, device=self.device)
-        best = best_bins(self.policy, self.policy.q_net, self._grid, not deterministic, obs, legal).cpu().numpy()
+            best, several, state = self.policy.predict_bins(observation, state, episode_start, deterministic, masks)
+        else:
+            obs, several = to_batch(self.policy, observation)
+            legal = None if masks is None else th.as_tensor(masks, device=self.device)
+            best = best_bins(self.policy, self.policy.q_net, self._head, False, obs, legal).cpu().numpy()
         epsilon = self.exploration_rate if self.exploration_eval_eps is None else self.exploration_eval_eps
         actions = self._grid.to_env(
             epsilon_greedy(lambda: best, self._grid, len(best), 0 if deterministic else epsilon, masks)
@@ -329,54 +338,51 @@ class DQN(DistributionalAlgorithm):
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]
 
-    def _munchausen(self) -> tuple[float, float] | None:
-        scale = settings.MUNCHAUSEN_ALPHA if self.munchausen_alpha is None else self.munchausen_alpha
-        return (scale, self.munchausen_tau or settings.MUNCHAUSEN_TAU) if self.munchausen else None
-
     def _has_ends_by_hand(self) -> bool:
         return (self.v_min, self.v_max) != (None, None)
 
+    @property
+    def _follows_returns(self) -> bool:
+        return self._support is not None or self.settings.normalize_returns
+
     def _fit_support(self) -> None:
-        assert self._support is not None
-        low, high = self._replay.return_range(self.gamma)
-        if (munchausen := self._munchausen()) is not None:
+        settings = self.settings
+        low, high = self._replay.return_range(settings.gamma)
+        if (munchausen := self._update_settings.munchausen) is not None:
             # The bonus lowers the worse actions' values, and the entropy that it doesn't cancel raises all.
             scale, temperature = munchausen
             low += scale * LOWEST_LOG_POLICY
-            high += (1 - scale) * temperature * math.log(self._grid.width) / max(1 - self.gamma, 1e-3)
-        self._support.fit(low, high, self.v_min, self.v_max, self.q_net.atom_weights() + self.q_net_target.atom_weights())
+            high += (1 - scale) * temperature * math.log(self._grid.width) / max(1 - settings.gamma, 1e-3)
+        weights = self.q_net.output_weights() + self.q_net_target.output_weights()
+        if self._support is not None:
+            self._support.fit(low, high, settings.v_min, settings.v_max, weights)
+        if self.policy.unit is not None:
+            self.policy.unit.fit(low, high, weights)
 
-    def _update_settings(self) -> UpdateSettings:
-        loss, clipping = self.distribution or self.loss or "huber", (self.max_grad_norm, self.max_grad_value)
-        target = self.gamma, self.double_q, self._munchausen()
-        cuts = self.cut_returns and self.n_steps > 1
-        shift = Shift(self.image_shift, has_channels_last(self.observation_space)) if self.image_shift else None
-        return UpdateSettings(self._grid, self._support, loss, *target, *clipping, cuts, self.advantage_learning, shift)
-
-    def _update(self, descents: list[Descent], batch: Batch) -> tuple[Any, ...]:
+    def _update(self, descents: list[Descent], batch: Batch) -> UpdateResult:
         if self.gradient_steps is None:
             steps, interval = self._n_updates * self._steps_per_update, self.target_update_interval
             for _ in range(steps // interval - (steps - self._steps_per_update) // interval):
                 self._move_target()
-        return self._shortcuts.update(update, self.policy, *descents, self._update_settings())(batch)
+        return self._shortcuts.update(update, self.policy, *descents, self._update_settings)(batch)
 
-    def _beliefs(self, obs: Any, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        """The network's outputs (B, n, m, K), their values (B, n, m), and what advantage learning has taken from those."""
+    def _evaluate(self, obs: Any, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        """The network's outputs (B, A, K), their values (B, n, m), and what advantage learning has taken from those."""
         outputs = outputs_of(self.q_net, obs, False)
-        values = action_values(outputs, self._support, self.cvar)
+        values = self._head.values(outputs)
         gaps = action_gaps(values, self._grid.spread(masks))
         return outputs, values, gap_penalties(gaps, self.advantage_learning, self._support)
 
     def _choices(self, obs: Any, masks: th.Tensor | None) -> tuple[str, th.Tensor]:
-        _, values, penalties = self._beliefs(obs, masks)
+        _, values, penalties = self._evaluate(obs, masks)
         values = (values + penalties) * self._return_scale.reward_unit
         return "mean return" if self.cvar == 1 else "mean of the tail", among_legal(values, self._grid.spread(masks), math.nan)
 
     def _critic_outputs(self, obs: Any, bins: th.Tensor, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         if self.distribution is None:
             raise ValueError(f'This {type(self).__name__} learns only the mean. Use Rainbow, or `distribution="categorical"`.')
-        outputs, _, penalties = self._beliefs(obs, masks)
-        outputs, shifts = pick(outputs, bins), pick(penalties[..., None], bins)
+        outputs, _, penalties = self._evaluate(obs, masks)
+        outputs, shifts = self._head.pick(outputs, bins), penalties.gather(2, bins[..., None])
         features = self.q_net.features_extractor(self.policy.preprocess(obs))
         if self._support is None:
             return (outputs + shifts).mean(1), features
@@ -386,7 +392,7 @@ class DQN(DistributionalAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         rebuilt = ["q_net", "q_net_target", "batch_norm_stats", "batch_norm_stats_target", "exploration_schedule"]
-        return [*super()._excluded_save_params(), *rebuilt]
+        return [*super()._excluded_save_params(), *rebuilt, "_head", "_update_settings"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

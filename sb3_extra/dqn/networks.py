@@ -1,8 +1,13 @@
-"""The Q-network. B is the batch, n the action dimensions, m the most choices in one, and K the atoms."""
+"""The Q-network.
+
+B is the batch, n the action dimensions, m the most choices in one of them, A the choices of all of them together, and K
+the outputs for each choice: atoms, quantiles, or 1 for a value.
+"""
 
 import math
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
@@ -16,7 +21,7 @@ from sb3_extra.common.nets.extractors import FittedCNN, ImpalaCNN
 from sb3_extra.common.nets.grid_policy import ActingNetwork
 from sb3_extra.common.rl.legal import among_legal
 from sb3_extra.common.rl.risk import quantile_tail_mean, tail_mean
-from sb3_extra.common.rl.support import AtomWeights, Support
+from sb3_extra.common.rl.support import AtomWeights, Support, ValueUnit
 
 #: These end in a hidden layer, so by default none follows them.
 IMAGE_EXTRACTORS = (NatureCNN, FittedCNN, ImpalaCNN)
@@ -50,11 +55,13 @@ class QNetwork(ActingNetwork):
     """With no switch set, its parameters have the names and shapes of SB3's.
 
     :param support: Makes the outputs logits over its atoms. Without one they are quantiles, or the value if K is 1.
+    :param unit: What the last layer's values or quantiles are multiples of. None is the rewards' own unit.
     :param noisy_std: The initial noise of the layers after the extractor, or None for plain ones.
     :param layer_norm: Normalise each hidden layer before its activation, or where there is none an image's features.
     """
 
-    centring: th.Tensor
+    dimensions: th.Tensor
+    sizes: th.Tensor
 
     def __init__(
         self,
@@ -68,81 +75,110 @@ class QNetwork(ActingNetwork):
         dueling: bool,
         noisy_std: float | None,
         layer_norm: bool = False,
+        unit: ValueUnit | None = None,
     ) -> None:
         super().__init__()
         self.preprocess, self.features_extractor, self.support = preprocess, features_extractor, support
         self.net_arch, self.activation_fn, self.features_dim = net_arch, activation_fn, int(features_extractor.features_dim)
-        self.shape, self.dueling = (-1, grid.n_dims, grid.width, n_outputs), dueling
+        self.shape, self.is_even = (-1, int(grid.sizes.sum()), n_outputs), grid.is_even
+        self.dueling, self.unit = dueling, unit
         linear = nn.Linear if noisy_std is None else partial(NoisyLinear, std=noisy_std)
         widths = [self.features_dim, *net_arch]
         norms_features = layer_norm and not net_arch and isinstance(features_extractor, IMAGE_EXTRACTORS)
         layers: list[nn.Module] = [nn.LayerNorm(self.features_dim)] if norms_features else []
         for n_in, n_out in pairwise(widths):
             layers += [linear(n_in, n_out), *([nn.LayerNorm(n_out)] if layer_norm else []), activation_fn()]
-        layers.append(linear(widths[-1], (grid.n_dims * grid.width + dueling) * n_outputs))
+        layers.append(linear(widths[-1], (self.shape[1] + dueling) * n_outputs))
         self.q_net = (nn.Sequential if noisy_std is None else _NoisyLayers)(*layers)
-        # The weights of the mean advantage, which leaves out the choices that a dimension doesn't have.
-        weights = (grid.padding == 0) / th.as_tensor(grid.sizes)[:, None]
-        self.register_buffer("centring", weights[..., None].float(), persistent=False)
+        sizes = th.as_tensor(grid.sizes)
+        self.register_buffer("sizes", sizes.float()[:, None], persistent=False)
+        self.register_buffer("dimensions", th.repeat_interleave(sizes), persistent=False)  # Of each choice
 
     def outputs(self, obs: PyTorchObs, noisy: bool = False) -> th.Tensor:
-        """(B, n, m, K)"""
+        """(B, A, K)"""
         hidden = self.features_extractor(self.preprocess(obs))
         hidden = self.q_net(hidden, noisy=True) if noisy and isinstance(self.q_net, _NoisyLayers) else self.q_net(hidden)
+        if self.unit is not None:
+            hidden = hidden * self.unit.size
         if not self.dueling:
             return hidden.view(self.shape)
-        n_outputs = self.shape[-1]
-        value, advantages = hidden.split((n_outputs, hidden.shape[1] - n_outputs), dim=1)
-        advantages = advantages.view(self.shape)
-        return advantages + (value.view(-1, 1, 1, n_outputs) - (advantages * self.centring).sum(2, keepdim=True))
+        _, n_choices, n_outputs = self.shape
+        value, advantages = hidden.view(-1, 1 + n_choices, n_outputs).split((1, n_choices), dim=1)
+        if self.is_even:
+            advantages = advantages.unflatten(1, (len(self.sizes), -1))
+            return (advantages + (value[:, None] - advantages.mean(2, keepdim=True))).flatten(1, 2)
+        sums = th.zeros_like(advantages[:, : len(self.sizes)]).index_add(1, self.dimensions, advantages)
+        return advantages + (value - sums / self.sizes).index_select(1, self.dimensions)
 
     def forward(self, obs: PyTorchObs, noisy: bool = False, whole: bool = False) -> th.Tensor:
-        """Q-values (B, n * m), or with ``whole`` the :meth:`outputs` that they are the means of."""
+        """Q-values (B, A), in the order of an action mask, or with ``whole`` the :meth:`outputs` whose means they are."""
         outputs = self.outputs(obs, noisy)
-        return outputs if whole else action_values(outputs, self.support).flatten(1)
+        return outputs if whole else _values(outputs, self.support, 1.0)
 
-    def atom_weights(self) -> list[AtomWeights]:
+    def output_weights(self) -> list[AtomWeights]:
         last = next(layer for layer in reversed(self.q_net) if isinstance(layer, nn.Linear))
         return [AtomWeights(tensor, 0, name == "bias") for name, tensor in last.named_parameters()]
 
 
 def outputs_of(network: nn.Module, obs: PyTorchObs, noisy: bool) -> th.Tensor:
     """``QNetwork.outputs``, also for the network of a custom policy that was written for SB3."""
-    if not isinstance(network, QNetwork):
-        return network(obs)[:, None, :, None]
     # A hook on a plain network sees what it would see in SB3.
-    is_plain = network.shape[-1] == 1 and not isinstance(network.q_net, _NoisyLayers)
-    return network(obs).view(network.shape) if is_plain else network(obs, noisy, whole=True)
+    is_plain = not isinstance(network, QNetwork) or (network.shape[-1] == 1 and not isinstance(network.q_net, _NoisyLayers))
+    return network(obs)[..., None] if is_plain else network(obs, noisy, whole=True)
 
 
-def action_values(outputs: th.Tensor, support: Support | None, cvar: float = 1.0) -> th.Tensor:
-    """(B, n, m, K) -> (B, n, m)"""
+def _values(outputs: th.Tensor, support: Support | None, cvar: float) -> th.Tensor:
+    """(B, A, K) -> (B, A)"""
     if support is not None:
         return tail_mean(outputs.softmax(-1), support.atoms, cvar)
     return outputs.squeeze(-1) if outputs.shape[-1] == 1 else quantile_tail_mean(outputs, cvar)
 
 
+class Head(NamedTuple):
+    """How a network's outputs (B, A, K) are read, with a branch for each action dimension (arXiv 1711.08946)."""
+
+    grid: ActionGrid
+    #: The atoms, if the outputs are logits.
+    support: Support | None
+    #: A choice's value is the mean of this worst share of its returns.
+    cvar: float
+
+    def values(self, outputs: th.Tensor) -> th.Tensor:
+        """(B, n, m). Those of the bins that a dimension lacks mean nothing, and ``grid.spread`` rules them out."""
+        values, grid = _values(outputs, self.support, self.cvar), self.grid
+        if not grid.is_even:
+            values = values.index_select(1, grid._mask_column.flatten())
+        return values.view(-1, grid.n_dims, grid.width)
+
+    def pick(self, outputs: th.Tensor, bins: th.Tensor) -> th.Tensor:
+        """The outputs (B, n, K) of the bins (B, n)."""
+        columns = bins if self.grid.n_dims == 1 else bins + self.grid._mask_column[:, 0]
+        return outputs.gather(1, columns[..., None].expand(-1, -1, outputs.shape[-1]))
+
+    def average(self, outputs: th.Tensor, chances: th.Tensor) -> th.Tensor:
+        """The mean (B, K) over the dimensions of the outputs that each expects, given its bins' chances (B, n, m)."""
+        chances = chances.flatten(1)
+        if not self.grid.is_even:
+            chances = th.zeros_like(outputs[..., 0]).index_add(1, self.grid._mask_column.flatten(), chances)
+        return (chances[..., None] * outputs).sum(1) / self.grid.n_dims
+
+
 def best_bins(
     policy: BasePolicy,
     network: nn.Module,
-    grid: ActionGrid,
+    head: Head,
     noisy: bool,
     obs: PyTorchObs,
     masks: th.Tensor | None,
     bonus: th.Tensor | None = None,
 ) -> th.Tensor:
-    """(B, n)
+    """The legal bins (B, n) with the highest values.
 
-    :param bonus: (B, n, m), added to the values in units of their spread in that observation.
+    :param bonus: (B, n, m), added to the values in units of the distance from the worst legal one to the best.
     """
     policy.set_training_mode(False)
-    values = action_values(outputs_of(network, obs, noisy), getattr(network, "support", None), getattr(policy, "cvar", 1.0))
-    legal = grid.spread(masks)
+    values, legal = head.values(outputs_of(network, obs, noisy)), head.grid.spread(masks)
     if bonus is not None:
-        values = values + bonus * spread(values, legal)[..., None]
+        spread = among_legal(values, legal).amax(-1) - among_legal(values, legal, math.inf).amin(-1)
+        values = values + bonus * spread[..., None]
     return among_legal(values, legal).argmax(-1)
-
-
-def spread(values: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
-    """From the worst legal action's value to the best one's. (B, n, m) -> (B, n)"""
-    return among_legal(values, legal).amax(-1) - among_legal(values, legal, math.inf).amin(-1)

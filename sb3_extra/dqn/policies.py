@@ -16,8 +16,8 @@ from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.recurrent import WithMemory
-from sb3_extra.common.rl.support import Support
-from sb3_extra.dqn.networks import IMAGE_EXTRACTORS, QNetwork, best_bins
+from sb3_extra.common.rl.support import Support, ValueUnit
+from sb3_extra.dqn.networks import IMAGE_EXTRACTORS, Head, QNetwork, best_bins
 
 
 class DQNPolicy(GridPolicy):
@@ -45,6 +45,7 @@ class DQNPolicy(GridPolicy):
         default_width: int = 64,
         cvar: float = 1.0,
         layer_norm: bool = False,
+        normalize_returns: bool = False,
     ) -> None:
         super().__init__(
             observation_space,
@@ -67,9 +68,10 @@ class DQNPolicy(GridPolicy):
 
         self.grid = ActionGrid(action_space)
         self.support = Support(n_atoms) if distribution == "categorical" else None
+        self.normalize_returns, self.unit = normalize_returns, ValueUnit() if normalize_returns else None
         self.preprocess = self.make_preprocessor(normalize_observations)
         self.q_net = self.make_q_net()
-        self.q_net_target = copy.deepcopy(self.q_net, {id(shared): shared for shared in (self.preprocess, self.support)})
+        self.q_net_target = copy.deepcopy(self.q_net, {id(part): part for part in (self.preprocess, self.support, self.unit)})
         self._finish()
         self.optimizer = self.optimizer_class(self.q_net.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
@@ -85,12 +87,13 @@ class DQNPolicy(GridPolicy):
             self.dueling,
             self.noisy_std,
             self.layer_norm,
+            self.unit,
         )
 
     def choose_bins(
         self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
     ) -> th.Tensor:
-        return best_bins(self, network or self.q_net, self.grid, not deterministic, obs, masks)
+        return best_bins(self, network or self.q_net, Head(self.grid, self.support, self.cvar), not deterministic, obs, masks)
 
     def _trained_networks(self) -> list[nn.Module]:
         return [self.q_net]

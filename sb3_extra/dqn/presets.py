@@ -1,55 +1,55 @@
 """DQN with other defaults, which depend on what it observes. Every preset takes all of DQN's arguments."""
 
-import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
 
+import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_extra.common.buffers.settings import can_cut_returns
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import space_parts
+from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.settings import own_arguments
+from sb3_extra.common.training.schedules import LinearDecay
 from sb3_extra.dqn.dqn import DQN
-from sb3_extra.dqn.settings import can_shift, chooses_optimizer
+from sb3_extra.dqn.policies import DQNPolicy
+from sb3_extra.dqn.settings import names_an_optimizer
 
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _VECTORS: dict[str, Any] = {
-    "learning_rate": 2e-3,
-    "learning_rate_decay": 0.95,
-    "buffer_size": 200_000,
+    "learning_rate": LinearDecay(2e-3, 1e-4),
     "learning_starts": 1000,
     "batch_size": 64,
-    "train_freq": 32,
-    "gradient_steps": None,
-    "n_steps": None,
+    "n_steps": 10,
     "tau": 0.4,
     "target_update_interval": 32,
     "exploration_initial_eps": 0.5,
-    "exploration_final_eps": 0.01,
-    "exploration_fraction": 0.03,
     "burst_rate": 0.005,
     "burst_when_stuck": True,
     "untried_bonus": 1.5,
-    "min_anneal_steps": 20_000,
     "cut_returns": True,
     "advantage_learning": 0.7,
     "layer_norm": True,
-    "normalize_observations": "standard",
+    "normalize_observations": "all",
+    "image_shift": 0,
+    "weight_decay": 0.0,
+    "default_timesteps": 200_000,
 }
-_SMALL_IMAGES: dict[str, Any] = {
-    "learning_rate": 1.5e-3,
+_SMALL_IMAGES = _VECTORS | {
+    "learning_rate": LinearDecay(1.5e-3, 7.5e-5),
     "learning_starts": 2000,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
     "advantage_learning": 0.9,
-    "normalize_observations": "all",
     "image_shift": 1,
     "weight_decay": 0.2,
     "default_timesteps": 500_000,
 }
-_LARGE_IMAGES: dict[str, Any] = {
+_LARGE_IMAGES = _VECTORS | {
     "learning_rate": 1e-4,
-    "learning_rate_decay": 0.0,
     "learning_starts": 10000,
     "batch_size": 32,
     "tau": 1.0,
@@ -66,26 +66,8 @@ _LARGE_IMAGES: dict[str, Any] = {
 _LARGE_SIDE = 36
 # A smaller board would lose too much of its meaning.
 _LEAST_SIDE_TO_SHIFT = 10
-# ``load`` builds a model without an environment, and a zip from before these switches must find them off.
-_OFF_WITHOUT_ENV = (
-    "learning_rate_decay",
-    "min_anneal_steps",
-    "burst_when_stuck",
-    "untried_bonus",
-    "cut_returns",
-    "advantage_learning",
-    "layer_norm",
-)
-# An argument that is given must mean what it says, so these stay off, or as they are for one environment of vectors.
-HELD_BY = {
-    "learning_rate": ["learning_rate_decay"],
-    "exploration_fraction": ["min_anneal_steps"],
-    "burst_rate": ["min_anneal_steps", "burst_when_stuck", "untried_bonus"],
-    "tau": ["target_update_interval"],
-    "target_update_interval": ["tau"],
-    "gradient_steps": ["train_freq"],
-    "munchausen": ["advantage_learning"],
-}
+_STEPS_PER_ROLLOUT = 32
+HELD_BY: dict[str, list[str]] = {}  # TRANSITIONAL
 
 
 def _side(space: spaces.Space) -> int:
@@ -97,78 +79,148 @@ def _for_space(space: spaces.Space) -> dict[str, Any]:
     parts = space_parts(space).values()
     if any(_side(part) >= _LARGE_SIDE for part in parts):
         return _LARGE_IMAGES
-    return _SMALL_IMAGES if any(len(part.shape or ()) > 2 for part in parts) else {}
+    return _SMALL_IMAGES if any(len(part.shape or ()) > 2 for part in parts) else _VECTORS
 
 
-def _gains_from_a_shift(model: DQN) -> bool:
-    """With as many choices as the image has cells along a side, an action may name a cell, which a shift would blur."""
-    side = _side(model.observation_space)
-    return can_shift(model) and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(model.action_space).width
+class _BudgetBySpace:
+    """The steps of ``learn()``, unless a subclass or a model has its own. The class shows those for vectors."""
+
+    def __get__(self, model: "Preset | None", _: type) -> int:
+        return (_VECTORS if model is None else _for_space(model.observation_space))["default_timesteps"]
 
 
-def _fitted_defaults(model: DQN, given: set[str]) -> dict[str, Any]:
-    """The defaults for the model's environments, without the settings that the user has decided."""
-    fitted = _for_space(model.observation_space) | {"train_freq": max(_VECTORS["train_freq"] // model.n_envs, 1)}
-    given = given.union(*(HELD_BY.get(name, ()) for name in given))
-    if model.default_timesteps is not DQN.default_timesteps:
-        given.add("default_timesteps")
-    if not model.policy_class.__module__.startswith(("sb3_extra.", "stable_baselines3.")):
-        given |= {"layer_norm", "weight_decay"}  # A policy of the user's may build its own network and optimizer.
-    if not _gains_from_a_shift(model):
-        given |= {"image_shift", "weight_decay"}
-    if chooses_optimizer(model):
-        given.add("weight_decay")
-    if not can_cut_returns(model.replay_buffer_class):
-        given.add("cut_returns")
-    return {name: value for name, value in (_VECTORS | fitted).items() if name not in given}
+class Preset(DQN):
+    """:class:`DQN` with defaults for quick learning. An argument that is None takes its value from the task.
 
+    docs/dqn.md has those values, and a model's attributes show its own.
 
-def _init_with(**switches: Any) -> Callable[..., None]:
-    """``DQN.__init__`` with other defaults. ``help`` and ``inspect.signature`` show those for vectors."""
-    signature, defaults = inspect.signature(DQN.__init__), _VECTORS | switches
-    parameters = [part.replace(default=defaults.get(name, part.default)) for name, part in signature.parameters.items()]
-    shared = {name: value for name, value in defaults.items() if name not in _OFF_WITHOUT_ENV}
-
-    def __init__(self: DQN, *args: Any, **kwargs: Any) -> None:
-        given = signature.bind(self, *args, **kwargs).arguments
-        arguments: dict[str, Any] = shared | given | {"_init_setup_model": False}
-        DQN.__init__(**arguments)
-        if self.env is not None:
-            vars(self).update(_fitted_defaults(self, set(given)))
-        if given.get("_init_setup_model", True):
-            self._setup_model()
-
-    __init__.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    return __init__
-
-
-class DoubleDQN(DQN):
-    """:class:`DQN` with ``double_q``, and defaults for quick learning."""
-
-    _default_n_steps, _default_width = 10, 128
-    __init__ = _init_with(double_q=True)
-
-
-class DuelingDQN(DQN):
-    """:class:`DQN` with ``dueling``, and defaults for quick learning."""
-
-    _default_n_steps, _default_width = 10, 128
-    __init__ = _init_with(dueling=True)
-
-
-class DuelingDoubleDQN(DQN):
-    """:class:`DQN` with ``dueling`` and ``double_q``, and defaults for quick learning."""
-
-    _default_n_steps, _default_width = 10, 128
-    __init__ = _init_with(dueling=True, double_q=True)
-
-
-class Rainbow(DQN):
-    """Double, dueling, prioritized, n-step and categorical DQN (arXiv 1710.02298), with nothing to tune.
-
-    It explores by bursts and by what is untried. The paper's weight noise is ``noisy=True``: docs/dqn.md says why it is off.
+    :param distribution: "auto" is "categorical" for Rainbow, and None for the other presets.
     """
 
-    _default_prioritized_replay = True
-    _default_n_steps, _default_width = 10, 128
-    __init__ = _init_with(double_q=True, dueling=True, distribution="categorical")
+    default_timesteps: ClassVar[Any] = _BudgetBySpace()
+    _default_width = 128
+    #: What tells one preset from another.
+    _switches: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: AnyEnv | None,
+        learning_rate: float | Schedule | None = None,
+        buffer_size: int = 200_000,
+        learning_starts: int | None = None,
+        batch_size: int | None = None,
+        tau: float | None = None,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] | None = None,
+        gradient_steps: int | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int | None = None,
+        target_update_interval: int | None = None,
+        exploration_fraction: float = 0.03,
+        exploration_initial_eps: float | None = None,
+        exploration_final_eps: float = 0.01,
+        max_grad_norm: float | None = 10,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        *,
+        double_q: bool | None = None,
+        dueling: bool | None = None,
+        prioritized_replay: bool | None = None,
+        priority_alpha: float | None = None,
+        priority_beta: float | None = None,
+        noisy: bool = False,
+        noisy_std: float | None = None,
+        distribution: Literal["auto", "categorical", "quantile"] | None = "auto",
+        n_atoms: int | None = None,
+        v_min: float | None = None,
+        v_max: float | None = None,
+        munchausen: bool = False,
+        munchausen_alpha: float | None = None,
+        munchausen_tau: float | None = None,
+        loss: Literal["huber", "mse"] | None = None,
+        exploration_decay: Literal["linear", "exponential"] = "linear",
+        exploration_eval_eps: float | None = None,
+        burst_rate: float | None = None,
+        burst_when_stuck: bool | None = None,
+        untried_bonus: float | None = None,
+        min_anneal_steps: int = 20_000,
+        cut_returns: bool | None = None,
+        advantage_learning: float | None = None,
+        layer_norm: bool | None = None,
+        image_shift: int | None = None,
+        weight_decay: float | None = None,
+        max_grad_value: float | None = None,
+        normalize_observations: bool | Literal["standard", "range", "all"] | None = None,
+        normalize_returns: bool | None = None,
+        sequence_length: int | None = None,
+        burn_in: int | None = None,
+        action_masks: Literal["method", "info", "observation"] | None = None,
+        cvar: float = 1.0,
+        cost_limit: float | None = None,
+        compile: bool = False,
+        shortcuts: bool = True,
+    ) -> None:
+        if distribution == "auto":
+            distribution = self._switches.get("distribution")
+        super().__init__(**own_arguments(locals()))
+
+    def _task_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = super()._task_defaults(given) | _for_space(self.observation_space)
+        defaults |= {"double_q": False, "dueling": False, "train_freq": max(_STEPS_PER_ROLLOUT // self.n_envs, 1)}
+        defaults |= self._switches
+        # The Huber loss learns something between the mean and the median.
+        distribution = given.get("distribution")
+        defaults |= {"loss": None if distribution else "mse", "normalize_returns": distribution != "categorical"}
+        del defaults["default_timesteps"]
+        defaults.pop("distribution", None)
+        # With as many choices as the image has cells along a side, an action may name a cell, which a shift would blur.
+        side = _side(self.observation_space)
+        if not (self._can_shift() and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(self.action_space).width):
+            defaults |= {"image_shift": 0, "weight_decay": 0.0}
+        if names_an_optimizer(given.get("policy_kwargs", {})):
+            defaults["weight_decay"] = 0.0
+        if given.get("munchausen"):  # It widens the gaps too, and the two together would diverge.
+            defaults["advantage_learning"] = 0.0
+        if not issubclass(self.policy_class, DQNPolicy):
+            defaults |= {"layer_norm": False, "normalize_observations": False, "normalize_returns": False}
+        return defaults
+
+
+class DoubleDQN(Preset):
+    """:class:`DQN` with ``double_q``, and defaults for quick learning."""
+
+    _switches: ClassVar[dict[str, Any]] = {"double_q": True}
+
+
+class DuelingDQN(Preset):
+    """:class:`DQN` with ``dueling``, and defaults for quick learning."""
+
+    _switches: ClassVar[dict[str, Any]] = {"dueling": True}
+
+
+class DuelingDoubleDQN(Preset):
+    """:class:`DQN` with ``dueling`` and ``double_q``, and defaults for quick learning."""
+
+    _switches: ClassVar[dict[str, Any]] = {"double_q": True, "dueling": True}
+
+
+class Rainbow(Preset):
+    """Double, dueling, prioritized, n-step and categorical DQN (arXiv 1710.02298), with nothing to tune.
+
+    It explores by random actions that it holds, and by what is untried. The paper's weight noise is ``noisy=True``.
+    """
+
+    _switches: ClassVar[dict[str, Any]] = {
+        "double_q": True,
+        "dueling": True,
+        "prioritized_replay": True,
+        "distribution": "categorical",
+    }

@@ -1,17 +1,78 @@
-"""The checks of DQN's own arguments. One that would have no effect is an error."""
+"""DQN's own settings, and their checks. One that would have no effect is an error."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch as th
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
-from sb3_extra.common.nets.recurrent import WithMemory
-from sb3_extra.common.rl.support import check_support
-from sb3_extra.dqn.policies import CnnPolicy, our_policy
+from sb3_extra.common.checks import check_number
+from sb3_extra.common.rl.support import check_ends
+from sb3_extra.common.settings import FIXED, Share, integer, number
+from sb3_extra.common.training.settings import OffPolicySettings
 
-# What None stands for. These values are part of the file format.
-N_ATOMS, NOISY_STD, MUNCHAUSEN_ALPHA, MUNCHAUSEN_TAU = 32, 0.25, 0.9, 0.03
+
+def _limit(name: str, value: Any) -> Any:
+    if value != math.inf:
+        check_number(name, value, 0, above=True)
+    return value
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNSettings(OffPolicySettings):
+    target_update_interval: Annotated[int, integer(1)]
+    max_grad_norm: Annotated[float | None, _limit]
+    max_grad_value: Annotated[float | None, _limit]
+    weight_decay: Annotated[float, number(0), FIXED]
+
+    exploration_fraction: Annotated[float, number(0)]
+    exploration_initial_eps: Share
+    exploration_final_eps: Share
+    exploration_decay: Literal["linear", "exponential"]
+    exploration_eval_eps: Annotated[float | None, number(0, 1)]
+    burst_when_stuck: bool
+    untried_bonus: Annotated[float, number(0)]
+    min_anneal_steps: Annotated[int, integer(0)]
+
+    dueling: Annotated[bool, FIXED]
+    layer_norm: Annotated[bool, FIXED]
+    noisy: Annotated[bool, FIXED]
+    noisy_std: Annotated[float | None, number(0, above=True), FIXED]
+    distribution: Annotated[Literal["categorical", "quantile"] | None, FIXED]
+    n_atoms: Annotated[int | None, integer(2), FIXED]
+    v_min: Annotated[float | None, number()]
+    v_max: Annotated[float | None, number()]
+    normalize_returns: Annotated[bool, FIXED]
+
+    loss: Literal["huber", "mse"] | None
+    double_q: bool
+    munchausen: bool
+    munchausen_alpha: Annotated[float | None, number(0, 1)]
+    munchausen_tau: Annotated[float | None, number(0, above=True)]
+    advantage_learning: Annotated[float, number(0, 0.99)]
+    image_shift: Annotated[int, integer(0)]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_ends(self.v_min, self.v_max)
+        if self.exploration_decay == "exponential":
+            check_number("exploration_initial_eps", self.exploration_initial_eps, 0, 1, above=True)
+            check_number("exploration_final_eps", self.exploration_final_eps, 0, 1, above=True)
+        if self.munchausen and self.double_q:
+            raise ValueError("`munchausen` averages over next actions, so `double_q` has none to pick. Pass `double_q=False`.")
+        if self.cvar != 1 and self.distribution is None:
+            raise ValueError('`cvar` needs the distribution of returns. Use Rainbow, or pass `distribution="categorical"`.')
+        if self.loss is not None and self.distribution is not None:
+            raise ValueError(f"`distribution={self.distribution!r}` has a loss of its own. Leave `loss` out.")
+        if self.normalize_returns and self.distribution == "categorical":
+            raise ValueError("The categorical atoms follow the returns already. Leave `normalize_returns` out.")
+        self.refuse_unused(self.distribution is not None, "a `distribution`", "n_atoms")
+        self.refuse_unused(self.distribution == "categorical", '`distribution="categorical"`', "v_min", "v_max")
+        self.refuse_unused(self.noisy, "`noisy=True`", "noisy_std")
+        self.refuse_unused(self.munchausen, "`munchausen=True`", "munchausen_alpha", "munchausen_tau")
 
 
 @dataclass
@@ -26,66 +87,12 @@ class ExponentialSchedule:
         return self.start * (self.end / self.start) ** min((1 - progress_remaining) / self.end_fraction, 1)
 
 
-def can_shift(model: Any) -> bool:
-    is_image, policy = len(model.observation_space.shape or ()) > 1, our_policy(model.policy_class)
-    return is_image and issubclass(policy, CnnPolicy) and not issubclass(policy, WithMemory)
+def epsilon_schedule(settings: DQNSettings) -> Schedule:
+    schedule = LinearSchedule if settings.exploration_decay == "linear" else ExponentialSchedule
+    return schedule(settings.exploration_initial_eps, settings.exploration_final_eps, settings.exploration_fraction or 1e-12)
 
 
-def chooses_optimizer(model: Any) -> bool:
-    """Whether ``policy_kwargs`` names another optimizer than the stock Adam, or a weight decay."""
-    arguments = model.policy_kwargs
-    is_adam = arguments.get("optimizer_class", th.optim.Adam) is th.optim.Adam
-    return not is_adam or "weight_decay" in (arguments.get("optimizer_kwargs") or {})
-
-
-def add_weight_decay(model: Any) -> None:
-    """Make the stock Adam an AdamW. Another optimizer would add the decay to its gradient, or ignore it."""
-    optimizer = model.policy.optimizer
-    is_stock = type(optimizer) is th.optim.Adam and not any(group["weight_decay"] for group in optimizer.param_groups)
-    if chooses_optimizer(model) or not is_stock:
-        raise ValueError("The policy has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`.")
-    for group in optimizer.param_groups:
-        group.update(weight_decay=model.weight_decay, decoupled_weight_decay=True)
-
-
-def check_settings(model: Any) -> None:
-    for name in ("double_q", "dueling", "noisy", "munchausen", "burst_when_stuck", "layer_norm"):
-        check_flag(name, getattr(model, name))
-    check_choice("distribution", model.distribution, (None, "categorical", "quantile"))
-    check_choice("loss", model.loss, (None, "huber", "mse"))
-    check_choice("exploration_decay", model.exploration_decay, ("linear", "exponential"))
-    check_int("target_update_interval", model.target_update_interval, 1)
-    check_number("exploration_fraction", model.exploration_fraction, 0)
-    check_int("min_anneal_steps", model.min_anneal_steps, 0)
-    check_int("image_shift", model.image_shift, 0)
-    check_number("learning_rate_decay", model.learning_rate_decay, 0, 1)
-    check_number("advantage_learning", model.advantage_learning, 0, 0.99)
-    check_number("weight_decay", model.weight_decay, 0)
-    check_number("untried_bonus", model.untried_bonus, 0)
-    for name in ("exploration_initial_eps", "exploration_final_eps"):
-        check_number(name, getattr(model, name), 0, 1, above=model.exploration_decay == "exponential")
-    for name in ("exploration_eval_eps", "munchausen_alpha"):
-        if getattr(model, name) is not None:
-            check_number(name, getattr(model, name), 0, 1)
-    for name in ("max_grad_norm", "max_grad_value", "noisy_std", "munchausen_tau"):
-        if getattr(model, name) not in (None, float("inf")):
-            check_number(name, getattr(model, name), 0, above=True)
-    check_support(N_ATOMS if model.n_atoms is None else model.n_atoms, model.v_min, model.v_max)
-
-    if model.munchausen and model.double_q:
-        raise ValueError("`munchausen` averages over next actions, so `double_q` has none to pick. Pass `double_q=False`.")
-    if model.cvar != 1 and model.distribution is None:
-        raise ValueError('`cvar` needs the distribution of returns. Use Rainbow, or pass `distribution="categorical"`.')
-    if model.image_shift and not can_shift(model):
-        raise ValueError('`image_shift` needs one image to move, and "CnnPolicy" without an LSTM. Pass `image_shift=0`.')
-    if model.loss is not None and model.distribution is not None:
-        raise ValueError(f"`distribution={model.distribution!r}` has a loss of its own. Leave `loss` out.")
-    for names, switch, is_on in (
-        (("n_atoms",), "a `distribution`", model.distribution is not None),
-        (("v_min", "v_max"), '`distribution="categorical"`', model.distribution == "categorical"),
-        (("noisy_std",), "`noisy=True`", model.noisy),
-        (("munchausen_alpha", "munchausen_tau"), "`munchausen=True`", model.munchausen),
-    ):
-        for name in names:
-            if getattr(model, name) is not None and not is_on:
-                raise ValueError(f"`{name}` has no effect without {switch}. Set that too, or leave `{name}` out.")
+def names_an_optimizer(policy_kwargs: Mapping[str, Any]) -> bool:
+    """Whether these name another optimizer than the stock Adam, or a weight decay."""
+    is_adam = policy_kwargs.get("optimizer_class", th.optim.Adam) is th.optim.Adam
+    return not is_adam or "weight_decay" in (policy_kwargs.get("optimizer_kwargs") or {})

@@ -9,7 +9,6 @@ import torch as th
 from gymnasium import spaces
 from scipy.stats import norm
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_extra
@@ -105,7 +104,7 @@ def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, tmp_path):
     }
     model = cls("MlpPolicy", Bets(), cvar=cvar, seed=0, policy_kwargs={"net_arch": [32]}, **data | settings).learn(400)
     for rate in [1e-2] * 14 + [1e-3] * 6:
-        model.lr_schedule = FloatSchedule(rate)
+        model.learning_rate = rate
         model.train(25, 128)
         model._on_step()  # Moves Rainbow's target.
     model.save(tmp_path / "model")
@@ -113,7 +112,7 @@ def test_each_state_chooses_by_its_own_tail(cls, settings, cvar, tmp_path):
     assert model.predict(np.arange(3), deterministic=True)[0].tolist() == best_by_own_tail(cvar)
     # SDAC's critic follows an actor that keeps some entropy.
     slack = 1 if cls is SDAC else 0.5
-    assert np.dot(*model.return_distribution(0)) == pytest.approx(true_tail(best_by_own_tail(cvar), 1), abs=slack)
+    assert np.dot(*model.return_distribution(0, raw=True)) == pytest.approx(true_tail(best_by_own_tail(cvar), 1), abs=slack)
 
 
 @pytest.mark.parametrize(("cls", "cvar", "message"), [(SDAC, 0, "cvar"), (Rainbow, 10, "cvar"), (DQN, 0.1, "Rainbow")])
@@ -130,10 +129,12 @@ class Noise(Bets):
         return 1, 1000 + 100 * self.np_random.normal(), self.t == 2, False, {}
 
 
-def test_calibration_gives_the_true_quantiles_whatever_the_critic_believes(tmp_path, monkeypatch):
+def test_calibration_gives_the_true_quantiles_whatever_the_critic_predicts(tmp_path, monkeypatch):
     monkeypatch.setattr(calibration, "_UPDATES", 300)
     env = VecNormalize(make_vec_env(Noise, 8), norm_obs=False)
     model = tiny(SDAC, env, gamma=0.5).learn(64)
+    with pytest.raises(ValueError, match=r"not been calibrated.*calibrate\(\).*raw=True"):
+        model.return_distribution(0)
     model.calibrate()
     model.save(tmp_path / "model")
     at = np.array([0.05, 0.5, 0.95])
@@ -141,8 +142,11 @@ def test_calibration_gives_the_true_quantiles_whatever_the_critic_believes(tmp_p
     np.testing.assert_allclose(
         [norm.cdf(found[0], 1500, np.hypot(100, 50)), norm.cdf(found[1], 1000, 100)], [at, at], atol=0.04
     )
-    with pytest.warns(UserWarning, match="calibrate"):
-        model.learn(64).return_distribution(0)
+    with pytest.raises(ValueError, match="own action"):
+        model.return_distribution(0, 1 - model.predict(0, deterministic=True)[0])
+    for stale in (sb3_extra.load(tmp_path / "model", gamma=0.9), model.learn(64)):
+        with pytest.raises(ValueError, match="has changed since"):
+            stale.return_distribution(0)
 
 
 @pytest.mark.parametrize("distribution", ["categorical", "quantile"])
@@ -150,7 +154,7 @@ def test_the_plots_axis_fits_the_mass(distribution):
     model, obs = tiny(Rainbow, RandomEnv(), distribution=distribution).learn(32), np.zeros(3, np.float32)
     if distribution == "categorical":
         model.q_net.q_net[-1].bias.data[3] += 30
-    atoms, pmf = model.return_distribution(obs)
+    atoms, pmf = model.return_distribution(obs, raw=True)
     low, high = model.plot_distributions(obs).axes[0].get_xlim()
     inside = (atoms > low) & (atoms < high)
     assert pmf[inside].sum() > 0.99 and (inside.sum() <= 3 or distribution == "quantile")

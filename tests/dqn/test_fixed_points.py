@@ -83,7 +83,8 @@ def test_the_listed_returns_are_those_of_the_optimal_values():
         {"dueling": True},
         {"noisy": True},
         {"n_steps": 3},
-        {"prioritized_replay": True, "priority_beta": 1.0},
+        {"normalize_returns": True},
+        {"prioritized_replay": True},
         {"double_q": True, "dueling": True, "noisy": True, "n_steps": 2, "prioritized_replay": True},
     ],
     ids=str,
@@ -101,7 +102,7 @@ def test_advantage_learning_keeps_the_best_values_and_widens_the_gaps():
 @pytest.mark.parametrize("distribution", ["categorical", "quantile"])
 def test_the_reported_returns_hold_no_widened_gap(distribution):
     model = trained(distribution=distribution, advantage_learning=0.6)
-    reported = [model.return_distribution(np.arange(3), action) for action in range(2)]
+    reported = [model.return_distribution(np.arange(3), action, raw=True) for action in range(2)]
     means = np.transpose([pmfs @ returns for returns, pmfs in reported])
     assert (fixed_point() - values_of(model))[np.arange(3), 1 - np.array(OPTIMAL)].min() > 0.4
     np.testing.assert_allclose(means, fixed_point(), atol=0.2)
@@ -118,7 +119,7 @@ def test_munchausen_has_the_same_mean_with_a_distribution():
     np.testing.assert_allclose(values_of(model), fixed_point((0.9, 0.5)), atol=0.25)
 
 
-RAINBOW = {"double_q": True, "dueling": True, "noisy": True, "n_steps": 3, "prioritized_replay": True, "priority_beta": 1.0}
+RAINBOW = {"double_q": True, "dueling": True, "noisy": True, "n_steps": 3, "prioritized_replay": True}
 
 
 @pytest.mark.parametrize("switches", [{}, RAINBOW], ids=["alone", "rainbow"])
@@ -128,7 +129,7 @@ def test_categorical_converges_to_the_true_distribution(switches):
     for state, action in np.ndindex(3, 2):
         returns = RETURNS[state][action]
         for value in returns:
-            assert pmfs[state, 0, action, np.abs(atoms - value) < 0.5].sum() == pytest.approx(1 / len(returns), abs=0.06)
+            assert pmfs[state, action, np.abs(atoms - value) < 0.5].sum() == pytest.approx(1 / len(returns), abs=0.06)
 
 
 def test_quantiles_converge_to_the_fixed_point_of_the_quantile_huber_loss():
@@ -145,7 +146,7 @@ def test_quantiles_converge_to_the_fixed_point_of_the_quantile_huber_loss():
     # Huber's rounding pulls each quantile less than one unit in from the true ones, which are 0, 0, 8 and 8.
     assert np.abs(expected[2, 0] - [0, 0, 8, 8]).max() < 1
     quantiles = trained(distribution="quantile", n_atoms=4).q_net.outputs(th.arange(3)).detach()
-    np.testing.assert_allclose(quantiles[:, 0], expected, atol=0.3)
+    np.testing.assert_allclose(quantiles, expected, atol=0.3)
 
 
 class Casino(gym.Env):

@@ -8,7 +8,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import DQN, Rainbow, export
 from sb3_extra.common.envs import door
-from tests.envs import loss_and_errors, tiny
+from tests.dqn.helpers import loss_and_errors
+from tests.envs import tiny
 
 
 class Masked(gym.Env):

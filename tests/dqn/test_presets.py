@@ -13,10 +13,12 @@ from sb3_extra.common.buffers import TransitionBuffer
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.exploration.counts import Counts
 from sb3_extra.common.exploration.stuck import Stuck
+from sb3_extra.common.training.schedules import LinearDecay
 from sb3_extra.dqn import MlpPolicy
 from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, policy_for, tiny
 
 ATARI = spaces.Box(0, 255, (36, 40, 1), np.uint8)
+ZERO = np.zeros(1, np.float32)
 GREEDY = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 0, "gradient_steps": 0}
 
 
@@ -36,29 +38,63 @@ def rainbow(space=VECTOR, cls=Rainbow, **settings):
 )
 def test_defaults_follow_the_observations(space, rate, budget):
     model = rainbow(space)
-    assert (model.learning_rate, model.default_timesteps, model.buffer_size) == (rate, budget, 9)
+    assert (model.lr_schedule(1), model.default_timesteps, model.buffer_size) == (rate, budget, 9)
 
 
-def test_what_is_given_keeps_its_meaning():
+def test_a_budget_of_the_users_wins():
     class Brief(Rainbow):
         default_timesteps = 7
 
-    assert rainbow(IMAGE, Brief).default_timesteps == 7
-    assert rainbow(ATARI, tau=0.01).target_update_interval == 32
-    assert rainbow(learning_rate=0.1).learning_rate_decay == 0 == rainbow(burst_rate=0).untried_bonus
-    assert Rainbow("MlpPolicy", RandomEnv(), 0.1).learning_rate_decay == 0
-    assert Rainbow("MlpPolicy", make_vec_env(RandomEnv, 4), gradient_steps=3).train_freq.frequency == 32
+    assert (Rainbow.default_timesteps, rainbow(IMAGE, Brief).default_timesteps) == (200_000, 7)
 
 
-def test_a_policy_of_the_users_gets_no_layer_norm_unasked():
+def test_a_subclass_of_our_policy_gets_the_same_network():
     class Own(MlpPolicy):
         pass
 
     def count(policy, **settings):
         return sum(isinstance(part, nn.LayerNorm) for part in Rainbow(policy, RandomEnv(), **settings).q_net.modules())
 
-    assert [count("MlpPolicy"), count(Own), count(Own, layer_norm=True)] == [2, 0, 2]
+    assert [count("MlpPolicy"), count(Own), count(Own, layer_norm=False)] == [2, 2, 0]
     assert count("MlpPolicy", policy_kwargs={"net_arch": []}) == 0
+
+
+class Lottery(Counter):
+    """One step. Action 0 pays 1, and action 1 pays 20 every tenth time, all times ``unit``."""
+
+    def __init__(self, unit=1.0):
+        super().__init__(spaces.Discrete(2))
+        self.unit, self.n_tickets = unit, 0
+
+    def reset(self, *, seed=None, options=None):
+        return ZERO, {}
+
+    def step(self, action):
+        self.n_tickets += int(action)
+        return ZERO, self.unit * (20.0 * (self.n_tickets % 10 == 0) if action else 1.0), True, False, {}
+
+
+def on_the_lottery(cls, unit=1.0, **settings):
+    settings |= {"learning_starts": 400, "gradient_steps": 32, "policy_kwargs": {"net_arch": [32]}, "seed": 0}
+    return cls("MlpPolicy", Lottery(unit), LinearDecay(0.03, 0), **settings).learn(800)
+
+
+@pytest.mark.parametrize(("unit", "distribution"), [(1e-4, None), (1e4, None), (1e-4, "quantile")])
+def test_a_preset_learns_the_mean_in_any_unit(unit, distribution):
+    values = on_the_lottery(DoubleDQN, unit, distribution=distribution, advantage_learning=0).q_net(th.zeros(1, 1))
+    assert (values[0] / unit).tolist() == pytest.approx([1, 2], abs=0.3)
+
+
+def test_priorities_leave_the_chances_as_they_are():
+    returns, chances = on_the_lottery(Rainbow).return_distribution(ZERO, 1, raw=True)
+    assert chances[returns > 10].sum() == pytest.approx(0.1, abs=0.02)
+
+
+def test_a_new_value_unit_keeps_the_values():
+    model, obs = tiny(DoubleDQN, RandomEnv()).learn(32), th.randn(4, 3)
+    before, size = model.q_net(obs), model.policy.unit.size.item()
+    model.policy.unit.fit(0, 1000 * size, model.q_net.output_weights())
+    assert model.policy.unit.size > 10 * size and th.allclose(model.q_net(obs), before, atol=1e-6)
 
 
 def test_values_grow_as_fast_with_many_environments():
@@ -70,10 +106,11 @@ def test_values_grow_as_fast_with_many_environments():
     assert 4 < value(1) == pytest.approx(value(64), rel=0.25)
 
 
-def test_the_units_of_rewards_and_observations_change_nothing():
+@pytest.mark.parametrize("cls", [Rainbow, DoubleDQN])
+def test_the_units_of_rewards_and_observations_change_nothing(cls):
     def values(factor, offset):
         env = TransformReward(RandomEnv(spaces.Box(-1, 1, (3,), np.float64)), lambda reward: reward * factor)
-        model = tiny(Rainbow, TransformObservation(env, lambda obs: obs + offset, None)).learn(96)
+        model = tiny(cls, TransformObservation(env, lambda obs: obs + offset, None)).learn(96)
         return model.q_net(th.eye(3, dtype=th.float64) + offset).detach() / factor
 
     for units in ((1000, 0), (0.001, 500)):
@@ -109,17 +146,17 @@ def test_only_a_model_that_is_stuck_gives_episodes_to_bursts(rewards_vary):
 
 
 def test_the_learning_rate_falls_over_each_call():
-    model, rates = tiny(DQN, RandomEnv(), learning_rate=0.1, learning_rate_decay=0.8, learning_starts=0), []
+    model, rates = tiny(DQN, RandomEnv(), learning_rate=LinearDecay(0.1, 0.02), learning_starts=0), []
     for calls in range(2):
         model.learn(32, lambda *_: rates.append(model.policy.optimizer.param_groups[0]["lr"]) or True, 4, "run", not calls)
     assert rates[8::8] == pytest.approx([0.08, 0.06, 0.04, 0.02, 0.08, 0.06, 0.04])
 
 
-def test_a_return_ends_before_a_stray_action():
+def test_a_return_ends_before_an_off_policy_action():
     buffer = TransitionBuffer(12, spaces.Discrete(9), spaces.Discrete(2), "cpu", n_envs=2, n_steps=3, gamma=0.5)
     for t in range(6):
         buffer.add(np.full(2, t), np.full(2, t + 1), np.zeros(2), np.ones(2), np.zeros(2), [{}, {}])
-    buffer.mark_strays(np.array([4, 6]), th.tensor([True, False]))  # The first environment's steps 2 and 3.
+    buffer.mark_off_policy(np.array([4, 6]), th.tensor([True, False]))  # The first environment's steps 2 and 3.
     batch = buffer.transitions(np.array([0, 2, 4, 1]))
     assert batch.next_observations.ravel().tolist() == [2, 2, 5, 3]
     assert batch.rewards.ravel().tolist() == [1.5, 1, 1.75, 1.75]
@@ -143,7 +180,7 @@ class Corridor(Counter):
 @pytest.mark.parametrize(("cut_returns", "expected"), [(True, [2, 3]), (False, [1, 2])])
 def test_cut_returns_value_the_greedy_policy_from_random_play(cut_returns, expected):
     settings = {"learning_starts": 0, "batch_size": 64, "gradient_steps": 4, "target_update_interval": 16, "gamma": 1.0}
-    settings |= {"learning_rate": 0.03, "learning_rate_decay": 1.0, "exploration_final_eps": 1.0, "loss": "mse"}
+    settings |= {"learning_rate": LinearDecay(0.03, 0), "exploration_final_eps": 1.0, "loss": "mse"}
     model = tiny(DQN, Corridor(), n_steps=3, cut_returns=cut_returns, **settings).learn(600)
     assert model.q_net(th.tensor([0]))[0].tolist() == pytest.approx(expected, abs=0.2)
 

@@ -58,7 +58,7 @@ def test_it_changes_training_and_a_recording_draws_the_same_shifts():
     ],
 )
 def test_the_presets_shift_small_images_along_their_sides(policy, space, shift):
-    assert Rainbow(policy, RandomEnv(space), buffer_size=99)._update_settings().shift == shift
+    assert Rainbow(policy, RandomEnv(space), buffer_size=99)._update_settings.shift == shift
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import inspect
 import io
 import itertools
 
@@ -24,9 +23,11 @@ from sb3_extra import (
     load,
 )
 from sb3_extra.common.buffers import tools
+from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.rl.returns import quantile_loss
-from sb3_extra.dqn.networks import NoisyLinear
-from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, has_trained, loss_and_errors, same_weights, tiny, weights
+from sb3_extra.dqn.networks import Head, NoisyLinear
+from tests.dqn.helpers import loss_and_errors
+from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, has_trained, same_weights, tiny, weights
 
 FLAGS = (False, True)
 COMBINATIONS = [
@@ -71,7 +72,7 @@ def test_the_branching_loss_against_a_loop(double_q):
     model = tiny(DQN, env, double_q=double_q, dueling=True, loss="mse", prioritized_replay=True, learning_rate=0.05).learn(64)
     batch, expected, errors = model.replay_buffer.sample(16), 0.0, []
     now, online, target = (
-        network(obs).view(16, 2, 4).detach()
+        network(obs).detach().split((2, 4), 1)
         for network, obs in (
             (model.q_net, batch.observations),
             (model.q_net, batch.next_observations),
@@ -79,9 +80,9 @@ def test_the_branching_loss_against_a_loop(double_q):
         )
     )
     for item in range(16):
-        future = [target[item, d, (online if double_q else target)[item, d, :size].argmax()] for d, size in enumerate((2, 4))]
+        future = [target[d][item, (online if double_q else target)[d][item].argmax()] for d in range(2)]
         wanted = batch.rewards[item] + 0.99 * (1 - batch.dones[item]) * np.mean(future)
-        gaps = th.cat([now[item, d, batch.actions[item, d]] - wanted for d in range(2)])
+        gaps = th.cat([now[d][item, batch.actions[item, d]] - wanted for d in range(2)])
         expected += batch.weights[item].item() * gaps.square().mean().item() / 16
         errors.append(gaps.abs().mean())
     loss, actual_errors = loss_and_errors(model, batch)
@@ -96,10 +97,25 @@ def test_the_quantile_loss_is_sb3_contribs():
     )
 
 
-def test_dueling_values_average_to_the_value_head():
-    model, obs = tiny(DQN, RandomEnv(action_space=spaces.MultiDiscrete([2, 4])), dueling=True), th.randn(5, 3)
-    values, value_head = model.q_net(obs).view(5, 2, 4), model.q_net.q_net(obs)[:, 0]
-    th.testing.assert_close([values[:, 0, :2].mean(1), values[:, 1].mean(1)], [value_head, value_head])
+@pytest.mark.parametrize("sizes", [(2, 4), (3, 3)])
+def test_dueling_values_average_to_the_value_head(sizes):
+    model, obs = tiny(DQN, RandomEnv(action_space=spaces.MultiDiscrete(sizes)), dueling=True), th.randn(5, 3)
+    means = [values.mean(1) for values in model.q_net(obs).split(sizes, 1)]
+    th.testing.assert_close(means, [model.q_net.q_net(obs)[:, 0]] * 2)
+
+
+def test_uneven_dimensions_take_the_weights_of_their_choices_alone():
+    uneven, flat = (
+        tiny(Rainbow, RandomEnv(action_space=each)) for each in (spaces.MultiDiscrete([9, 2, 2]), spaces.Discrete(13))
+    )
+    assert [part.shape for part in uneven.policy.parameters()] == [part.shape for part in flat.policy.parameters()]
+
+
+def test_the_average_over_uneven_dimensions_against_a_loop():
+    head = Head(ActionGrid(spaces.MultiDiscrete([2, 3])), None, 1.0)
+    outputs, chances = th.randn(1, 5, 4), th.tensor([[[0.3, 0.7, 0], [0.2, 0.2, 0.6]]])
+    expected = (chances[0, 0, :2] @ outputs[0, :2] + chances[0, 1] @ outputs[0, 2:]) / 2
+    th.testing.assert_close(head.average(outputs, chances)[0], expected)
 
 
 def test_noise_has_the_factorised_variance():
@@ -134,7 +150,7 @@ def test_exponential_decay():
 
 
 def test_epsilon_and_beta_go_on_through_a_second_learn():
-    model, rates = tiny(DQN, RandomEnv(), exploration_fraction=1.0, prioritized_replay=True).learn(40), []
+    model, rates = tiny(DQN, RandomEnv(), exploration_fraction=1.0, prioritized_replay=True, priority_beta=0.4).learn(40), []
     model.learn(40, callback=lambda *_: rates.append(model.exploration_rate) or True, reset_num_timesteps=False)
     assert rates == pytest.approx([0.05] * 40) and model.replay_buffer.beta == 1
 
@@ -149,7 +165,6 @@ def test_presets_are_dqn_with_other_defaults():
     ]
     rainbow = switches[-1]
     assert rainbow.burst_rate and rainbow.prioritized_replay and rainbow.n_steps > 1 and rainbow.distribution == "categorical"
-    assert inspect.signature(Rainbow).parameters["dueling"].default is True
     plain = Rainbow("MlpPolicy", RandomEnv(), 0.5, distribution=None, noisy=False, prioritized_replay=False, loss="mse")
     assert plain.learning_rate == 0.5 and plain.policy.support is None
 

@@ -25,10 +25,16 @@ _MOST_OUTLIERS = 32
 _NEXT_TO_NOTHING = 1e-12
 # The ends move when they miss by this share of their width, or when this share of it is idle.
 _GROW_AT, _SHRINK_AT = 0.04, 0.2
+# A value unit is this share of the returns' range. Adam's steps then cross that range in a few hundred updates.
+_UNIT_SHARE = 0.05
 
 
 def check_support(n_atoms: int, v_min: float | None, v_max: float | None) -> None:
     check_int("n_atoms", n_atoms, 2)
+    check_ends(v_min, v_max)
+
+
+def check_ends(v_min: float | None, v_max: float | None) -> None:
     for name, end in (("v_min", v_min), ("v_max", v_max)):
         if end is not None:
             check_number(name, end)
@@ -95,17 +101,26 @@ def return_range(
 
 
 def buffer_range(
-    buffer: ReplayBuffer, env: VecNormalize | None, gamma: float, bonus: float = 0.0, forget: bool = True
+    buffer: ReplayBuffer,
+    env: VecNormalize | None,
+    gamma: float,
+    bonus: float = 0.0,
+    forget: bool = True,
+    cost_weight: float = 0.0,
 ) -> tuple[float, float]:
     """:func:`return_range` of a buffer's recent rewards, as the critic sees them.
 
     :param bonus: What is added to the reward at a termination.
+    :param cost_weight: What each unit of a step's cost takes from its reward, in the task's own units.
     """
     rows = oldest_first(buffer)[-max(_RECENT_TRANSITIONS // buffer.n_envs, 1) if forget else 0 :]
     dones, timeouts = buffer.dones[rows], buffer.timeouts[rows]
     rewards = buffer._normalize_reward(buffer.rewards[rows], env) + bonus * (dones > timeouts)
+    if cost_weight:
+        unit = 1.0 if env is None else float(env.unnormalize_reward(np.ones(())))
+        rewards = rewards - cost_weight / unit * buffer.costs[rows]  # type: ignore[attr-defined]
     if not rewards.any() and len(rows) < buffer.size():
-        return buffer_range(buffer, env, gamma, bonus, forget=False)
+        return buffer_range(buffer, env, gamma, bonus, False, cost_weight)
     low, high = return_range(rewards, dones, timeouts, gamma, forget)
     if isinstance(buffer, HerReplayBuffer):
         # Hindsight pays rewards that the buffer doesn't hold, and may pay them at every step.
@@ -180,3 +195,30 @@ class Support(nn.Module):
         for tensor, axis, is_bias in heads:
             rows = tensor.unflatten(axis, (-1, last + 1)).movedim(axis % tensor.dim() + 1, -1)
             rows.copy_(rows @ mix.T - falloff * is_bias)
+
+
+class ValueUnit(nn.Module):
+    """The unit in which a network gives values and its loss counts errors, so that the rewards' own unit doesn't matter.
+
+    It follows the range of the returns, and the output layers are rescaled so that their values stay as they were, as in
+    PopArt (arXiv 1602.07714).
+    """
+
+    size: th.Tensor
+    is_fitted: th.Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("size", th.tensor(1.0))
+        self.register_buffer("is_fitted", th.tensor(False))
+
+    @th.no_grad()
+    def fit(self, low: float, high: float, heads: Iterable[AtomWeights]) -> None:
+        """Follow the range of returns [low, high], if it has changed by enough."""
+        old, new = self.size.item(), _UNIT_SHARE * (high - low)
+        if new <= 0 or (self.is_fitted and abs(new - old) < _SHRINK_AT * old):
+            return
+        for head in heads if self.is_fitted else ():
+            head.tensor.mul_(old / new)
+        self.size.fill_(new)
+        self.is_fitted.fill_(True)
