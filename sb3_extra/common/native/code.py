@@ -8,7 +8,7 @@ import torch as th
 
 from sb3_extra.common.native.loops import Loop, Statement
 from sb3_extra.common.native.machine import Processor
-from sb3_extra.common.native.matmul import Product, multiplies_bfloat16
+from sb3_extra.common.native.matmul import Product
 from sb3_extra.common.native.tasks import Node
 from sb3_extra.common.native.values import Value, View, as_value, require
 
@@ -79,7 +79,7 @@ class Code:
             total = self.sum(left.pick(0, None, 1) * right.pick(None, 1, 0), [2]).pick(0, 1)
             self.store(out, total if bias is None else total + bias)
             return
-        if left.dtype == right.dtype == th.bfloat16 and k % 2 == 0 and multiplies_bfloat16(self.processor):
+        if left.dtype == right.dtype == th.bfloat16 and k % 2 == 0 and self.processor.has_bfloat16:
             left, right = self._in_pairs(left.pick(1, 0)).pick(1, 0), self._in_pairs(right)
         else:
             left, right = (each if each.dtype == th.float32 else self._copy(each) for each in (left, right))

@@ -39,6 +39,8 @@ def _in_memory(dtype: th.dtype) -> str:
 
 
 class _Arithmetic(Function):
+    processor: Processor
+
     def compute(self, op: str, kind: str, operands: Sequence[Register], data: Any = None) -> Register:
         first, last = operands[0], operands[-1]
         is_real = first.kind in REAL
@@ -103,6 +105,9 @@ class _Arithmetic(Function):
     def narrow(self, value: Register, dtype: th.dtype) -> Register:
         if value.kind == _in_memory(dtype):
             return value
+        if dtype == th.bfloat16 and value.lanes == 16 and self.processor.has_bfloat16:
+            rounded = self.call(Register("bfloat", "", 16), "x86.avx512bf16.cvtneps2bf16.512", value)
+            return self.convert("bitcast", rounded, "i16")
         if dtype == th.bfloat16:  # To the nearest, and ties to even.
             bits = self.convert("bitcast", value, "i32")
             bits = self.binary("add", self.binary("add", bits, 0x7FFF), self.binary("and", self.binary("lshr", bits, 16), 1))
@@ -125,9 +130,11 @@ class _Arithmetic(Function):
 
 
 class _Nest(_Arithmetic):
-    def __init__(self, lanes: int, rank: int, parts: tuple[bool, bool], memory: tuple, steps: tuple[Step, ...]) -> None:
+    def __init__(
+        self, processor: Processor, lanes: int, rank: int, parts: tuple[bool, bool], memory: tuple, steps: tuple[Step, ...]
+    ) -> None:
         super().__init__(lanes)
-        self.parts, self.memory, self.steps = parts, memory, steps
+        self.processor, self.parts, self.memory, self.steps = processor, parts, memory, steps
         self.error, self.sizes = self.argument("ptr"), [self.argument() for _ in range(rank)]
         starts = [self.argument("ptr") for _ in memory]
         self.strides = [[self.argument() for _ in range(rank)] for _ in memory]
@@ -219,9 +226,9 @@ class _Nest(_Arithmetic):
         return list(carried.values())
 
 
-def loop_source(_: Processor, lanes: int, rank: int, parts: tuple[bool, bool], memory: tuple, steps: tuple) -> str:
+def loop_source(processor: Processor, lanes: int, rank: int, parts: tuple[bool, bool], memory: tuple, steps: tuple) -> str:
     """The arguments are the error flag's address, the sizes, each operand's address, its strides in bytes, and the numbers.
 
     :param memory: For each operand in memory, its dtype and how it moves along the innermost dimension.
     """
-    return str(_Nest(lanes, rank, parts, memory, tuple(map(Step._make, steps))))
+    return str(_Nest(processor, lanes, rank, parts, memory, tuple(map(Step._make, steps))))

@@ -14,7 +14,9 @@ from sb3_extra.common.native.tasks import Node, Task, shares
 from sb3_extra.common.native.values import Buffer, Shape, Value, View, as_value, require
 
 # A longer loop runs out of registers, and is less likely to have been compiled before.
-_MOST_STATEMENTS = 12
+_MOST_STATEMENTS = 14
+# How many nodes back a loop looks for another to join.
+_REACH = 150
 # Below this many loads and stores, handing a part to another core takes longer than it saves.
 _WORK_TO_SHARE = 40_000
 _EXACT = (th.float32, th.float64, th.int64, th.bool)
@@ -230,15 +232,23 @@ class _Body:
 
 
 def fuse(nodes: list[Node]) -> list[Node]:
-    """Join each loop to the last node that it must wait for, if that is a loop that can take it, and so on backwards."""
+    """Join each loop with the earlier ones that it depends on, where either can move next to the other."""
     fused: list[Node] = []
     for node in nodes:
-        position = len(fused)
+        position, can_rise = len(fused), True
         fused.append(node)
-        for index in range(position - 1, -1, -1) if isinstance(node, Loop) else ():
-            if (earlier := fused[index]).conflicts(fused[position]):
-                if not (isinstance(earlier, Loop) and earlier.absorb(fused[position])):  # type: ignore[arg-type]
-                    break
+        for index in range(position - 1, max(position - _REACH, 0) - 1, -1):
+            earlier, later = fused[index], fused[position]
+            if not isinstance(later, Loop) or not earlier.conflicts(later):
+                continue
+            can_meet = can_rise or not any(map(earlier.conflicts, fused[index + 1 : position]))
+            if not (can_meet and isinstance(earlier, Loop) and earlier.absorb(later)):
+                can_rise = False
+            elif can_rise:
                 del fused[position]
                 position = index
+            else:
+                fused[position] = earlier
+                del fused[index]
+                position -= 1
     return fused

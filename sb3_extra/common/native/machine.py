@@ -29,6 +29,10 @@ class Processor(NamedTuple):
         return f"+{feature}" in self.features.split(",")
 
     @property
+    def has_bfloat16(self) -> bool:
+        return self.has("avx512bf16")
+
+    @property
     def lanes(self) -> int:
         """The float32 numbers in a vector register."""
         return 16 if self.has("avx512f") else 8 if self.has("avx") else 4

@@ -16,10 +16,6 @@ _WORK_TO_SHARE = 200_000
 _VECTORS = 2
 
 
-def multiplies_bfloat16(processor: Processor) -> bool:
-    return processor.has("avx512bf16")
-
-
 def _tile_rows(processor: Processor) -> int:
     """x86 has only 16 vector registers before AVX-512."""
     return 6 if processor.is_x86 and processor.lanes < 16 else 8
