@@ -16,8 +16,8 @@ from sb3_extra.common.buffers.batches import Batch, Step, Transitions
 from sb3_extra.common.buffers.frames import FrameStore, FrameView, Stacking
 from sb3_extra.common.checks import check_int, check_number
 from sb3_extra.common.envs.dict_obs import by_key, map_obs, space_parts, unkeyed
-from sb3_extra.common.fast.recording import map_leaves
 from sb3_extra.common.fast.runtime import to_device
+from sb3_extra.common.trees import map_leaves
 
 MASKS_KEY = "action_mask_pair"  # TRANSITIONAL
 

@@ -12,11 +12,11 @@ from torch import nn
 
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import map_obs
-from sb3_extra.common.fast.recording import leaves
 from sb3_extra.common.fast.shortcuts import Shortcuts
 from sb3_extra.common.nets.obs_scaler import make_scaler
 from sb3_extra.common.saving.files import Target
 from sb3_extra.common.saving.policy_files import StoredPolicy, load_policy
+from sb3_extra.common.trees import leaves
 
 # Each number of rows takes a recording of its own, and a larger batch gains little from one.
 _MOST_RECORDED_ROWS = 64
