@@ -142,7 +142,10 @@ class Replay:
 
     def return_range(self, gamma: float, bonus: float = 0.0) -> tuple[float, float]:
         """``buffer_range`` over all the filled buffers. No part of a log is older than another."""
-        ranges = [buffer_range(buffer, self.normalizer, gamma, bonus, buffer is self._buffer) for buffer in self.filled()]
+        ranges = [
+            buffer_range(buffer, self.normalizer, gamma, bonus, buffer is self._buffer, cost_weight=self.cost_weight)
+            for buffer in self.filled()
+        ]
         return min(low for low, _ in ranges), max(high for _, high in ranges)
 
     # TRANSITIONAL
