@@ -1,43 +1,66 @@
 """How a model takes any environment, and answers in that environment's own spaces."""
 
+import dataclasses
 import functools
 import re
-import warnings
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from sb3_extra.common.checks import check_int
-from sb3_extra.common.envs.door import AnyEnv, admit, check_actions, translations, unused_masks
+from sb3_extra.common.checks import check_choice, check_int
+from sb3_extra.common.envs.adapter import Adapter, AnyEnv, check_actions, vectorize
+from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.common.envs.finite import FiniteGuard
-from sb3_extra.common.envs.masks import has_masks
-from sb3_extra.common.envs.translation import ARRAYS, Actions, Observations, SpaceError, count_rows, leaves
+from sb3_extra.common.envs.images import LARGE_SIDE, ImageSize, Pictures, image_side
+from sb3_extra.common.envs.layers import find_layer
+from sb3_extra.common.envs.mask_sources import find_masks
+from sb3_extra.common.envs.masks import MASK_SOURCES, MaskSetting
+from sb3_extra.common.envs.translated import VecTranslated
+from sb3_extra.common.envs.translation import ARRAYS, Actions, Observations, with_wide_counts
+from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
+from sb3_extra.common.settings import Configurable, copy_nested
 
 
-class AdaptingAlgorithm(BaseAlgorithm):
+class _SetOnce:
+    """An argument that can't change on a built model. With no ``__get__``, a read finds the value as in any attribute."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, model: "AdaptingAlgorithm", value: Any) -> None:
+        if vars(model).setdefault(self.name, value) != value:
+            raise ValueError(f"`{self.name}` decides how the environment is wrapped. Pass it to the constructor or to `load`.")
+
+
+class AdaptingAlgorithm(Configurable):
     """The part of every algorithm that faces the environment."""
 
-    #: Whether an environment's ``action_masks()`` is used without ``action_masks="method"``.
-    _masks_unasked: ClassVar[bool] = False
+    action_masks: Any = _SetOnce()
+    image_size: Any = _SetOnce()
 
-    #: The environment's own spaces, where they differ from ``observation_space`` and ``action_space``.
+    #: Whether the default network for large images is a narrow one on a CPU.
+    _fits_cnn_to_device: ClassVar[bool] = True
+
+    # What a zip stores of the adapter. An own space is None where it is the same as the model's.
     _own_observation_space: spaces.Space | None = None
+    _own_picture_space: spaces.Space | None = None
     _own_action_space: spaces.Space | None = None
-    _has_hinted_at_masks = False
-    #: Whether ``predict`` must be given the environment's action masks.
-    _uses_masks = False
+    _preprocesses_atari = False
+    #: Where masks were found, with ``action_masks=None``.
+    _found_masks: str | None = None
+    _has_narrow_cnn = False
 
     def __init__(
         self,
         policy: str | type[BasePolicy],
         env: AnyEnv | None,
         *args: Any,
-        action_masks: str | None = None,
+        action_masks: MaskSetting = None,
+        image_size: ImageSize = None,
         action_bins: int = 11,
         supported_action_spaces: tuple[type[spaces.Space], ...] = ARRAYS,
         **kwargs: Any,
@@ -47,18 +70,66 @@ class AdaptingAlgorithm(BaseAlgorithm):
         :param action_bins: The choices for each dimension of a Box inside a Dict or Tuple action.
         """
         check_int("n_bins", action_bins, 2)
-        self.action_masks, self._action_bins = action_masks, action_bins
+        self.action_masks, self.image_size, self._action_bins = action_masks, image_size, action_bins
         if env is not None:
-            env = self._admit(env)
-            observations, actions = translations(env)
-            self._own_observation_space = observations.own_space if observations else None
-            if actions is not None:
-                self._own_action_space, self._action_bins = actions.own_space, actions.n_bins
-            check_actions(self._own_action_space or env.action_space, supported_action_spaces, type(self).__name__)
-            self._uses_masks = self._masks_apply(env)
+            env = self._adapt_first(env, supported_action_spaces)
             if isinstance(env.observation_space, spaces.Dict) and policy in self.policy_aliases:
                 policy = re.sub("^(Mlp|Cnn)", "MultiInput", str(policy))
         super().__init__(policy, env, *args, **kwargs)
+        if env is not None:
+            self._widen_counts()
+            has_large_image = any(image_side(part) >= LARGE_SIDE for part in space_parts(self.observation_space).values())
+            self._has_narrow_cnn = has_large_image and self._fits_cnn_to_device and self.device.type == "cpu"
+
+    def _adapt_first(self, source: AnyEnv, supported_action_spaces: tuple[type[spaces.Space], ...]) -> VecEnv:
+        """Settle how this model sees environments."""
+        env = vectorize(source, self.image_size)
+        adapter = Adapter.fit(env, self._action_bins, self.image_size)
+        observations, actions = adapter.observations, adapter.actions
+        check_actions(actions.own_space, supported_action_spaces, type(self).__name__)
+        self._own_observation_space = observations.own_space if observations.is_needed else None
+        self._own_picture_space = None if adapter.pictures is None else adapter.pictures.own_space
+        self._own_action_space, self._action_bins = actions.own_space if actions.is_needed else None, actions.n_bins
+        self._preprocesses_atari, env = adapter.preprocesses_atari, adapter.translate(env)
+        if self.action_masks is None:
+            # An environment that the user holds is not reset before she asks for it, since it may be a real device.
+            self._found_masks = find_masks(env, actions, may_reset=isinstance(source, str) and not self._preprocesses_atari)
+        return dataclasses.replace(adapter, mask_source=self._mask_source()).add_masks(env)
+
+    def _mask_source(self) -> str | None:
+        check_choice("action_masks", self.action_masks, (None, False, *MASK_SOURCES))
+        return self._found_masks if self.action_masks is None else self.action_masks or None
+
+    @functools.cached_property
+    def adapter(self) -> Adapter:
+        """What turns the environment's observations into the policy's, and the policy's actions into the environment's."""
+        flat_space = self._own_picture_space or self.observation_space
+        if self.image_size is not None and not (self.image_size is False and self._own_picture_space is None):
+            fitted = Pictures.fit(flat_space, self.image_size)
+            if (flat_space if fitted is None else fitted.space) != self.observation_space:
+                raise ValueError("`image_size` shapes the network, so it can't change on a model that is built.")
+        return Adapter(
+            Observations(self._own_observation_space or flat_space),
+            None if self._own_picture_space is None else Pictures(flat_space, self.observation_space),
+            Actions(self._own_action_space or self.action_space, self._action_bins),
+            self._mask_source(),
+            self._preprocesses_atari,
+        )
+
+    def _widen_counts(self) -> None:
+        self.observation_space, self.action_space = map(with_wide_counts, (self.observation_space, self.action_space))
+
+    def _resolve_settings(self) -> None:
+        self._widen_counts()
+        super()._resolve_settings()
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        """A copy of ``policy_kwargs``, with the size of the default network for images."""
+        arguments = copy_nested(self.policy_kwargs)
+        extractor = arguments.get("features_extractor_class") or getattr(self.policy_class, "default_extractor", None)
+        if self._has_narrow_cnn and extractor in (FittedCNN, FittedCombinedExtractor):
+            arguments["features_extractor_kwargs"] = {"narrow": True} | (arguments.get("features_extractor_kwargs") or {})
+        return arguments
 
     def _start_episodes(self) -> None:
         """Reset the environments, leaving any unfinished episodes behind."""
@@ -67,12 +138,20 @@ class AdaptingAlgorithm(BaseAlgorithm):
         self._last_episode_starts = np.ones(self.n_envs, dtype=bool)
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._vec_normalize_env.get_original_obs()
-        if not self._uses_masks and not self._has_hinted_at_masks and (source := unused_masks(self.env)):
-            self._has_hinted_at_masks = True
-            warnings.warn(
-                f'The environment has action masks, which this model ignores. To obey them, pass `action_masks="{source}"`.',
-                stacklevel=2,
-            )
+        if self._look_for_masks(may_reset=False) and (layer := find_layer(self.env, VecTranslated)) is not None:
+            layer.keep_masks(self._last_obs, self.env.unwrapped.reset_infos)
+
+    def _look_for_masks(self, may_reset: bool = True) -> bool:
+        """Obey from now on any masks that the environment shows, and return whether they are new."""
+        assert self.env is not None
+        if self.action_masks is not None or self.adapter.uses_masks:
+            return False
+        if (found := find_masks(self.env, self.adapter.actions, may_reset)) is None:
+            return False
+        adapter = dataclasses.replace(self.adapter, mask_source=found)
+        self.env, self.adapter, self._found_masks = adapter.add_masks(self.env), adapter, found
+        self._on_new_env()
+        return True
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """As in SB3, but the number of environments may change. Nothing changes if the spaces don't fit."""
@@ -81,34 +160,25 @@ class AdaptingAlgorithm(BaseAlgorithm):
 
     def _take_env(self, source: AnyEnv, force_reset: bool) -> None:
         """The part of ``set_env`` that needs no networks, for ``load``."""
-        env = self.wrap_env(source)
+        env = self._adapt(source)
         if force_reset or env.num_envs != self.n_envs:
             self._last_obs = None
         self.env, self.n_envs, self._vec_normalize_env = env, env.num_envs, unwrap_vec_normalize(env)
-        self._uses_masks = self._masks_apply(env)
 
-    def _admit(self, source: AnyEnv) -> VecEnv:
-        return admit(source, self.action_masks, self._action_bins, masks_unasked=self._masks_unasked)
+    def _adapt(self, source: AnyEnv) -> VecEnv:
+        """The way of every environment after the constructor's."""
+        env = self.adapter.translate(self.adapter.vectorize(source))
+        check_for_correct_spaces(env, self.observation_space, self.action_space)
+        return self.adapter.add_masks(env)
 
     def wrap_env(self, env: AnyEnv) -> VecEnv:
         """Any environment as this model sees its own: a ``VecEnv`` with its spaces and masks, as SB3's evaluation needs."""
-        env = self._admit(env)
-        check_for_correct_spaces(env, self.observation_space, self.action_space)
-        actions = translations(env)[1] or Actions(env.action_space, self._action_bins)
-        if list(leaves(actions.own_space)) != list(leaves(self._actions.own_space)):
-            raise SpaceError(f"Action spaces do not match: {self._actions.own_space} != {actions.own_space}")
-        return env
-
-    def _masks_apply(self, env: VecEnv) -> bool:
-        return self.action_masks is not None or (self._masks_unasked and has_masks(env))
-
-    @functools.cached_property
-    def _observations(self) -> Observations:
-        return Observations(self._own_observation_space or self.observation_space)
-
-    @functools.cached_property
-    def _actions(self) -> Actions:
-        return Actions(self._own_action_space or self.action_space, self._action_bins)
+        venv = self._adapt(env)
+        if self.action_masks is None and not self.adapter.uses_masks and not self.num_timesteps:
+            # The model has yet to see an `info` of its own environment, which may hold masks.
+            found = find_masks(venv, self.adapter.actions, may_reset=not self._preprocesses_atari)
+            return dataclasses.replace(self.adapter, mask_source=found).add_masks(venv)
+        return venv
 
     def _on_new_env(self) -> None:
         """Fit whatever depends on the environments to the ones that ``set_env`` was given."""
@@ -125,32 +195,23 @@ class AdaptingAlgorithm(BaseAlgorithm):
 
         A batch has Gymnasium's form, in which a Dict or a Tuple holds a batch of each of its parts.
         """
-        observation, action_masks = self._read_with_masks(observation, action_masks)
+        adapter = self.adapter
+        observation, action_masks = adapter.read(observation, action_masks)
         actions, state = self._predict(observation, state, episode_start, deterministic, action_masks)
-        return self._actions.to_env(actions), state
-
-    def _read_with_masks(self, observation: Any, action_masks: Any) -> tuple[Any, np.ndarray | None]:
-        """What a user passes, in the form that ``_predict`` takes."""
-        observation = self._observations.read(observation)
-        if action_masks is None and self.action_masks == "observation":
-            action_masks = self._actions.masks_in(observation)
-        if action_masks is not None:
-            action_masks = self._actions.masks(action_masks, count_rows(observation, self.observation_space))
-        elif self._uses_masks:
-            warnings.warn(
-                "This model was trained with action masks, but predict() got none and may pick an illegal action. Pass "
-                "`action_masks=`, and evaluate with sb3_contrib.common.maskable's evaluate_policy or MaskableEvalCallback.",
-                stacklevel=3,
-            )
-        return observation, action_masks
+        return adapter.actions.to_env(actions), state
 
     def _predict(
         self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, Any]:
         """``predict`` in SB3's spaces. ``masks`` are checked booleans of shape (rows, choices), also for one observation."""
         if masks is not None:
-            raise ValueError(f"{type(self).__name__} takes no `action_masks`.")
+            raise ValueError(f"{type(self.policy).__name__} takes no `action_masks`.")
         return self.policy.predict(observation, state, episode_start, deterministic)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_observations", "_actions"]
+        return [*super()._excluded_save_params(), "adapter"]
+
+    _actions = property(lambda self: self.adapter.actions)
+    _observations = property(lambda self: self.adapter.observations)
+    _uses_masks = property(lambda self: self.adapter.uses_masks)
+    _read_with_masks = property(lambda self: self.adapter.read)

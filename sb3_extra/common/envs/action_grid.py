@@ -1,5 +1,7 @@
 """Any action space as n dimensions with a few choices, or bins, each."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,8 +30,9 @@ class ActionGrid(nn.Module):
     table: th.Tensor
     offsets: th.Tensor
     padding: th.Tensor
+    #: Where each bin stands among all the choices, as in a mask. Its shape is (n, width).
+    columns: th.Tensor
     _origin: th.Tensor
-    _mask_column: th.Tensor
     _per_unit: th.Tensor
 
     def __init__(self, space: spaces.Space, n_bins: int = 2, continuous: bool = False) -> None:
@@ -57,8 +60,8 @@ class ActionGrid(nn.Module):
         self._offsets = np.arange(self.n_dims) * self.width
         self._columns = np.minimum((np.cumsum(self.sizes) - self.sizes)[:, None] + np.arange(self.width), self.sizes.sum() - 1)
         for name, array in {
-            "_mask_column": self._columns,
-            "table": self.values.ravel().astype(np.int64 if dtype.kind == "u" and dtype.itemsize > 1 else dtype),
+            "columns": self._columns,
+            "table": self._exact_table(),
             "offsets": self._offsets,
             # Added to logits, it rules out the bins that a dimension doesn't have.
             "padding": np.where(np.arange(self.width) < self.sizes[:, None], 0, -1e9).astype(np.float32),
@@ -66,6 +69,32 @@ class ActionGrid(nn.Module):
             "_per_unit": self.per_unit.astype(np.float32),
         }.items():
             self.register_buffer(name, th.tensor(array), persistent=False)
+
+    def _exact_table(self) -> np.ndarray:
+        """Torch has few operators for unsigned integers that are wider than a byte."""
+        dtype = self.values.dtype
+        return self.values.ravel().astype(np.int64 if dtype.kind == "u" and dtype.itemsize > 1 else dtype)
+
+    def _apply(self, fn: Callable[[th.Tensor], th.Tensor], recurse: bool = True) -> "ActionGrid":
+        """Not every device has float64, so a table of that dtype is float32 while it is away from the CPU."""
+        if self.values.dtype != np.float64:
+            return super()._apply(fn, recurse)
+        self.table = self.table.float()
+        super()._apply(fn, recurse)
+        if self.table.is_cpu:
+            self.table = th.tensor(self._exact_table())
+        return self
+
+    @functools.cached_property
+    def _ends(self) -> np.ndarray:
+        """The lowest and the highest value of each dimension, and the distance between them or else 1."""
+        low, high = self.values[:, [0, -1]].astype(np.float64).T
+        return np.array([low, high, np.where(high > low, high - low, 1)])
+
+    @functools.cached_property
+    def _midpoints(self) -> list[np.ndarray]:
+        rows = [row[:size].astype(np.float64) for row, size in zip(self.values, self.sizes, strict=True)]
+        return [(row[:-1] + row[1:]) / 2 for row in rows]
 
     @property
     def stored_space(self) -> spaces.Space:
@@ -80,15 +109,16 @@ class ActionGrid(nn.Module):
         low, high = self.table[self.offsets], self.table[self.offsets + self.width - 1]
         share = bins / (2 * self._per_unit)
         actions = low * (1 - share) + high * share
-        actions = (actions if low.is_floating_point() else actions.round()).to(low.dtype)
-        return actions.maximum(low).minimum(high).reshape(-1, *self.shape)
+        wide = low.dtype if low.is_floating_point() else th.int64  # onnxruntime has no Max or Min for narrow integers.
+        actions = (actions if low.is_floating_point() else actions.round()).to(wide)
+        return actions.maximum(low.to(wide)).minimum(high.to(wide)).to(low.dtype).reshape(-1, *self.shape)
 
     def to_env(self, bins: np.ndarray) -> np.ndarray:
         if self.is_continuous:
-            low, high, share = self.values[:, 0], self.values[:, -1], bins / (2 * self.per_unit)
+            (low, high, _), share, dtype = self._ends, bins / (2 * self.per_unit), self.values.dtype
             actions = low * (1 - share) + high * share
-            actions = (actions if low.dtype.kind == "f" else np.rint(actions)).clip(low, high).astype(low.dtype)
-            return actions.reshape(len(bins), *self.shape)
+            actions = np.minimum(np.maximum(actions if dtype.kind == "f" else np.rint(actions), low), high)
+            return actions.astype(dtype).reshape(len(bins), *self.shape)
         return self.values.take(bins + self._offsets if self.n_dims > 1 else bins).reshape(len(bins), *self.shape)
 
     def to_stored(self, bins: Any) -> Any:
@@ -105,18 +135,19 @@ class ActionGrid(nn.Module):
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
         """The bins nearest to the environment's actions."""
-        actions = np.reshape(actions, (-1, self.n_dims, 1)).astype(np.float64)
+        actions = np.asarray(actions, np.float64).reshape(-1, self.n_dims)
         if not self.is_continuous:
-            return np.abs(actions - self.values).argmin(-1)
-        low, high = self.values[:, [0, -1]].astype(np.float64).T
-        share = (actions[..., 0] - low) / np.where(high > low, high - low, 1)
-        return (share.clip(0, 1) * (self.sizes - 1)).astype(np.float32)
+            return np.array([*map(np.ndarray.searchsorted, self._midpoints, actions.T)]).T
+        low, _, span = self._ends
+        return (np.minimum(np.maximum((actions - low) / span, 0), 1) * (self.sizes - 1)).astype(np.float32)
 
     def spread(self, masks: th.Tensor | None) -> th.Tensor | None:
         """Which bins may be chosen, (batch or 1, n, width), given masks of shape (batch, sum(sizes)). None if all may."""
         if masks is None:
             return None if self.is_even else (self.padding == 0)[None]
-        return masks[:, self._mask_column] & (self.padding == 0)
+        if self.is_even:
+            return masks.reshape(-1, self.n_dims, self.width)
+        return masks.index_select(1, self.columns.flatten()).reshape(-1, self.n_dims, self.width) & (self.padding == 0)
 
     def allows(self, bins: np.ndarray, masks: np.ndarray) -> np.ndarray:
         """Whether each row's bins are all legal."""
@@ -124,7 +155,9 @@ class ActionGrid(nn.Module):
 
     def random(self, n: int, masks: np.ndarray | None = None) -> np.ndarray:
         """Uniform bins, among the legal ones if there are masks."""
-        if masks is not None:
-            legal = masks[:, self._columns] & (np.arange(self.width) < self.sizes[:, None])
-            return ((1 + np.random.random(legal.shape)) * legal).argmax(-1)
-        return (np.random.random((n, self.n_dims)) * self.sizes).astype(np.int64)
+        if masks is None:
+            return (np.random.random((n, self.n_dims)) * self.sizes).astype(np.int64)
+        draws = (1 + np.random.random(masks.shape)) * masks
+        if self.is_even:
+            return draws.reshape(-1, self.n_dims, self.width).argmax(-1)
+        return np.array([part.argmax(1) for part in np.split(draws, self._columns[1:, 0], axis=1)]).T

@@ -22,9 +22,10 @@ import numpy as np
 import torch as th
 from gymnasium.utils import EzPickle
 from stable_baselines3.common.monitor import ResultsWriter
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
-from sb3_extra.common.envs.layers import all_layers, log_writers
+from sb3_extra.common.envs.layers import all_layers, gym_layers, log_writers, member_view
+from sb3_extra.common.envs.vector import GymVecEnv
 
 _ENVS = (gym.Env, gym.vector.VectorEnv, VecEnv, EzPickle)
 #: Caches, and the address of what SWIG wraps.
@@ -42,6 +43,38 @@ class CopyError(ValueError):
 
     def __str__(self) -> str:
         return f"The environment can't be copied ({self.args[0]}). Pass a function that makes it, with all its changes."
+
+
+#: The packages whose environments and wrappers are known to touch nothing outside themselves.
+_HARMLESS = ("gymnasium", "stable_baselines3", "sb3_contrib", "rl_zoo3", "sb3_extra", "ale_py", "minatar", "minigrid")
+
+
+def _is_harmless(layer: Any) -> bool:
+    """A layer's functions count too, since a wrapper such as ``TransformAction`` calls the user's code."""
+    code = [type(layer), *filter(callable, (value for name, value in vars(layer).items() if name != "source"))]
+    if not all(str(getattr(part, "__module__", None)).partition(".")[0] in _HARMLESS for part in code):
+        return False
+    if isinstance(layer, gym.vector.SyncVectorEnv):
+        return all(_is_harmless(inner) for member in layer.envs for inner in gym_layers(member))
+    is_remote = isinstance(layer, SubprocVecEnv | gym.vector.AsyncVectorEnv)
+    return not is_remote and "Video" not in type(layer).__name__ and layer.render_mode != "human"
+
+
+def second_env(env: VecEnv, index: int = 0) -> VecEnv | None:
+    """A copy of :func:`member_view`, as it is now, if a second one is known to be harmless. Reset it before use.
+
+    The user's own environment or wrapper gets no copy, since it may drive a real device.
+    """
+    if not isinstance(env.unwrapped, DummyVecEnv | GymVecEnv):
+        return None
+    view = member_view(env, index)
+    if not all(map(_is_harmless, all_layers(view))):
+        return None
+    try:
+        EnvPickler(file := io.BytesIO()).dump(view)
+    except (TypeError, pickle.PicklingError):  # ale-py's vector environment lives in native threads.
+        return None
+    return pickle.loads(file.getvalue())
 
 
 def _defines(value: Any, *methods: str) -> bool:
@@ -103,7 +136,11 @@ def _fill_vec_env(env: VecEnv, state: dict[str, Any]) -> None:
 
 
 def _rebuild(recipe: tuple[Any, ...]) -> Any:
-    env, twin = (copy._reconstruct(None, None, *recipe) for _ in range(2))  # type: ignore[attr-defined]
+    env = copy._reconstruct(None, None, *recipe)  # type: ignore[attr-defined]
+    if type(env).__module__.partition(".")[0] in _HARMLESS:
+        vars(env)["_own"] = set()
+        return env
+    twin = copy._reconstruct(None, None, *recipe)  # type: ignore[attr-defined]
     # What differs between two that were made alike is each one's own, such as a port or a simulator's client id.
     labels = {name: value for name, value in vars(env).items() if type(value) in (int, str)}
     vars(env)["_own"] = {name for name, value in labels.items() if vars(twin).get(name) != value}
@@ -254,7 +291,7 @@ def _attributes(layer: Any) -> dict[str, Any]:
 def note_source(env: VecEnv, source: Any) -> None:
     """Keep the id or the function that has just made an environment, and enough to tell what changes later."""
     as_made = [{name: _fingerprint(value) for name, value in _attributes(layer).items()} for layer in all_layers(env)]
-    vars(env.unwrapped).update(source=source, as_made=as_made)
+    vars(env.unwrapped).update(as_made=as_made)
 
 
 class Changes:

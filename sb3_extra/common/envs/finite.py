@@ -1,6 +1,7 @@
-"""Stop a NaN or an infinity from the environment before it reaches anything that is kept."""
+"""Stop a NaN, an infinity or a reward of several numbers before it reaches anything that is kept."""
 
 import math
+import traceback
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from sb3_extra.common.envs.dict_obs import map_obs
 from sb3_extra.common.envs.layers import running_statistics
-from sb3_extra.common.envs.reuse import step_unshared
-from sb3_extra.common.fast.quick_step import can_step_quickly, quick_step
+from sb3_extra.common.envs.stepping import stepper
+from sb3_extra.common.envs.vector import RewardError
+
+_Statistics = list[tuple[RunningMeanStd, dict[str, Any]]]
 
 
 class NonFiniteError(ValueError):
@@ -27,7 +30,7 @@ def _first_bad_row(values: Any) -> int | None:
     if values.dtype.kind != "f":
         return None
     # A Python sum is several times quicker than NumPy's reductions on the few numbers of a typical step.
-    if values.size <= 64 and math.isfinite(sum(values.ravel().tolist())):
+    if math.isfinite(sum(values.ravel().tolist())) if values.size <= 64 else np.isfinite(values).all():
         return None
     bad = ~np.isfinite(values).reshape(len(np.atleast_1d(values)), -1).all(axis=1)
     return int(bad.argmax()) if bad.any() else None
@@ -41,36 +44,49 @@ class FiniteGuard:
 
     def __init__(self, env: VecEnv, vec_normalize: VecNormalize | None, first_index: int = 0) -> None:
         self.env, self.vec_normalize, self.first_index = env, vec_normalize, first_index
-        self.is_plain = can_step_quickly(env)
+        self._step = stepper(env)
 
     def reset(self, step: int) -> VecEnvObs:
         before = self._statistics()
         obs = map_obs(np.array, self.env.reset())
-        raw_obs = obs if self.vec_normalize is None else self.vec_normalize.old_obs
-        self._refuse("first observation", _first_bad_row(raw_obs), step, before)
+        if (index := _first_bad_row(obs if self.vec_normalize is None else self.vec_normalize.old_obs)) is not None:
+            self._refuse("first observation", index, step, before)
         return obs
 
-    def step(self, actions: np.ndarray, step: int) -> VecEnvStepReturn:
+    def step(self, actions: Any, step: int) -> VecEnvStepReturn:
         """:param step: The step count that this step would bring the run to."""
-        before, normalizer = self._statistics(), self.vec_normalize
-        obs, rewards, dones, infos = quick_step(self.env, actions) if self.is_plain else step_unshared(self.env, actions)
-        # VecNormalize clips an infinity, so look at what it was given.
-        self._refuse("reward", _first_bad_row(rewards if normalizer is None else normalizer.old_reward), step, before)
-        self._refuse("observation", _first_bad_row(obs if normalizer is None else normalizer.old_obs), step, before)
-        for index, info in enumerate(infos):
-            if "terminal_observation" in info and _first_bad_row(info["terminal_observation"]) is not None:
-                self._refuse("last observation of an episode", index, step, before)
-        return obs, rewards, dones, infos
+        normalizer = self.vec_normalize
+        before = [] if normalizer is None else self._statistics()
+        try:
+            outcome = obs, rewards, dones, infos = self._step(actions)
+        except (TypeError, ValueError) as error:
+            # The reward fails wherever it is first taken for a number, which is mostly in a Monitor.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            is_library = frame.f_globals["__name__"].startswith(("stable_baselines3.", "sb3_extra."))
+            if is_library and isinstance(reward := frame.f_locals.get("reward"), np.ndarray | list | tuple | dict):
+                raise RewardError(reward) from error
+            raise
+        if normalizer is not None:  # It clips an infinity, so look at what it was given.
+            obs, rewards = normalizer.old_obs, normalizer.old_reward
+        if rewards.ndim != 1:
+            raise RewardError(rewards[0])
+        if not math.isfinite(sum(rewards.tolist())) and (index := _first_bad_row(rewards)) is not None:
+            self._refuse("reward", index, step, before)
+        if (index := _first_bad_row(obs)) is not None:
+            self._refuse("observation", index, step, before)
+        if True in dones.tolist():
+            for index, info in enumerate(infos):
+                if "terminal_observation" in info and _first_bad_row(info["terminal_observation"]) is not None:
+                    self._refuse("last observation of an episode", index, step, before)
+        return outcome
 
-    def _statistics(self) -> list[tuple[RunningMeanStd, dict[str, Any]]]:
+    def _statistics(self) -> _Statistics:
         """``RunningMeanStd`` replaces its arrays at an update, so a shallow copy is enough to undo one."""
         if self.vec_normalize is None:
             return []
         return [(member, dict(vars(member))) for member in running_statistics(self.vec_normalize)]
 
-    def _refuse(self, what: str, index: int | None, step: int, before: list[tuple[RunningMeanStd, dict[str, Any]]]) -> None:
-        if index is None:
-            return
+    def _refuse(self, what: str, index: int, step: int, before: _Statistics) -> None:
         for member, state in before:
             vars(member).update(state)
         raise NonFiniteError(

@@ -2,15 +2,31 @@
 
 import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
+from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
 from sb3_extra.common.envs.dict_obs import by_key
+from sb3_extra.common.envs.translated import VecTranslated
 from sb3_extra.common.envs.vector import GymVecEnv
+
+Layer = TypeVar("Layer")
+
+#: The wrappers whose state for each environment a reset renews, so that they fit any number of environments.
+DIVISIBLE = (
+    VecTranslated,
+    vec_env.VecNormalize,
+    vec_env.VecFrameStack,
+    vec_env.VecTransposeImage,
+    vec_env.VecMonitor,
+    vec_env.VecCheckNan,
+    vec_env.VecExtractDictObs,
+)
+_RECORDERS = (vec_env.VecMonitor, vec_env.VecVideoRecorder)
 
 
 def vec_layers(env: VecEnv) -> Iterator[VecEnv]:
@@ -19,6 +35,11 @@ def vec_layers(env: VecEnv) -> Iterator[VecEnv]:
         yield env
         env = env.venv
     yield env
+
+
+def find_layer(env: VecEnv, kind: type[Layer]) -> Layer | None:
+    """The outermost layer of this kind."""
+    return next((layer for layer in vec_layers(env) if isinstance(layer, kind)), None)
 
 
 def gym_layers(env: Any) -> Iterator[Any]:
@@ -66,11 +87,51 @@ def log_writers(env: VecEnv) -> list[ResultsWriter]:
     return [writer for layer in all_layers(env) if (writer := vars(layer).get("results_writer")) is not None]
 
 
+def undivided_layers(env: VecEnv, leave_out: tuple[type, ...] = ()) -> list[VecEnv]:
+    """The layers that can't be put around a part of the environments, from the outside in."""
+    *wrappers, base = vec_layers(env)
+    unknown = [layer for layer in wrappers if not isinstance(layer, DIVISIBLE + leave_out)]
+    return unknown if isinstance(base, DummyVecEnv | SubprocVecEnv) else [*unknown, base]
+
+
+def rewrap(env: VecEnv, base: VecEnv, leave_out: tuple[type, ...] = ()) -> VecEnv:
+    """Put shallow copies of an environment's wrappers around another base, which must be reset before it is stepped.
+
+    A ``VecNormalize`` shares its statistics with its copy.
+    """
+    for layer in reversed([*vec_layers(env)][:-1]):
+        if not isinstance(layer, leave_out):
+            wrapper: Any = object.__new__(type(layer))
+            vars(wrapper).update(vars(layer), venv=base, num_envs=base.num_envs)
+            if isinstance(wrapper, vec_env.VecFrameStack):
+                wrapper.stacked_obs = stack = copy.deepcopy(wrapper.stacked_obs)
+                for part in getattr(stack, "sub_stacked_observations", {None: stack}).values():
+                    part.stacked_obs = part.stacked_obs[:1].repeat(base.num_envs, axis=0)
+            base = wrapper
+    return base
+
+
+def member_view(env: VecEnv, index: int = 0) -> VecEnv:
+    """One of the environments itself, in the wrappers that don't record it. It is all of them if they can't be divided."""
+    if undivided_layers(env, _RECORDERS):
+        return env
+    whole = env.unwrapped
+    base: VecEnv
+    if isinstance(whole, DummyVecEnv):
+        base = DummyVecEnv([lambda: whole.envs[index]])
+    else:
+        base = object.__new__(SubprocVecEnv)
+        vars(base).update(remotes=[whole.remotes[index]], waiting=False, closed=True)  # type: ignore[attr-defined]
+        VecEnv.__init__(base, 1, whole.observation_space, whole.action_space)
+    base.action_space = whole.action_space
+    return rewrap(env, base, _RECORDERS)
+
+
 def is_single(env: VecEnv) -> bool:
     """Whether the user gave one environment, its id or a function that makes it, and not a vectorised one."""
     return getattr(env.unwrapped, "is_single", False)
 
 
 def source_of(env: VecEnv) -> Any:
-    """The id or the function from which the environment was made, or None."""
+    """A function that makes a single environment anew, if it came from an id or a function."""
     return getattr(env.unwrapped, "source", None)

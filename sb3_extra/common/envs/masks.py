@@ -2,18 +2,27 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+#: Where the masks are. None obeys those that are found in any of the three places, and False ignores them.
+MaskSetting = Literal["method", "info", "observation", False] | None
+
 MASK_SOURCES = ("method", "info", "observation")
 #: Where a mask is in an ``info`` or a Dict observation.
 MASK_KEY = "action_mask"
 #: Where an ``info`` has the mask of the state in which a time limit ended the episode.
 LAST_MASK_KEY = "terminal_action_mask"
+WAY_OUT = "To train and act without masks, pass `action_masks=False`."
+
+
+def is_mask_key(key: Any) -> bool:
+    """Whether this key of a flattened observation is the mask or a part of it."""
+    return str(key).split("/")[0] == MASK_KEY
 
 
 def has_masks(env: VecEnv) -> bool:

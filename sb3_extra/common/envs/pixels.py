@@ -1,12 +1,13 @@
 """What an environment draws: learn from it, or show it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_extra.common.checks import check_int
+from sb3_extra.common.envs.images import height_and_width
 
 
 class RenderedPixels(gym.ObservationWrapper):
@@ -23,9 +24,7 @@ class RenderedPixels(gym.ObservationWrapper):
                 f'RenderedPixels needs an environment made with render_mode="rgb_array", not {env.render_mode!r}.'
             )
         super().__init__(env)
-        self.height, self.width = size if isinstance(size, tuple | list) else (size, size)
-        check_int("size", self.height, 1)
-        check_int("size", self.width, 1)
+        self.height, self.width = height_and_width(size, "size")
         self.observation_space = gym.spaces.Box(0, 255, (self.height, self.width, 1), np.uint8)
 
     def observation(self, observation: Any) -> np.ndarray:
@@ -41,6 +40,10 @@ class RenderedPixels(gym.ObservationWrapper):
 
 class WindowVecEnv(DummyVecEnv):
     """Its ``render("human")`` opens pygame's window. SB3's needs OpenCV's, which the headless wheel lacks."""
+
+    #: Whether the user gave one environment and not a vectorised one, and what makes it anew if she gave an id or a function.
+    is_single = False
+    source: Callable[[], Any] | None = None
 
     def render(self, mode: str | None = None) -> np.ndarray | None:
         if mode != "human" or self.render_mode != "rgb_array":

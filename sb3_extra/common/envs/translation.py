@@ -3,15 +3,18 @@
 Observations become a flat Dict, whose keys are the paths to the parts. Dict and Tuple actions become one MultiDiscrete.
 """
 
+import copy
+import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 
 from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.envs.masks import MASK_KEY, check_masks
+from sb3_extra.common.envs.masks import MASK_KEY
 
 ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 Path = tuple[Any, ...]
@@ -75,6 +78,16 @@ def without_text(space: Any) -> spaces.Space:
     return spaces.Tuple(()) if is_text(space) else space
 
 
+def with_wide_counts(space: Any) -> Any:
+    """An equal space whose MultiDiscrete parts count in int64. SB3 adds up ``nvec`` in its own dtype, which may overflow."""
+    if not any(isinstance(part, spaces.MultiDiscrete) and part.nvec.dtype != np.int64 for _, part in leaves(space)):
+        return space
+    for _, part in leaves(space := copy.deepcopy(space)):
+        if isinstance(part, spaces.MultiDiscrete):
+            part.nvec = part.nvec.astype(np.int64)
+    return space
+
+
 def _array_parts(root: str, space: spaces.Space) -> dict[Path, Any]:
     parts = dict(leaves(space))
     wrapper = f"gymnasium.wrappers.Transform{root.title()}"
@@ -113,8 +126,14 @@ class Observations:
             return obs
         return {key: np.array(pick(obs, path), self.space[key].dtype) for key, path in self.paths.items()}  # type: ignore[index]
 
+    def unflatten(self, obs: Any) -> Any:
+        """The environment's own nesting again, with an empty tuple in the place of any text."""
+        return build(self.own_space, lambda path, _: obs[flat_key(path)]) if self.is_needed else obs
+
     def read(self, obs: Any) -> Any:
         """:meth:`flatten` for what a user passes, which may also be a list of observations, or a mistake."""
+        if type(obs) is np.ndarray and "" in self.paths and not self.paths[""]:
+            return obs
         is_pair = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
         if is_pair and not _is_nested_like(obs, self.own_space):
             raise ValueError("This is the tuple that reset() returns. Use `obs, info = env.reset()` and pass `obs`.")
@@ -143,25 +162,6 @@ def count_rows(obs: Any, space: spaces.Space) -> int:
     """How many observations of one of SB3's spaces these are."""
     path, part = next(leaves(space))
     return np.size(pick(obs, path)) // math.prod(part.shape)
-
-
-class _DictBatch(dict):
-    """Gymnasium's batch of Dict actions, from which SB3's ``DummyVecEnv`` can also take a row by its number."""
-
-    def __missing__(self, key: Any) -> Any:
-        if not isinstance(key, int):
-            raise KeyError(key)
-        return row(self, key)
-
-
-class _Choice(np.ndarray):
-    """One Discrete action: an array of no dimensions, as in SB3, which Taxi or FrozenLake can also look up in a table."""
-
-    def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self.item())
-
-    def __repr__(self) -> str:
-        return repr(np.asarray(self))
 
 
 def row(batch: Any, index: int) -> Any:
@@ -195,43 +195,119 @@ class Actions:
     def to_env(self, bins: np.ndarray) -> Any:
         """The environment's action for bins of shape (n,), or Gymnasium's batch of them for (batch, n)."""
         if not self.is_needed:
-            return bins.view(_Choice) if isinstance(bins, np.ndarray) and bins.ndim == 0 else bins
+            # Taxi and FrozenLake look the action up in a table, which takes a NumPy scalar and no array.
+            return bins if bins.ndim or self.grids[()].is_box else bins[()]
         rows = np.atleast_2d(bins)
         batch = build(self.own_space, lambda path, _: self.grids[path].to_env(rows[:, self.columns[path]]))
-        return row(batch, 0) if bins.ndim == 1 else _DictBatch(batch) if isinstance(batch, dict) else batch
+        return row(batch, 0) if bins.ndim == 1 else batch
 
     def nearest(self, action: Any) -> np.ndarray:
         """The bins (batch, n) that are nearest to one of the environment's actions, or to a batch of them."""
         return np.hstack([grid.nearest(pick(action, path)) for path, grid in self.grids.items()])
 
+    @functools.cached_property
+    def _starts(self) -> np.ndarray:
+        """Where each dimension's choices begin in a mask."""
+        return np.cumsum([0, *self.sizes[:-1]])
+
+    @functools.cached_property
+    def _maskable(self) -> np.ndarray:
+        """Which choices a mask need speak of. The bins of a Box are always legal."""
+        return np.flatnonzero(np.repeat(~self.ordered, self.sizes))
+
     def masks(self, masks: Any, n_rows: int, may_be_empty: bool = False) -> np.ndarray:
-        """Checked booleans of shape (n_rows, sum(sizes)).
+        """Checked booleans of shape (n_rows, sum(sizes)), as a new array.
 
-        :param masks: A row for each observation, with the choices of the discrete parts in turn, or nested like the action.
+        :param masks: One mask, a list of them, or a batch in Gymnasium's form. A mask holds the choices of the discrete
+            dimensions in turn, or has the form that the space's ``sample`` takes.
         """
-        if self.is_needed and isinstance(masks, Mapping | tuple):
-            parts = [pick(masks, path) for path, grid in self.grids.items() if not grid.is_box]
-            masks = np.hstack([_side_by_side(part, n_rows) for part in parts])
-        elif isinstance(masks, list) and masks and isinstance(masks[0], Mapping | tuple) and len(masks) == n_rows:
-            return np.concatenate([self.masks(mask, 1, may_be_empty) for mask in masks])
-        elif isinstance(masks, tuple) and len(masks) == len(self.sizes) and np.ndim(masks[0]):
-            masks = _side_by_side(masks, n_rows)
-        if not self.ordered.any() or np.size(masks) == n_rows * sum(self.sizes):
-            return check_masks(masks, n_rows, self.sizes, may_be_empty)
-        full = np.ones((n_rows, sum(self.sizes)), bool)
-        sizes = np.compress(~self.ordered, self.sizes).tolist()
-        full[:, np.repeat(~self.ordered, self.sizes)] = check_masks(masks, n_rows, sizes, may_be_empty)
-        return full
+        try:
+            if isinstance(masks, list) and len(masks) == n_rows and _is_nested(masks[0]):
+                legal = np.concatenate([self._legal(mask, 1) for mask in masks])
+            else:
+                legal = self._legal(masks, n_rows)
+        except (LookupError, TypeError, ValueError):
+            raise ValueError(
+                f"An action mask must hold {len(self._maskable)} booleans, one for each choice of each discrete dimension in "
+                f"turn, or have the form that `sample` takes for {self.own_space}. For {n_rows} observation(s), got {masks!r}."
+            ) from None
+        if not may_be_empty and False in (has_any := np.logical_or.reduceat(legal, self._starts, axis=1)).ravel().tolist():
+            index, dimension = np.argwhere(~has_any)[0]
+            raise ValueError(
+                f"The action mask of environment {index} has no legal action (in dimension {dimension}). "
+                "End the episode when nothing can be done, or add an action that is always legal."
+            )
+        return legal
 
-    def masks_in(self, obs: Mapping[str, Any]) -> Any:
-        """The part of a flattened observation that is its mask."""
-        if MASK_KEY in obs:
-            return obs[MASK_KEY]
-        return build(self.own_space, lambda path, _: obs.get(flat_key((MASK_KEY, *path))))
+    def _legal(self, masks: Any, n_rows: int) -> np.ndarray:
+        if masks is None:
+            raise TypeError
+        if not self.is_needed:
+            return _part_legal(masks, self.own_space, self.sizes, n_rows)
+        if isinstance(masks, Mapping) or (_is_nested(masks) and (isinstance(masks, tuple) or len(masks) != n_rows)):
+            parts = [
+                _part_legal(None if grid.is_box else pick(masks, path), space, grid.sizes.tolist(), n_rows)
+                for (path, space), grid in zip(leaves(self.own_space), self.grids.values(), strict=True)
+            ]
+            return np.hstack(parts)
+        given, legal = _booleans(masks, n_rows), np.ones((n_rows, sum(self.sizes)), bool)
+        if given.shape == legal.shape:
+            return given
+        legal[:, self._maskable] = given.reshape(n_rows, len(self._maskable))
+        return legal
+
+    def mask_keys(self, keys: Collection[Any]) -> dict[str, int]:
+        """Where a flattened observation with these keys must have its masks, and the number of choices in each."""
+        if MASK_KEY in keys:
+            return {MASK_KEY: len(self._maskable)}
+        found = {}
+        for path, grid in self.grids.items():
+            key, sizes = flat_key((MASK_KEY, *path)), [] if grid.is_box else grid.sizes.tolist()
+            if f"{key}/0" in keys:
+                found |= {f"{key}/{dimension}": size for dimension, size in enumerate(sizes)}
+            elif sizes:
+                found[key] = sum(sizes)
+        return found
+
+    def masks_in(self, obs: Mapping[str, Any], n_rows: int | None = None) -> Any:
+        """The masks (rows, discrete choices) in a flattened batch of arrays or tensors. Of a stack, the newest frame's.
+
+        :param n_rows: Needed for one observation, which has no axis for them.
+        """
+        parts = []
+        for key, n_choices in self.mask_keys(obs).items():
+            part = obs[key] if isinstance(obs[key], th.Tensor) else np.asarray(obs[key])
+            parts.append(part.reshape(n_rows or part.shape[0], -1)[:, -n_choices:] != 0)
+        return th.cat(parts, 1) if isinstance(parts[0], th.Tensor) else np.concatenate(parts, 1)
 
 
-def _side_by_side(mask: Any, n_rows: int) -> np.ndarray:
-    """Gymnasium gives a MultiDiscrete a tuple of masks, one for each dimension."""
-    if isinstance(mask, tuple) and np.ndim(mask[0]):
-        return np.hstack([_side_by_side(part, n_rows) for part in mask])
-    return np.reshape(mask, (n_rows, -1))
+def _is_nested(mask: Any) -> bool:
+    """Whether a mask is made of further masks, and not of numbers."""
+    if isinstance(mask, tuple | list):
+        return mask[0] is None or isinstance(mask[0], np.ndarray | Mapping | tuple | list)
+    return not isinstance(mask, np.ndarray) and isinstance(mask, Mapping)
+
+
+def _booleans(mask: Any, n_rows: int) -> np.ndarray:
+    """A new array (n_rows, choices), from one of any shape for each row. A mask of 0 and -inf would be read backwards."""
+    array = np.asarray(mask)
+    if (n_rows > 1 and len(array) != n_rows) or (array.dtype.kind not in "bu" and not array.min() >= 0):
+        raise ValueError
+    return array.reshape(n_rows, -1).astype(bool)
+
+
+def _part_legal(mask: Any, space: spaces.Space, sizes: list[int], n_rows: int) -> np.ndarray:
+    """The legal choices (n_rows, sum(sizes)) of a part that is no Dict or Tuple. Without a mask, all are."""
+    if mask is None:
+        return np.ones((n_rows, sum(sizes)), bool)
+    # Gymnasium gives a MultiDiscrete a mask for each dimension, nested as its axes are.
+    if len(sizes) > 1 and _is_nested(mask) and (isinstance(mask, tuple) or len(mask) != n_rows):
+        dimensions = [pick(mask, index) for index in np.ndindex(space.shape)]
+        return np.hstack([_part_legal(part, space, [size], n_rows) for part, size in zip(dimensions, sizes, strict=True)])
+    legal = _booleans(mask, n_rows)
+    if isinstance(space, spaces.MultiBinary) and legal.shape[1] == len(sizes) and np.asarray(mask).dtype != bool:
+        # Gymnasium's mask of a MultiBinary has 0 or 1 for a bit that must be so, and 2 for one that is free.
+        return (np.reshape(mask, (n_rows, -1, 1)) != (1, 0)).reshape(n_rows, -1)
+    if legal.shape[1] != sum(sizes):
+        raise ValueError
+    return legal

@@ -11,13 +11,27 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
+from sb3_extra.common.envs.atari import ClipAndKeep, with_whole_scores
 from sb3_extra.common.envs.dict_obs import by_key, map_obs, take_rows
 from sb3_extra.common.envs.idle import IDLE_KEY, TrueTransitions
+from sb3_extra.common.envs.masks import MASK_KEY
 from sb3_extra.common.envs.translation import Observations, row
 
 
-def _split(info: dict[str, Any], n_envs: int) -> list[dict[str, Any]]:
-    """One ``info`` for each environment, from a dictionary of batches in which ``_key`` says who has ``key``."""
+class RewardError(ValueError):
+    """The environment's reward is not one number."""
+
+    def __str__(self) -> str:
+        return (
+            f"The environment's reward must be one number, and is {self.args[0]!r}. Turn it into a float, as a weighted sum "
+            "if it has several parts, with gymnasium.wrappers.TransformReward."
+        )
+
+
+def _split(info: Any, n_envs: int) -> list[dict[str, Any]]:
+    """One ``info`` for each environment, from a list, or from a dictionary of batches in which ``_key`` says who has ``key``."""
+    if not isinstance(info, dict):
+        return [dict(each) for each in info]
     infos: list[dict[str, Any]] = [{} for _ in range(n_envs)]
     for key, value in info.items():
         if not str(key).startswith("_"):
@@ -33,14 +47,26 @@ class GymVecEnv(VecEnv):
     """Takes all three of Gymnasium's autoreset modes, flattens the observations, and reports episodes as ``Monitor`` does."""
 
     masks: list[Any]
+    clipper: ClipAndKeep | None = None
 
     def __init__(self, vector: gym.vector.VectorEnv) -> None:
-        self.vector, self.own_observations = vector, Observations(vector.single_observation_space)
+        # With a smaller batch, ale-py and EnvPool return whichever environments are ready.
+        core: Any = vector.unwrapped
+        if getattr(core, "is_async", False) or getattr(core, "batch_size", vector.num_envs) < vector.num_envs:
+            raise ValueError("This vector environment steps only some of its environments at a time. Leave `batch_size` out.")
+        self.vector = vector = with_whole_scores(vector)
+        # SuperSuit's vectors declare the spaces of one environment, and reset within the step that ends an episode.
+        is_supersuit = not hasattr(vector, "single_observation_space")
+        self.single_observation_space = vector.observation_space if is_supersuit else vector.single_observation_space
+        self.own_observations = Observations(self.single_observation_space)
         # The attribute comes first, since environments of one class can share their metadata.
-        mode = getattr(vector.unwrapped, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
-        self.mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        mode = getattr(core, "autoreset_mode", None) or vector.metadata.get("autoreset_mode")
+        self.mode = AutoresetMode.SAME_STEP if is_supersuit else AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self.started = time.time()
-        super().__init__(vector.num_envs, self.own_observations.space, vector.single_action_space)
+        clipper = self._holder("rewards_before_clipping")
+        self.clipper = clipper if isinstance(clipper, ClipAndKeep) else None
+        action_space = vector.action_space if is_supersuit else vector.single_action_space
+        super().__init__(vector.num_envs, self.own_observations.space, action_space)
 
     def _read(self, obs: Any) -> Any:
         """Flat, and a copy, since the environment may write the next observation into the same array."""
@@ -66,10 +92,13 @@ class GymVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, terminated, truncated, info = self.vector.step(self.actions)
-        obs, rewards, final = self._read(obs), np.where(self.idle, 0, rewards), info.get("final_obs")
-        infos = _split({key: value for key, value in info.items() if key != "final_obs"}, self.num_envs)
+        if np.shape(rewards) != (self.num_envs,):
+            raise RewardError(rewards[0])
+        final = info.get("final_obs") if isinstance(info, dict) else None
+        info = info if final is None else {key: value for key, value in info.items() if key != "final_obs"}
+        obs, rewards, infos = self._read(obs), np.where(self.idle, 0, rewards), _split(info, self.num_envs)
         ended = np.logical_or(terminated, truncated) & ~self.idle
-        self.returns += rewards
+        self.returns += rewards if self.clipper is None else self.clipper.rewards_before_clipping
         self.lengths += ~self.idle
         for index in self.idle.nonzero()[0].tolist():
             self.reset_infos[index] = infos[index]
@@ -77,11 +106,16 @@ class GymVecEnv(VecEnv):
         for index in ended.nonzero()[0]:
             last = self._row(obs, index)
             if self.mode is AutoresetMode.SAME_STEP:
-                self.reset_infos[index], infos[index] = infos[index], infos[index].pop("final_info", {})
-                last = self._read(row(final, index))
+                self.reset_infos[index], mixed = infos[index], infos[index]
+                own = mixed.pop("final_obs", mixed.pop("terminal_observation", last)) if final is None else row(final, index)
+                # A vector wrapper writes the episode beside `final_info`. Without that, the mask is the next episode's.
+                kept = {key: value for key, value in mixed.items() if key != MASK_KEY}
+                last, infos[index] = self._read(own), kept.pop("final_info", kept)
+                infos[index] |= {"episode": mixed["episode"]} if "episode" in mixed else {}
             episode = {"r": float(self.returns[index]), "l": int(self.lengths[index]), "t": time.time() - self.started}
-            outcome = {"terminal_observation": last, "TimeLimit.truncated": not terminated[index]}
-            infos[index] = {"episode": episode} | infos[index] | outcome
+            infos[index] |= {"terminal_observation": last, "TimeLimit.truncated": not terminated[index]}
+            if "episode" not in infos[index] or self.clipper is not None:
+                infos[index]["episode"] = episode
         self.returns[ended] = self.lengths[ended] = 0
         dones = ended | self.idle
         if self.mode is AutoresetMode.NEXT_STEP:

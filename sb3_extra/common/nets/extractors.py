@@ -4,26 +4,21 @@ from collections.abc import Sequence
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
+from sb3_extra.common.envs.images import LARGE_SIDE, has_channels_last, is_image, is_picture
+
 # (channels, kernel, stride) of each convolution and the width of the features, by the image's shorter side.
 _CNN_BY_SIZE = (
-    (36, ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # The Nature DQN network, with SB3's parameter names.
+    (LARGE_SIDE, ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # The Nature DQN network, with SB3's parameter names.
     (16, ((32, 4, 2), (64, 3, 2)), 256),
     (3, ((16, 3, 1),), 128),  # MinAtar's.
     (1, ((16, 1, 1),), 128),
 )
-
-
-def has_channels_last(space: spaces.Space) -> bool:
-    """SB3 moves the channels first for byte images alone, so look for them in any other."""
-    shape = space.shape or ()
-    if len(shape) != 3 or is_image_space(space):
-        return False
-    # Of a square image's three axes, the channels are the odd one out. Otherwise they are the shorter end.
-    return shape[1] != shape[2] and (shape[0] == shape[1] or shape[2] < shape[0])
+# Half the Nature network's widths take a third of its arithmetic.
+_NARROW_CNN = (LARGE_SIDE, ((16, 8, 4), (32, 4, 2), (32, 3, 1)), 256)
 
 
 class _ImageExtractor(BaseFeaturesExtractor):
@@ -60,6 +55,7 @@ class FittedCNN(_ImageExtractor):
     :param features_dim: By default 512, 256 or 128, by the image's size.
     :param channels: The width of each convolution.
     :param normalized_image: Has no effect, since any dtype will do. SB3's ``NatureCNN`` needs it, so configs have it.
+    :param narrow: Halve the Nature network's widths, which suits a CPU.
     """
 
     def __init__(
@@ -68,10 +64,12 @@ class FittedCNN(_ImageExtractor):
         features_dim: int | None = None,
         channels: Sequence[int] | None = None,
         normalized_image: bool = False,
+        narrow: bool = False,
     ) -> None:
         super().__init__(observation_space)
         width, side = self.image_shape[0], min(self.image_shape[1:])
-        plan, default_features = next((plan, features) for least, plan, features in _CNN_BY_SIZE if side >= least)
+        plans = (_NARROW_CNN, *_CNN_BY_SIZE) if narrow else _CNN_BY_SIZE
+        plan, default_features = next((plan, features) for least, plan, features in plans if side >= least)
         if channels is not None and len(channels) != len(plan):
             raise ValueError(f"`channels` must hold {len(plan)} width(s) for a {side}-pixel image, not {list(channels)}.")
         layers: list[nn.Module] = []
@@ -112,13 +110,17 @@ class FittedCombinedExtractor(BaseFeaturesExtractor):
     """SB3's ``CombinedExtractor`` with a :class:`FittedCNN` for each image, so that small ones work too.
 
     :param normalized_image: Take every Box with three axes for an image, whatever its dtype.
+    :param narrow: As for :class:`FittedCNN`.
     """
 
-    def __init__(self, observation_space: spaces.Dict, cnn_output_dim: int = 256, normalized_image: bool = False) -> None:
+    def __init__(
+        self, observation_space: spaces.Dict, cnn_output_dim: int = 256, normalized_image: bool = False, narrow: bool = False
+    ) -> None:
         if not isinstance(observation_space, spaces.Dict):
             raise ValueError(f"MultiInputPolicy needs Dict observations, not {observation_space}. Use MlpPolicy or CnnPolicy.")
         parts = observation_space.spaces
-        images = {key for key, part in parts.items() if is_image_space(part, normalized_image=normalized_image)}
+        boxes = {key: part for key, part in parts.items() if isinstance(part, spaces.Box)}
+        images = {key for key, part in boxes.items() if (is_image if normalized_image else is_picture)(part)}
         widths = [cnn_output_dim if key in images else int(get_flattened_obs_dim(part)) for key, part in parts.items()]
         super().__init__(observation_space, sum(widths))
         self.keys, self.extractors = list(parts), nn.ModuleDict()
@@ -127,7 +129,7 @@ class FittedCombinedExtractor(BaseFeaturesExtractor):
             name = str(key).replace(".", "_")
             while not name or hasattr(self.extractors, name):
                 name += "_"
-            self.extractors[name] = FittedCNN(part, cnn_output_dim) if key in images else nn.Flatten()
+            self.extractors[name] = FittedCNN(part, cnn_output_dim, narrow=narrow) if key in images else nn.Flatten()
 
     def forward(self, observations: dict[str, th.Tensor]) -> th.Tensor:
         return th.cat(

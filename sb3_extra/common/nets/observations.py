@@ -3,9 +3,10 @@
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
+
+from sb3_extra.common.envs.images import is_picture
 
 
 class Floats(nn.Module):
@@ -55,5 +56,5 @@ def make_preprocessor(space: spaces.Space, normalize_images: bool = True) -> nn.
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return _OneHot(space)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return _Pixels() if normalize_images and is_image_space(space) else Floats()
+        return _Pixels() if normalize_images and is_picture(space) else Floats()
     raise ValueError(f"Observations from {space} are not supported. Wrap the environment in gymnasium's FlattenObservation.")
