@@ -109,6 +109,7 @@ class AdaptingAlgorithm(Configurable):
             if (flat_space if fitted is None else fitted.space) != self.observation_space:
                 raise ValueError("`image_size` shapes the network, so it can't change on a model that is built.")
         return Adapter(
+            self.observation_space,
             Observations(self._own_observation_space or flat_space),
             None if self._own_picture_space is None else Pictures(flat_space, self.observation_space),
             Actions(self._own_action_space or self.action_space, self._action_bins),

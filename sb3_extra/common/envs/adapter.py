@@ -181,12 +181,14 @@ def _translated_actions(env: VecEnv) -> Actions | None:
 class Adapter:
     """How a model's spaces follow from its environment's own, and where the environment has its action masks.
 
+    :param observation_space: The model's, in which a picture may have its channels at either end.
     :param observations: Flattens nested observations.
     :param pictures: Then shrinks or restacks the pictures among them, if any need that.
     :param mask_source: "method", "info", "observation", or None without masks.
     :param preprocesses_atari: Whether an Atari game gets the standard preprocessing.
     """
 
+    observation_space: spaces.Space
     observations: Observations
     pictures: Pictures | None
     actions: Actions
@@ -199,20 +201,16 @@ class Adapter:
 
         :param n_bins: The choices for each dimension of a Box inside a Dict or Tuple action.
         """
-        pictures = Pictures.fit(Observations(env.observation_space).space, image_size)
+        space, is_game = Observations(env.observation_space).space, game_of(env) is not None
+        pictures = None if is_game and image_size is None else Pictures.fit(space, image_size)
         if pictures is None and (layer := find_layer(env, VecPictures)) and layer.observation_space == env.observation_space:
             pictures = layer.pictures
         actions = _translated_actions(env) or Actions(env.action_space, n_bins)
-        return cls(_own_observations(env), pictures, actions, None, game_of(env) is not None)
+        return cls(pictures.space if pictures else space, _own_observations(env), pictures, actions, None, is_game)
 
     @property
     def uses_masks(self) -> bool:
         return self.mask_source is not None
-
-    @property
-    def observation_space(self) -> spaces.Space:
-        """What the policy sees, but for SB3's moving of the channels."""
-        return self.observations.space if self.pictures is None else self.pictures.space
 
     def vectorize(self, source: Any) -> VecEnv:
         """:func:`vectorize`, with an Atari game made as the model's own was."""
@@ -220,9 +218,9 @@ class Adapter:
             return vectorize(source, preprocesses_atari=False)
         shape: Any = (self.pictures.own_space if self.pictures else self.observations.space).shape
         size = shape[-2:] if len(shape) > 1 else None
-        if (game := raw_game(env := _make(source, size, True))) is not None:
-            return vectorize(partial(make_env, game[0], size, **game[1]))
-        return vectorize(source if isinstance(source, str) else env, size)
+        if not isinstance(source, str) and (game := raw_game(source := _make(source, size, True))) is not None:
+            source = partial(make_env, game[0], size, **game[1])
+        return vectorize(source, size)
 
     def translate(self, env: VecEnv) -> VecEnv:
         """Give a ``VecEnv`` the model's spaces. One that has them stays as it is."""

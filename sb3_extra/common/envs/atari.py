@@ -84,13 +84,13 @@ def game_of(env: VecEnv) -> Game | None:
 
 def raw_game(env: Any) -> Game | None:
     """The id and the arguments of an Atari game that is as ``gymnasium.make`` returned it, or None for anything else."""
-    limit = {}
+    outermost = env
     while isinstance(env, OrderEnforcing | PassiveEnvChecker | TimeLimit | Monitor):
-        limit, env = {"max_episode_steps": env.spec.max_episode_steps} if env.spec and not limit else limit, env.env
+        env = env.env
     if not isinstance(env, gym.Env) or env is not env.unwrapped or env.spec is None or not is_atari(env.spec.id):
         return None
-    stock = gym.spec(env.spec.id).kwargs
-    return env.spec.id, {name: value for name, value in env.spec.kwargs.items() if value != stock.get(name)} | limit
+    stock, given = gym.spec(env.spec.id).kwargs, env.spec.kwargs | {"max_episode_steps": outermost.spec.max_episode_steps}
+    return env.spec.id, {name: value for name, value in given.items() if value != stock.get(name)}
 
 
 class ClipAndKeep(gym.vector.VectorRewardWrapper):

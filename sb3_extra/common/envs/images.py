@@ -143,7 +143,7 @@ class Pictures(nn.Module):
             raise ValueError(f"`image_size` is for pictures, and {space} has none. Leave it out.")
         is_needed, orders = False, set()
         for key, part in pictures.items():
-            height, width, colours = _frame_shape(part.shape)
+            height, width, _ = _frame_shape(part.shape)
             is_large = size is None and height * width > _MOST_PIXELS
             limits = (DEFAULT_SIDE, DEFAULT_SIDE) if is_large else largest or (height, width)
             shape = (math.prod(part.shape) // (height * width), min(height, limits[0]), min(width, limits[1]))

@@ -29,7 +29,7 @@ class RewardError(ValueError):
 
 
 def _split(info: Any, n_envs: int) -> list[dict[str, Any]]:
-    """One ``info`` for each environment, from a list, or from a dictionary of batches in which ``_key`` says who has ``key``."""
+    """Each environment's ``info``, from a list, or from a dictionary of batches in which ``_key`` says who has ``key``."""
     if not isinstance(info, dict):
         return [dict(each) for each in info]
     infos: list[dict[str, Any]] = [{} for _ in range(n_envs)]
