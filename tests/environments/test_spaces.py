@@ -1,16 +1,20 @@
 """Nested observations, text and mixed actions, from the constructor to ``predict`` and back from a zip."""
 
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from torch.utils._pytree import tree_map
 
 import sb3_extra
 from sb3_extra import A3C, DQN, REINFORCE, SDAC
+from sb3_extra.common.envs.action_grid import ActionGrid
 from tests.envs import VECTOR, RandomEnv, has_trained, tiny, weights
 
 NUMBER = spaces.Box(0, 9, ())
@@ -37,7 +41,7 @@ def test_a_model_works_in_the_environments_own_spaces(cls, actions, tmp_path):
     together = list(iterate(batch_space(actions, 3), loaded.predict(batch, deterministic=True)[0]))
     for obs, expected in zip(iterate(batches, batch), together, strict=True):
         action = model.predict(obs, deterministic=True)[0]
-        assert actions.contains(action)
+        assert actions.contains(action) and b"sb3_extra" not in pickle.dumps([action, model.predict(batch)[0]])
         assert np.array_equal(spaces.flatten(actions, action), spaces.flatten(actions, expected))
     exported = sb3_extra.export(loaded).module()(tree_map(th.tensor, batch))
     for action, expected in zip(iterate(batch_space(actions, 3), tree_map(th.Tensor.numpy, exported)), together, strict=True):
@@ -109,3 +113,60 @@ def test_blackjack_as_it_comes():
     assert model.predict(env.reset()[0])[0] in (0, 1)
     with pytest.raises(ValueError, match="obs, info = "):
         model.predict(env.reset())
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda inner: gym.wrappers.TimeLimit(gym.wrappers.ClipAction(inner()), 5),
+        lambda inner: make_vec_env(inner, 2, wrapper_class=gym.wrappers.ClipAction),
+        lambda inner: gym.wrappers.vector.ClipAction(gym.vector.SyncVectorEnv([inner] * 2)),
+    ],
+)
+def test_clip_action_has_the_bounds_beneath_it(make):
+    space = spaces.Box(np.float32([-2, 0]), np.float32([1, 5]))
+    model = tiny(SDAC, make(lambda: AnySpaces(VECTOR, space)), shortcuts=False).learn(8)
+    assert model.action_space == space == model.wrap_env(make(lambda: AnySpaces(VECTOR, space))).action_space
+
+
+def test_unbounded_actions_that_nothing_clips_are_refused():
+    env = gym.wrappers.TransformAction(gym.wrappers.ClipAction(gym.make("Pendulum-v1")), np.tanh, None)
+    with pytest.raises(ValueError, match="finite bounds"):
+        SDAC("MlpPolicy", env)
+
+
+@pytest.mark.parametrize("cls", [DQN, SDAC, REINFORCE])
+def test_small_integers_may_have_more_choices_than_their_dtype_can_count(cls, tmp_path):
+    board = spaces.MultiDiscrete([50] * 3, dtype=np.int8)
+    model = tiny(cls, AnySpaces(board, board), shortcuts=False).learn(24)
+    model.save(tmp_path / "model")
+    assert board.contains(sb3_extra.load(tmp_path / "model", AnySpaces(board, board)).predict(board.sample())[0])
+
+
+def test_a_dict_may_have_its_keys_in_another_order():
+    def make(order):
+        parts = {"b": spaces.Discrete(2), "a": spaces.Discrete(3, start=5)}
+        space = spaces.Dict([(key, parts[key]) for key in order])
+        env = AnySpaces(spaces.Dict(inner=space), space)
+        env.action_masks = lambda: {"b": [0, 1], "a": [0, 0, 1]} if order == "ba" or is_nested else [0, 0, 1, 0, 1]
+        return env
+
+    model, is_nested = DQN("MlpPolicy", make("ba")), True
+    model.set_env(make("ab"))
+    assert (model.learn(8).replay_buffer.actions[:8, 0] == [1, 2]).all()
+    is_nested = False
+    with pytest.raises(ValueError, match="another order"):
+        model.learn(8)
+
+
+@pytest.mark.parametrize("space", [spaces.MultiDiscrete([7, 2], start=[-3, 1]), spaces.Box(-5, 40, (2,), np.int16), VECTOR])
+def test_the_nearest_bin_is_that_of_a_search(space):
+    grid = ActionGrid(space, 9)
+    actions = np.random.default_rng(0).normal(size=(200, grid.n_dims)) * np.abs(grid.values).max()
+    assert np.array_equal(grid.nearest(actions), np.abs(actions[..., None] - grid.values).argmin(-1))
+
+
+def test_a_grid_sends_no_float64_to_a_device():
+    grid = ActionGrid(spaces.Box(0.1, 0.7, (2,), np.float64), 3)
+    assert grid.cpu()(th.tensor([[0, 2]])).tolist() == [[0.1, 0.7]]
+    assert th.float64 not in {part.dtype for part in grid.to("meta").buffers()}

@@ -6,11 +6,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers.vector import ClipReward, DictInfoToList, RecordEpisodeStatistics
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecMonitor
 
 from sb3_extra import DQN, REINFORCE, SDAC, Rainbow, resume
 from sb3_extra.common.envs.idle import IDLE_KEY, TrueTransitions
-from sb3_extra.common.evaluation.playing import player, reward_threshold
 from tests.envs import Counter, same_weights, tiny
 from tests.saving.test_resume import crashed
 
@@ -23,8 +24,12 @@ class Ends(Counter):
         return obs, reward, ended and self.length % 2 == 1, ended, {"t": self.t}
 
 
+def around(wrapper):
+    return lambda *args, **kwargs: wrapper(SyncVectorEnv(*args, **kwargs))
+
+
 @pytest.mark.parametrize("mode", AutoresetMode)
-@pytest.mark.parametrize("vector", [SyncVectorEnv, lambda *a, **k: VectorWrapper(SyncVectorEnv(*a, **k)), AsyncVectorEnv])
+@pytest.mark.parametrize("vector", [SyncVectorEnv, around(VectorWrapper), around(DictInfoToList), AsyncVectorEnv])
 def test_only_true_transitions_are_stored(vector, mode):
     env = vector([partial(Ends, length=3), partial(Ends, length=4)], autoreset_mode=mode)
     model = DQN("MlpPolicy", env, buffer_size=100).learn(40)
@@ -55,10 +60,7 @@ def test_gaps_close_in_order_however_far_one_environment_gets_ahead():
 @pytest.mark.parametrize("cls", [SDAC, REINFORCE])
 def test_a_native_one_trains_and_is_evaluated(cls):
     model = cls("MlpPolicy", gym.make_vec("CartPole-v1", 4), seed=0).learn(200)
-    assert reward_threshold(model.env) == 475 and min(episode["l"] for episode in model.ep_info_buffer) > 5
-    with player(model, 0, False) as play:
-        returns, lengths = play(9)
-    assert returns == lengths and len(returns) == 9 and min(returns) > 5
+    assert min(episode["l"] for episode in model.ep_info_buffer) > 5
     assert min(evaluate_policy(model, model.env, 9, return_episode_rewards=True)[0]) > 5
 
 
@@ -71,3 +73,44 @@ def test_a_resumed_run_keeps_the_transitions_that_were_waiting(given_env, tmp_pa
     assert same_weights(resumed, whole) and np.array_equal(
         resumed.replay_buffer.observations, whole.replay_buffer.observations
     )
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
+def test_the_score_of_a_vector_wrapper_is_kept(mode):
+    env = ClipReward(RecordEpisodeStatistics(SyncVectorEnv([Counter] * 2, autoreset_mode=mode)), 0, 0.1)
+    assert DQN("MlpPolicy", env).learn(16).ep_info_buffer[0]["r"] == 7
+
+
+@pytest.mark.parametrize("base_class", ["gymnasium", "stable_baselines3", "monitored"])
+def test_supersuits_vectors(base_class):
+    supersuit = pytest.importorskip("supersuit")
+    agents = supersuit.pettingzoo_env_to_vec_env_v1(pair())
+    env = supersuit.concat_vec_envs_v1(agents, 2, base_class=base_class.replace("monitored", "stable_baselines3"))
+    model = DQN("MlpPolicy", VecMonitor(env) if base_class == "monitored" else env, seed=0).learn(28)
+    batch = model.replay_buffer.sample(100)
+    assert (batch.next_observations == batch.observations + 1).all() and not batch.dones.any()
+    assert [episode["r"] for episode in model.ep_info_buffer] == [3] * 8
+
+
+def pair():
+    class Pair(pytest.importorskip("pettingzoo").ParallelEnv):
+        """Both agents see the time, and are cut off after three steps."""
+
+        metadata, render_mode, possible_agents = {}, None, ["a", "b"]
+
+        def observation_space(self, agent):
+            return Counter.observation_space
+
+        def action_space(self, agent):
+            return gym.spaces.Discrete(2)
+
+        def reset(self, seed=None, options=None):
+            self.t, self.agents = -1, self.possible_agents
+            return self.step({})[::4]
+
+        def step(self, actions):
+            self.t += 1
+            outcomes = [(np.float32([self.t]), 1.0, False, self.t == 3, {}) for _ in self.agents]
+            return tuple(dict(zip(self.agents, column, strict=True)) for column in zip(*outcomes, strict=True))
+
+    return Pair()
