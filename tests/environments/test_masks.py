@@ -21,7 +21,7 @@ PLACES = ["method", "info", "observation"]
 class Strict(gym.Env):
     """One tool is legal, another at each step, and none once the episode has terminated."""
 
-    observation_space = spaces.Dict(t=spaces.Box(0, 9, (1,)), action_mask=spaces.MultiBinary(3))
+    observation_space = spaces.Dict(t=spaces.Box(0, 9, (1,)), action_mask=spaces.Box(0, 1, (3,), np.int8))
 
     def __init__(self, mixed=False):
         self.action_space = spaces.Dict(force=spaces.Box(0, 1, (1,)), tool=spaces.Discrete(3)) if mixed else spaces.Discrete(3)

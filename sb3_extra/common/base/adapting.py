@@ -122,6 +122,7 @@ class AdaptingAlgorithm(Configurable):
 
     def _resolve_settings(self) -> None:
         self._widen_counts()
+        self.adapter = self.adapter  # Building it checks `action_masks` and `image_size`, which `load` may have changed.
         super()._resolve_settings()
 
     def _policy_arguments(self) -> dict[str, Any]:
