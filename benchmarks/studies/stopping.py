@@ -13,10 +13,10 @@ import numpy as np
 from benchmarks.agents import build
 from benchmarks.records import RESULTS, read_runs
 from benchmarks.tasks import TASKS
-from sb3_extra.common.evaluation.auto_learn import LEAST_SHARE_OF_BUDGET
+from sb3_extra.common.evaluation.baselines import IdlePolicy, RandomPolicy
 from sb3_extra.common.evaluation.history import Evaluation, has_levelled_off
-from sb3_extra.common.evaluation.playing import player
-from sb3_extra.common.evaluation.verdict import BASELINES, summarize
+from sb3_extra.common.evaluation.playing import Player
+from sb3_extra.common.evaluation.stopping import LEAST_SHARE_OF_BUDGET
 from sb3_extra.zoo.compare.summary import markdown
 
 
@@ -25,9 +25,8 @@ def facts(agent: str, task: str) -> tuple[int, list[Evaluation]]:
     """The default budget, and the scores of the baselines."""
     with tempfile.TemporaryDirectory() as scratch:
         model = build(agent, task, TASKS[task], 0, {}, scratch).model
-    with player(model, 0, False) as play:
-        returns = [play(5, baseline(model.env.action_space, 0))[0] for baseline in BASELINES.values()]
-    return model.default_timesteps, [summarize(each, 0, 0.0) for each in returns]
+    actors = [cls(model.env.action_space, 0) for cls in (RandomPolicy, IdlePolicy)]
+    return model.default_timesteps, [Evaluation.of(Player(model, model.env).play(5, 0, actor)) for actor in actors]
 
 
 def replay(run: dict, least_share: float) -> tuple[int, float] | None:

@@ -10,7 +10,7 @@ from sb3_extra.common.base.algorithm import ExtraAlgorithm
 
 
 class Pays(gym.Env):
-    """One step, which pays the action plus noise. A random policy scores -50, and doing nothing scores 0."""
+    """One step, which pays the action plus noise and costs the action. A random policy scores -50, and doing nothing 0."""
 
     observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float32)
     action_space = gym.spaces.Box(-200, 100, (1,), np.float32)
@@ -25,7 +25,8 @@ class Pays(gym.Env):
     def step(self, action):
         # The noise follows from the action too, so that two policies don't share their luck on a seed.
         luck = np.random.default_rng([self.np_random.integers(2**31), abs(hash(float(action[0])))]).normal()
-        return np.zeros(1, np.float32), self.factor * float(action[0]) + self.noise * luck, True, False, {}
+        info = {"cost": float(action[0]) + self.noise * self.np_random.normal(), "is_success": action[0] > 50}
+        return np.zeros(1, np.float32), self.factor * float(action[0]) + self.noise * luck, True, False, info
 
 
 class Skill(BasePolicy):
@@ -56,10 +57,12 @@ class Scripted(ExtraAlgorithm):
         total_timesteps, callback = self._setup_learn(total_timesteps, callback, **arguments)
         callback.on_training_start(locals(), globals())
         while self.num_timesteps < total_timesteps:
+            callback.on_rollout_start()
             self.num_timesteps += self.stride
-            self.policy.skill.fill_(self.script(self.num_timesteps / total_timesteps))
-            self._last_obs, _, _, infos = self.env.step(self.predict(self._last_obs)[0])
-            callback.update_locals({"infos": infos})
+            self._update_current_progress_remaining(self.num_timesteps, total_timesteps)
+            self.policy.skill.fill_(self.script(1 - self._current_progress_remaining))
+            self._last_obs, _, dones, infos = self.env.step(self.predict(self._last_obs)[0])
+            callback.update_locals({"infos": infos, "dones": dones})
             if not callback.on_step():
                 break
         callback.on_training_end()
@@ -67,6 +70,12 @@ class Scripted(ExtraAlgorithm):
     @property
     def skill(self):
         return self.policy.skill.item()
+
+
+class Busy(Scripted):
+    """Like A3C, it can't lend its environment while it trains."""
+
+    _resumes_mid_episode = False
 
 
 def course(*points):

@@ -1,9 +1,14 @@
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+from stable_baselines3.common.callbacks import ConvertCallback
+from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_extra.common.evaluation import live
+from sb3_extra.common.evaluation.evaluator import Evaluator
+from sb3_extra.common.evaluation.state import Plan
 from tests.evaluation.scripted import Pays, Scripted
 
 
@@ -19,7 +24,7 @@ def test_a_log_file_gets_a_line_now_and_then_with_the_time_left(clock, capsys):
         for clock.now in range(3600):
             line.update(800 + clock.now, "score 1")
     lines = capsys.readouterr().out.split("\n")[:-1]
-    assert lines[0] == "A: 805/8,000 steps, score 1, 1:59:55 left" and 15 < len(lines) < 25
+    assert lines[0] == "A: 805/8,000 steps, 1:59:55 left, score 1" and 15 < len(lines) < 25
 
 
 @pytest.mark.parametrize("place", ["terminal", "notebook"])
@@ -34,12 +39,24 @@ def test_a_screen_gets_one_line_that_fits_and_is_erased(place, clock, capsys, mo
             clock.now = step / 64
             line.update(step)
     *drawn, erased, rest = capsys.readouterr().out.split("\r")[1:]
-    assert len(drawn) == 4 and drawn[-1] == "abel: 48/100 steps, 00:01 left" and (erased, rest) == (" " * 30, "")
+    assert len(drawn) == 4 and drawn[-1] == "48/100 steps, 00:01 left" and (erased, rest) == (" " * 24, "")
 
 
 @pytest.mark.parametrize("progress_bar", [None, True, False])
 def test_learn_shows_the_scores_unless_told_not_to(progress_bar, capsys):
     Scripted(lambda _: 80, Pays(), stride=500).learn(progress_bar=progress_bar)
     out = capsys.readouterr().out
-    assert ("500/2,000 steps, score 80, best 80, random " in out) == (progress_bar is not False)
+    assert ("score 80, length 1, 100% terminate, success 100%, random " in out) == (progress_bar is not False)
     assert ("\r" in out) == (progress_bar is True)
+
+
+def test_the_line_seldom_promises_more_than_the_policy_has():
+    """The skill is 30 throughout, and the few seeds that every evaluation plays flatter it in half of the runs."""
+    shown = []
+    for seed in range(8):
+        watcher = Evaluator(Plan(interval=100, episodes=3), make_vec_env(Pays, env_kwargs={"noise": 100}), quiet=True)
+        Scripted(lambda _: 30, Pays(), seed, 100).learn(
+            1000, [watcher, ConvertCallback(lambda *_, it=watcher: not shown.append(it.scores))]
+        )
+    scores = np.array([float(text.split()[1]) for text in shown])
+    assert np.mean(scores > 30) < 0.15 and np.median(scores) > -70

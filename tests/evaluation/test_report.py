@@ -1,28 +1,23 @@
-import threading
-from functools import partial
-
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from stable_baselines3 import A2C
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
-from sb3_extra import A3C, REINFORCE
+from sb3_extra import A3C
 from sb3_extra.common.evaluation.baselines import IdlePolicy, RandomPolicy
-from sb3_extra.common.evaluation.watcher import Watcher
+from sb3_extra.common.evaluation.evaluator import Evaluator
+from sb3_extra.common.evaluation.findings import ends_on_penalty
+from sb3_extra.common.evaluation.history import Evaluation
+from sb3_extra.common.evaluation.playing import Episode
+from sb3_extra.common.evaluation.state import Plan
 from tests.envs import Counter, same_weights, tiny, weights
-from tests.evaluation.scripted import Pays, Scripted, course
+from tests.evaluation.scripted import Busy, Pays, Scripted, course
 
 HEALTHY, COLLAPSING = course((0, -50), (0.5, 80)), course((0, -50), (0.4, 90), (0.6, 90), (0.7, -40))
-
-
-def uncopyable(env):
-    env.handle = threading.Lock()
-    return env
 
 
 def test_the_score_is_not_the_luckiest_evaluation():
@@ -37,16 +32,18 @@ def test_a_poor_policy_with_a_lucky_evaluation_loses_the_play_off():
     class Flattering(Pays):
         """The episodes that every evaluation plays pay a poor policy far too much."""
 
+        first = np.random.SeedSequence(0).generate_state(1)[0] % 2**30
+
         def reset(self, *, seed=None, options=None):
             if seed is not None:
-                self.is_monitored = seed == 10_000
+                self.is_tracked = self.first <= seed < self.first + 100
             return super().reset(seed=seed)
 
         def step(self, action):
             obs, reward, *rest = super().step(action)
-            return obs, reward + 500 * (self.is_monitored and action[0] == 10), *rest
+            return obs, reward + 500 * (self.is_tracked and action[0] == 10), *rest
 
-    model = Scripted(lambda share: 10 if 0.3 < share < 0.32 else 70 * share, Flattering()).learn()
+    model = Scripted(lambda share: 10 if 0.3 < share < 0.35 else 70 * share, Flattering()).learn()
     assert max(each.score for each in model.report.history) == 510
     assert model.skill == model.report.score == 70
 
@@ -54,7 +51,7 @@ def test_a_poor_policy_with_a_lucky_evaluation_loses_the_play_off():
 @pytest.mark.parametrize(
     ("script", "env", "kinds", "words"),
     [
-        (HEALTHY, Pays(), [], "It scored 80 on 100 fresh episodes"),
+        (HEALTHY, Pays(), [], "fresh episodes (95% interval: 80 to 80)"),
         (HEALTHY, Pays(noise=20), [], "a random policy"),
         (HEALTHY, Pays(threshold=50), [], "solved"),
         (HEALTHY, Pays(factor=0), ["no_reward"], "every episode scored 0"),
@@ -62,11 +59,6 @@ def test_a_poor_policy_with_a_lucky_evaluation_loses_the_play_off():
         (course((0, -50), (0.1, 0)), Pays(), ["idle"], "no better than doing nothing, at 0 against 0"),
         (course((0, -50), (1, 90)), Pays(noise=2), ["rising"], "still rising"),
         (COLLAPSING, Pays(noise=2), ["collapsed"], "collapsed"),
-        (HEALTHY, uncopyable(Pays()), [], "It scored 80 on 20 training episodes"),
-        (lambda _: -55, uncopyable(Pays(noise=20)), ["start"], "no better than its first episodes"),
-        (COLLAPSING, uncopyable(Pays()), ["collapsed"], "from 90 at step 1,200 to -40"),
-        (HEALTHY, DummyVecEnv([lambda: uncopyable(Pays())]), ["no_episodes"], "VecMonitor"),
-        (HEALTHY, gym.wrappers.NormalizeReward(uncopyable(Pays())), ["no_episodes"], "inside any wrapper"),
         (HEALTHY, gym.wrappers.NormalizeReward(Pays()), [], "It scored 80 on"),
     ],
 )
@@ -74,6 +66,108 @@ def test_each_failure_is_named_and_a_healthy_run_has_none(script, env, kinds, wo
     report = Scripted(script, env).learn().report
     assert list(report.findings) == kinds
     assert words in str(report) and capsys.readouterr().out.endswith(f"{report}\n")
+
+
+@pytest.mark.parametrize(("wrapper", "watched"), [(Monitor, True), (gym.wrappers.NormalizeReward, False)])
+def test_training_episodes_stand_in_if_they_have_the_tasks_units_and_fresh_ones_give_the_score(wrapper, watched):
+    report = Busy(COLLAPSING, wrapper(Pays()), stride=5).learn().report
+    assert report.fresh and report.score == (90 if watched else -40) and bool(report.history) == watched
+
+
+def episodes(*kinds):
+    """Each kind is a count, a length, the reward of a usual step, and that of a last step which terminates."""
+    return [
+        Episode(usual * (length - 1) + (usual if last is None else last), length, last is not None, last_reward=last or usual)
+        for count, length, usual, last in kinds
+        for _ in range(count)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("played", "limit", "is_found"),
+    [
+        pytest.param(episodes((9, 12, -0.3, -10)), 200, True, id="a fuse blows"),
+        pytest.param(episodes((3, 90, -0.3, -10), (6, 200, -0.3, None)), None, True, id="now and then"),
+        pytest.param(episodes((9, 12, 0.9, -10)), 200, True, id="though steps pay"),
+        pytest.param(episodes((1, 12, -0.3, -10), (19, 200, -0.3, None)), 200, False, id="rarely"),
+        pytest.param(episodes((9, 400, 0.2, -100)), 1600, False, id="a fall after a long walk"),
+        pytest.param(episodes((9, 13, -1, -1)), 200, False, id="a goal, at a cost for each step"),
+        pytest.param(episodes((5, 1, 0, -1), (5, 4, 0, 1)), None, False, id="a lost hand of cards"),
+        pytest.param(episodes((5, 30, 0, -1), (5, 30, 0, 1)), None, False, id="a lost game of full length"),
+    ],
+)
+def test_an_early_end_on_a_penalty_is_told_from_other_ends(played, limit, is_found):
+    assert bool(ends_on_penalty(played, limit)) == is_found
+
+
+def test_a_policy_that_blows_the_fuse_has_a_finding():
+    class Fuse(Pays):
+        def reset(self, **arguments):
+            self.time = 0
+            return super().reset(**arguments)
+
+        def step(self, action):
+            self.time += 1
+            blown = self.time > 2 and action[0] > 90
+            return np.zeros(1, np.float32), -5.0 if blown else -1.0, blown, self.time == 30, {"heat": self.time}
+
+    report = Scripted(lambda _: 99, Fuse()).learn(400, info_keywords=["heat"]).report
+    assert (report.episode_length, report.terminated, report.success_rate, report.info) == (3, 1, None, {"heat": 3})
+    assert list(report.findings) == ["penalty"] and "after 3 of 30 steps" in str(report) and "heat 3" in str(report)
+
+
+@pytest.mark.parametrize(("skill", "kinds"), [(70, []), (80, ["baseline"]), (90, ["baseline"])])
+@pytest.mark.parametrize("is_model", [False, True])
+def test_a_baseline_plays_the_same_episodes_on_raw_observations(skill, kinds, is_model):
+    class Lucky(Pays):
+        def reset(self, **arguments):
+            super().reset(**arguments)
+            self.luck = np.float32(self.np_random.normal(500, 99, 1))
+            return self.luck, {}
+
+        def step(self, action):
+            return self.luck, float(action[0] + self.luck[0]), True, False, {}
+
+    def rule(obs):
+        assert obs.shape == (1,) and obs[0] > 10
+        return np.float32([skill])
+
+    other = Scripted(lambda _: skill, Lucky()).learn(20)
+    report = Scripted(HEALTHY, VecNormalize(make_vec_env(Lucky))).learn(2000, baseline=other if is_model else rule).report
+    assert report.score - report.baseline == pytest.approx(80 - skill, abs=1e-3) and list(report.findings) == kinds
+
+
+def test_the_tail_is_the_mean_of_the_worst_share():
+    returns = np.random.default_rng(0).normal(size=25)
+    worst = np.sort(returns)
+    tail = Evaluation.of([Episode(score, 1) for score in returns], cvar=0.1).tail
+    assert tail == pytest.approx((worst[0] + worst[1] + worst[2] / 2) / 2.5)
+
+
+@pytest.mark.parametrize(("cvar", "skill"), [(1.0, 90), (0.1, 10)])
+def test_the_kept_policy_is_the_best_by_what_was_asked_for(cvar, skill):
+    class Gamble(Pays):
+        def step(self, action):
+            obs, reward, *rest = super().step(action)
+            return obs, -reward if reward > 50 and self.np_random.random() < 0.2 else reward, *rest
+
+    model = Scripted(lambda share: 90 if share < 0.3 else 10, Gamble())
+    model.cvar = cvar
+    assert model.learn(2000, info_keywords=["cost"]).skill == skill and model.report.tail == (None if cvar == 1 else 10)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kept_policy_is_the_best_within_the_cost_limit(seed):
+    model = Scripted(course((0, 0), (1, 100)), Pays(noise=5, threshold=10), seed)
+    model.cost_limit = 50
+    report = model.learn().report
+    assert 40 < model.skill < 51 and report.cost_low < report.cost <= 50 and not report.findings.keys() - {"rising"}
+
+
+def test_the_report_says_when_no_policy_met_the_limit():
+    model = Scripted(course((0, 90), (0.5, 60), (1, 90)), Pays())
+    model.cost_limit = 50
+    assert "No policy met" in model.learn().report.findings["over_limit"] and model.skill < 65
 
 
 def normalized():
@@ -107,15 +201,7 @@ def test_the_best_policy_comes_with_the_statistics_of_its_moment(wrapper):
 def test_a3c_is_watched_while_its_workers_have_the_environments():
     model = tiny(A3C, make_vec_env(Counter, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}))
     model.default_timesteps = 80
-    assert model.learn().report.score == 7 and len(model.report.history) == 2
-    model.env.close()
-
-
-@pytest.mark.parametrize("pool", [partial(SubprocVecEnv, start_method="fork"), gym.vector.AsyncVectorEnv])
-def test_the_threshold_of_other_processes_is_found_whatever_their_wrappers_hold(pool):
-    model = tiny(REINFORCE, pool([lambda: gym.wrappers.TransformObservation(gym.make("CartPole-v1"), lambda obs: obs, None)]))
-    model.default_timesteps = 20
-    assert model.learn().report.threshold == 475
+    assert model.learn().report.score == 7 and model.report.fresh
     model.env.close()
 
 
@@ -124,20 +210,21 @@ def test_the_plot_shows_the_history_and_the_score(tmp_path):
     figure = report.plot()
     curve, kept = (container[0] for container in figure.axes[0].containers)
     assert list(curve.get_ydata()) == [each.score for each in report.history] and list(kept.get_ydata()) == [80]
+    assert [axes.get_ylabel() for axes in figure.axes[1:]] == ["episode\nlength", "terminated", "success\nrate"]
     figure.savefig(tmp_path / "report.png")
     assert plt.gcf() is figure
     plt.close(figure)
 
 
-def test_a_watcher_leaves_any_sb3_model_as_training_left_it():
-    def play(actor, episodes, seed):
-        return evaluate_policy(actor, make_vec_env(Counter, seed=seed), episodes, return_episode_rewards=True)
+def test_an_evaluator_leaves_any_sb3_model_as_training_left_it():
+    def note(evaluation, played, leads):
+        seen.append((evaluation.steps, [each.score for each in played]))
 
     seen = []
-    watcher = Watcher(play, 10, episodes=2, on_evaluation=lambda each, returns, *_: seen.append((each.steps, returns)))
+    watcher = Evaluator(Plan(interval=10, episodes=2), make_vec_env(Counter), on_evaluation=note)
     model, unwatched = (A2C("MlpPolicy", Counter(), seed=0).learn(30, callback) for callback in (watcher, None))
     assert seen == [(10, [7, 7]), (20, [7, 7]), (30, [7, 7])] and same_weights(model, unwatched)
-    watcher.best = watcher.run.candidates[-1].policy
+    watcher.best = watcher.state.candidates[-1].policy
     with watcher.best_policy():
         assert model.report.score == 7 and not same_weights(model, unwatched)
     assert same_weights(weights(model), unwatched) and not hasattr(model, "report")

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
-from sb3_extra.common.evaluation.auto_learn import is_solved
-from sb3_extra.common.evaluation.history import Evaluation, has_levelled_off
-from tests.evaluation.scripted import Pays, Scripted, course
+from sb3_extra.common.evaluation import evaluator, live, playing, verdict
+from sb3_extra.common.evaluation.history import Evaluation, has_levelled_off, is_still_rising, summarize
+from sb3_extra.common.evaluation.stopping import is_solved
+from tests.evaluation.scripted import Busy, Pays, Scripted, course
 
 
 def test_it_stops_after_a_plateau_twice_as_long_as_the_rise():
@@ -17,7 +20,7 @@ def test_it_stops_after_a_plateau_twice_as_long_as_the_rise():
     [
         ([(0, -50), (0.8, -50), (0.9, 90)], None),
         ([(0, -50), (0.02, 0), (0.8, 0), (0.9, 90)], None),
-        ([(0, -50), (0.02, 40), (0.14, 40), (0.2, 60), (1, 90)], None),
+        ([(0, -50), (0.02, 40), (0.09, 40), (0.15, 60), (1, 90)], None),
         ([(0, -50), (0.02, 80), (1, 90)], None),
         ([(0, -50), (0.02, 40), (0.8, 40), (0.9, 90)], 95),
     ],
@@ -52,13 +55,21 @@ def test_a_success_rate_that_ties_at_its_top_by_luck_has_not_levelled_off():
     assert not has_levelled_off(history, 0, Evaluation(0, 0.0, 0.0, 0.0, 5))
 
 
-def test_it_stops_at_a_threshold_with_the_policy_that_reached_it():
-    model = Scripted(course((0, 0), (1, 100)), Pays(noise=5, threshold=50)).learn()
-    assert model.report.stop_reason == "solved" and 50 < model.skill == model.num_timesteps / 20 < 65
+@pytest.mark.parametrize("cls", [Scripted, Busy])
+def test_a_threshold_ends_the_run_once_the_score_has_stopped_rising(cls):
+    model = cls(course((0, 0), (0.4, 90)), Pays(noise=1, threshold=50), stride=5).learn()
+    assert model.report.stop_reason == "solved" and model.skill > 85 and 800 < model.num_timesteps < 1400
+
+
+def test_a_ceiling_is_no_rise():
+    def history(spread):
+        return [Evaluation(100, 0.0, 50.0, 9.0, 3), Evaluation(200, 0.0, 500.0, spread, 3)]
+
+    assert is_still_rising(history(9.0), 0) and not is_still_rising(history(0.0), 0)
 
 
 def test_a_lucky_mean_is_not_clearly_reached():
-    assert [is_solved(returns, 100) for returns in ([101] * 20, [101] * 19, [51, 151] * 10)] == [True, False, False]
+    assert [is_solved(summarize(each), 100) for each in ([101] * 20, [101] * 19, [51, 151] * 10)] == [True, False, False]
 
 
 def test_a_budget_on_the_instance_wins_and_a_callback_can_stop_it():
@@ -69,15 +80,62 @@ def test_a_budget_on_the_instance_wins_and_a_callback_can_stop_it():
     assert model.learn(20).report is None
 
 
-def test_evaluation_keeps_to_its_share_of_the_steps():
-    class Counted(Pays):
-        steps = 0
+def interrupt_at(step, error=KeyboardInterrupt):
+    def callback(variables, _):
+        if variables["self"].num_timesteps >= step:
+            raise error
+        return True
 
+    return callback
+
+
+def test_ctrl_c_returns_the_best_policy_and_drives_the_instance_no_further():
+    class Noted(Pays):
         def step(self, action):
-            Counted.steps += 1
+            self.last = action[0]
             return super().step(action)
 
-    model = Scripted(np.sqrt, Counted(), stride=40)
-    model.default_timesteps = 4000
-    model.learn()
-    assert Counted.steps - 100 < 0.25 * model.num_timesteps
+    model = Scripted(lambda share: 90 * share if share < 0.5 else -7, env := Noted()).learn(callback=interrupt_at(1000))
+    assert model.report.stop_reason == "interrupted" and not model.report.fresh and env.last == -7
+    assert model.skill == model.report.score > 40
+
+
+def test_ctrl_c_for_a_checkpoint_still_ends_the_program():
+    class Checkpointed(KeyboardInterrupt):
+        pass
+
+    model = Scripted(course((0, 0), (0.3, 90), (0.4, 0)), Pays())
+    with pytest.raises(Checkpointed):
+        model.learn(callback=interrupt_at(900, Checkpointed))
+    assert model.skill == model.report.score > 80
+
+
+def test_ctrl_c_before_any_evaluation_says_that_nothing_was_scored():
+    assert "No episode was scored" in str(Scripted(np.sqrt, Pays(), stride=1).learn(callback=interrupt_at(1)).report)
+
+
+@pytest.mark.parametrize("seconds_per_step", [0.001, 0.2])
+def test_minutes_hold_the_scoring_too_and_the_schedules_follow_them(seconds_per_step, monkeypatch):
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    for module in (evaluator, live, playing, verdict):
+        monkeypatch.setattr(module, "time", clock)
+
+    class Slow(Pays):
+        def step(self, action):
+            clock.now += seconds_per_step
+            return super().step(action)
+
+    seconds = 1000 * seconds_per_step
+    model = Scripted(course((0, 0), (1, 100)), Slow(threshold=10), stride=1).learn(minutes=seconds / 60)
+    assert model.report.stop_reason == "time" and model.report.fresh and model.report.score > 95
+    assert 0.75 * seconds < clock.now <= seconds
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"minutes": 0}, {"baseline": 3}, {"info_keywords": "cost"}, {"info_keywords": ["speed"]}], ids=str
+)
+def test_a_bad_argument_is_named_at_once(arguments):
+    model = Scripted(np.sqrt, Pays())
+    with pytest.raises(ValueError, match=next(iter(arguments))):
+        model.learn(**arguments)
+    assert model.num_timesteps <= 20

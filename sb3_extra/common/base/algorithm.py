@@ -1,6 +1,7 @@
 """The behaviour that every algorithm here adds to SB3's."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
@@ -11,9 +12,11 @@ from stable_baselines3.common.utils import configure_logger
 from sb3_extra.common.base.storing import StoringAlgorithm
 from sb3_extra.common.checks import check_choice, check_number, check_schedule
 from sb3_extra.common.envs.masks import MASK_SOURCES
-from sb3_extra.common.evaluation.auto_learn import EVALUATIONS_PER_BUDGET, AutoLearnCallback
-from sb3_extra.common.evaluation.progress import AutoRun
+from sb3_extra.common.evaluation.auto_learn import AutoLearn
+from sb3_extra.common.evaluation.baselines import Baseline
+from sb3_extra.common.evaluation.evaluator import Evaluator
 from sb3_extra.common.evaluation.report import Report
+from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, EvaluationState, Plan
 from sb3_extra.common.fast.runtime import training_runtime
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
@@ -44,8 +47,8 @@ class ExtraAlgorithm(StoringAlgorithm):
     #: The outcome of the last ``learn()``, if it had no step count.
     report: Report | None = None
     gamma: float
-    #: Set while ``learn()`` runs without a step count.
-    _auto_run: AutoRun | None = None
+    #: Set while a run is evaluated.
+    _evaluator: Evaluator | None = None
     #: What must be undone when ``learn`` ends, however it ends.
     _cleanup: contextlib.ExitStack
     _learn_arguments: dict[str, Any]
@@ -58,48 +61,85 @@ class ExtraAlgorithm(StoringAlgorithm):
         tb_log_name: str | None = None,
         reset_num_timesteps: bool | None = None,
         progress_bar: bool | None = None,
+        *,
+        minutes: float | None = None,
+        baseline: Baseline | None = None,
+        info_keywords: Sequence[str] = (),
     ) -> SelfAlgorithm:
-        """Train, and return the model. With ``total_timesteps``, everything is as in SB3.
+        """Train, and return the model. With ``total_timesteps`` and none of the last three arguments, all is as in SB3.
 
-        Without it, train until the environment's ``reward_threshold`` is clearly reached or, where it has none, until
-        the score stops improving, and for at most ``default_timesteps`` more steps. The model ends on its best policy,
-        and has a ``report``. The step count goes on by default, and ``progress_bar=False`` hides the live line.
+        Otherwise the run is evaluated as it goes, and the model ends on its best policy with a ``report``, also after Ctrl-C.
+        With neither steps nor minutes, it trains until the task is solved or the score stops improving, for at most
+        ``default_timesteps`` more steps. Without ``total_timesteps``, the step count goes on by default.
+
+        :param progress_bar: In an evaluated run, False hides the live line.
+        :param minutes: Return the best policy within this time, scoring included. Schedules follow the time.
+        :param baseline: Another model, or a function from an observation to an action, to compare the policy with.
+        :param info_keywords: Keys of an episode's last ``info``, whose means are reported.
         """
         if self.env is None:
             raise ValueError("This model has no environment. Call `set_env(env)`, or pass `env=` to `load`.")
-        automatic, run = total_timesteps is None, None
-        if reset_num_timesteps is None:
-            reset_num_timesteps = not automatic
+        reset = total_timesteps is not None if reset_num_timesteps is None else reset_num_timesteps
+        keywords = info_keywords if isinstance(info_keywords, str) else tuple(info_keywords)
+        plan = Plan(stops=total_timesteps is None and minutes is None, minutes=minutes, info_keywords=keywords)  # type: ignore[arg-type]
+        is_evaluated = plan != Plan() or baseline is not None
         if total_timesteps is None:
-            total_timesteps = self.default_timesteps
-            check_number("default_timesteps", total_timesteps, 1)
-            run = AutoRun(max(int(total_timesteps) // EVALUATIONS_PER_BUDGET, 1))
+            check_number("default_timesteps", self.default_timesteps, 1)
+            total_timesteps = self.default_timesteps if minutes is None else UNLIMITED_STEPS
         check_number("total_timesteps", total_timesteps, 0)
         arguments = {
             "log_interval": self._default_log_interval if log_interval == "auto" else log_interval,
             "tb_log_name": tb_log_name or type(self).__name__,
-            "progress_bar": progress_bar if automatic else bool(progress_bar),
+            "progress_bar": progress_bar,
         }
-        return self._run(run, callback, total_timesteps, reset_num_timesteps, arguments)
+        return self._run(
+            EvaluationState(plan) if is_evaluated else None, callback, total_timesteps, reset, arguments, baseline
+        )
+
+    @property
+    def _auto_run(self) -> EvaluationState | None:
+        """What a checkpoint must hold of the run's evaluation."""
+        return self._evaluator.state if self._evaluator else None
 
     def _run(
-        self: SelfAlgorithm, run: AutoRun | None, callback: MaybeCallback, steps: int, reset: bool, arguments: dict[str, Any]
+        self: SelfAlgorithm,
+        state: EvaluationState | None,
+        callback: MaybeCallback,
+        steps: int,
+        reset: bool,
+        arguments: dict[str, Any],
+        baseline: Baseline | None = None,
     ) -> SelfAlgorithm:
-        """``learn`` with its defaults settled, which is also where a resumed run comes in."""
-        self._auto_run, self._learn_arguments, self.report = run, arguments, None
+        """``learn`` with its defaults settled, which is also where a resumed run comes in.
+
+        :param state: Of the run's evaluator. That is the one among the callbacks, if there is one.
+        """
+        evaluator = next((each for each in callback_list(callback) if isinstance(each, Evaluator)), None)
+        self._learn_arguments, self.report, shows_bar = arguments, None, arguments["progress_bar"]
+        if evaluator is None and state is not None:
+            evaluator = AutoLearn(state.plan, baseline=baseline, live=shows_bar, quiet=shows_bar is False)
+            callback, shows_bar = [evaluator, *callback_list(callback)], False
+        self._evaluator = evaluator
         try:
             with training_runtime(self._wants_threads()), contextlib.ExitStack() as self._cleanup:
-                if run is not None:
-                    watcher = AutoLearnCallback(run, self._uses_masks, arguments["progress_bar"])
-                    self._cleanup.callback(watcher.close)
-                    callback, arguments = [watcher, *callback_list(callback)], arguments | {"progress_bar": False}
-                self._learn(total_timesteps=steps, callback=callback, reset_num_timesteps=reset, **arguments)
-        except BaseException:
+                if evaluator is not None:
+                    evaluator.restart = self._start_episodes if self._resumes_mid_episode else None
+                    if state is not None:
+                        evaluator.set_state(state)
+                    self._cleanup.callback(evaluator.close)
+                arguments = arguments | {"progress_bar": bool(shows_bar), "reset_num_timesteps": reset}
+                self._learn(total_timesteps=steps, callback=callback, **arguments)
+        except BaseException as error:
             # The environment may be a step ahead of what was stored, so the next call starts new episodes.
             self._last_obs = None
+            if isinstance(error, KeyboardInterrupt) and isinstance(evaluator, AutoLearn):
+                evaluator.interrupt()
+                # `model = SDAC(...).learn()` would lose the model. A subclass says that a checkpoint has it.
+                if type(error) is KeyboardInterrupt and self.report is not None:
+                    return self
             raise
         finally:
-            self._auto_run = None
+            self._evaluator = None
         return self
 
     def _learn(self, **arguments: Any) -> None:
@@ -144,7 +184,8 @@ class ExtraAlgorithm(StoringAlgorithm):
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         # A rollout can overshoot, and a linear learning rate must not follow it below zero.
-        self._current_progress_remaining = max(1.0 - num_timesteps / total_timesteps, 0.0)
+        spent = max(num_timesteps / total_timesteps, self._evaluator.time_spent if self._evaluator else 0.0)
+        self._current_progress_remaining = max(1.0 - spent, 0.0)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_auto_run", "_learn_arguments", "_cleanup"]
+        return [*super()._excluded_save_params(), "_evaluator", "_learn_arguments", "_cleanup"]

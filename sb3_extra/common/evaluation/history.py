@@ -1,21 +1,78 @@
 """A run's evaluations, and what their course shows."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
 from sb3_extra.common.evaluation.intervals import half_width
+from sb3_extra.common.evaluation.playing import Episode
 from sb3_extra.common.saving.records import record
 
 _FEWEST_FOR_PLATEAU, _FEWEST_FOR_TREND = 5, 4
 
 
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _spread(values: Any) -> float:
+    return float(np.std(values, ddof=1)) if len(set(values)) > 1 else 0.0
+
+
+def number(score: float) -> str:
+    return f"{score:.0f}" if abs(score) >= 1000 else f"{score:.4g}"
+
+
+def merits(episodes: Sequence[Episode], cvar: float) -> np.ndarray:
+    """A number for each episode, whose mean is that of the worst share ``cvar`` of the returns R.
+
+    It is q + min(R - q, 0) / cvar, where q is the returns' quantile at ``cvar`` (Rockafellar and Uryasev, 2000).
+    """
+    returns = np.array([episode.score for episode in episodes])
+    if cvar == 1:
+        return returns
+    quantile = np.quantile(returns, cvar, method="inverted_cdf")
+    return quantile + np.minimum(returns - quantile, 0) / cvar
+
+
+@dataclass(kw_only=True)
+class Behaviour:
+    """What a policy does in its episodes, beside its return. What wasn't measured is None."""
+
+    episode_length: float | None = None
+    """The mean number of steps."""
+    terminated: float | None = None
+    """The share of episodes that the task ended, and not a time limit."""
+    success_rate: float | None = None
+    """The share whose last ``info["is_success"]`` was true."""
+    cost: float | None = None
+    """The mean of an episode's sum of ``info["cost"]``, for a model with a ``cost_limit``."""
+    tail: float | None = None
+    """The mean of the worst share of the returns, for a model with a ``cvar``."""
+    info: dict[str, float] | None = None
+    """The mean of each of ``info_keywords`` at the episodes' ends."""
+
+    def behaviour(self) -> dict[str, float]:
+        """All that was measured, with the user's own numbers under their keywords."""
+        names = ("episode_length", "terminated", "success_rate", "cost", "tail")
+        return (self.info or {}) | {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    def describe(self) -> str:
+        shares = {"terminated": "{:.0%} terminate", "success_rate": "success {:.0%}"}
+        return ", ".join(
+            shares[name].format(value) if name in shares else f"{name.removeprefix('episode_')} {number(value)}"
+            for name, value in sorted(self.behaviour().items(), key=lambda item: item[0] in (self.info or ()))
+        )
+
+
 @record
 @dataclass
-class Evaluation:
+class Evaluation(Behaviour):
     """The episodes that a policy played at one moment of a run."""
 
     steps: int
@@ -28,6 +85,25 @@ class Evaluation:
     """Their standard deviation."""
     episodes: int
     """How many there were."""
+    cost_spread: float = 0.0
+    tail_spread: float = 0.0
+
+    @classmethod
+    def of(cls, episodes: Sequence[Episode], steps: int = 0, seconds: float = 0.0, cvar: float = 1.0) -> "Evaluation":
+        keys = dict.fromkeys(key for episode in episodes for key in episode.info)
+        tails = merits(episodes, cvar) if cvar < 1 else ()
+        return replace(
+            summarize([episode.score for episode in episodes], steps, seconds),
+            episode_length=_mean(episode.length for episode in episodes),
+            terminated=_mean(episode.terminated for episode in episodes),
+            # A task may report `is_success` only when it is true.
+            success_rate=None if {each.success for each in episodes} == {None} else _mean(bool(e.success) for e in episodes),
+            cost=_mean(episode.cost for episode in episodes),
+            cost_spread=_spread([episode.cost for episode in episodes]),
+            tail=_mean(tails),
+            tail_spread=_spread(tails),
+            info={key: float(np.mean([each.info[key] for each in episodes if key in each.info])) for key in keys},
+        )
 
     @property
     def error(self) -> float:
@@ -38,6 +114,14 @@ class Evaluation:
     def margin(self) -> float:
         """Half the width of the score's 95% interval."""
         return float(half_width(self.spread, self.episodes))
+
+    def wanted(self) -> "Evaluation":
+        """With the tail's mean for its score, if that is what the model was asked to raise."""
+        return self if self.tail is None else replace(self, score=self.tail, spread=self.tail_spread)
+
+
+def summarize(returns: Sequence[float], steps: int = 0, seconds: float = 0.0) -> Evaluation:
+    return Evaluation(int(steps), seconds, float(np.mean(returns)), _spread(returns), len(returns))
 
 
 def _since(history: Sequence[Evaluation], start: int, share: float) -> list[Evaluation]:
@@ -82,3 +166,17 @@ def late_rise(history: Sequence[Evaluation], start: int, baseline: float) -> flo
     rise, doubt = _rise(window)
     goes_on = _rise(window[(len(window) - 1) // 2 :])[0] > rise / 10
     return rise if goes_on and rise - doubt > abs(window[-1].score - baseline) / 20 else None
+
+
+def is_still_rising(history: Sequence[Evaluation], start: int) -> bool:
+    """Whether the last fifth of the run has clearly outdone all that came before it, by a fiftieth of the gain or more.
+
+    Where the returns used to differ and no longer do, the score has come to the task's ceiling.
+    """
+    late = _since(history, start, 4 / 5)
+    if len(late) == len(history):
+        return True
+    now, before = (max(part, key=lambda each: each.score) for part in (late, history[: -len(late)]))
+    is_capped = now.spread == 0 and any(each.spread > 0 for each in history)
+    gain = now.score - min(each.score for each in history)
+    return not is_capped and now.score - before.score > max(math.hypot(now.error, before.error), gain / 50)

@@ -13,10 +13,19 @@ class LiveLine:
 
     :param done: How much of ``total`` was done before, which the estimate of the time left leaves out.
     :param live: Whether to redraw. By default, the standard output decides.
+    :param deadline: The ``time.monotonic()`` at which the run ends, if the clock ends it and not ``total``.
     """
 
-    def __init__(self, label: str, total: int, done: int = 0, live: bool | None = None) -> None:
-        self.label, self.total = label, total
+    def __init__(
+        self,
+        label: str,
+        total: int,
+        done: int = 0,
+        live: bool | None = None,
+        deadline: float | None = None,
+        unit: str = "steps",
+    ) -> None:
+        self.label, self.total, self.deadline, self.unit = label, total, deadline, unit
         self.live = (sys.stdout.isatty() or "ipykernel" in sys.modules) if live is None else live
         self._first, self._began = done, time.monotonic()
         self._due = 0.0 if self.live else _FIRST_LOG_SECONDS
@@ -27,15 +36,20 @@ class LiveLine:
         elapsed = time.monotonic() - self._began
         if elapsed < self._due and not force:
             return
-        parts = [f"{self.label}: {min(done, self.total):,}/{self.total:,} steps", text]
-        if done > self._first:
-            left = timedelta(seconds=round(elapsed * max(self.total - done, 0) / (done - self._first)))
-            parts.append(f"{str(left).removeprefix('0:')} left")
-        line = ", ".join(filter(None, parts))
+        if self.deadline is not None:
+            steps, left = f"{done:,} {self.unit}", self.deadline - self._began - elapsed
+        else:
+            steps, left = (
+                f"{min(done, self.total):,}/{self.total:,} {self.unit}",
+                elapsed * (self.total - done) / max(done - self._first, 1),
+            )
+        time_left = f"{str(timedelta(seconds=round(max(left, 0)))).removeprefix('0:')} left" * (done > self._first)
+        line = ", ".join(filter(None, [f"{self.label}: {steps}", time_left, text]))
         if self.live:
             self._due = elapsed + _REDRAW_SECONDS
-            # A line that wraps can't be redrawn, and the label is the least loss.
-            self._draw(line[1 - shutil.get_terminal_size((120, 1)).columns :])
+            # A line that wraps can't be redrawn. The label is the least loss, and then the end.
+            width = shutil.get_terminal_size((160, 1)).columns - 1
+            self._draw(line if len(line) <= width else line.removeprefix(f"{self.label}: ")[:width])
         else:
             self._due = elapsed + min(max(elapsed / 2, _FIRST_LOG_SECONDS), _MOST_LOG_SECONDS)
             print(line, flush=True)

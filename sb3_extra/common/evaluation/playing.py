@@ -1,139 +1,243 @@
-"""Play episodes and score them in the task's own units, on a copy of a model's environment or on any other."""
+"""Play episodes, and say what happened in each."""
 
 import contextlib
 import inspect
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import Any
+import numbers
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
-import gymnasium as gym
 import numpy as np
+from sb3_contrib.common.maskable.utils import get_action_masks
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecEnvWrapper, VecMonitor, VecNormalize, VecVideoRecorder
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
-from sb3_extra.common.envs.copies import CopyError, copy_env
+from sb3_extra.common.base.adapting import AdaptingAlgorithm
+from sb3_extra.common.envs.copies import second_env
+from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.envs.idle import IDLE_KEY
-from sb3_extra.common.envs.layers import all_layers, cores, source_of, vec_layers
-from sb3_extra.common.envs.masks import has_masks
-from sb3_extra.common.evaluation.units import freeze, has_own_reward, tallied
+from sb3_extra.common.envs.layers import all_layers
+from sb3_extra.common.evaluation import thresholds
+from sb3_extra.common.evaluation.baselines import Baseline, OtherModel, Rule
+from sb3_extra.common.evaluation.snapshots import copy_statistics
+from sb3_extra.common.evaluation.thresholds import time_limit
+from sb3_extra.common.evaluation.units import Tally, frozen, tallied, unnormalized
 
-# Atari's 30 minutes of play. It ends the evaluation of a policy that would never lose.
+#: Where an episode is cut if the task states no time limit. It is Atari's 30 minutes of play.
 MAX_EPISODE_STEPS = 27_000
-
-Player = Callable[..., tuple[list[float], list[int]]]
-
-
-def _spec(env: VecEnv) -> Any:
-    core: Any = next(iter(cores(env)), env.unwrapped)
-    if getattr(core, "spec", None):
-        return core.spec
-    if isinstance(core, SubprocVecEnv | gym.vector.AsyncVectorEnv):
-        # A worker dies when it sends a spec that holds a lambda, so take the id from `<TimeLimit<CartPoleEnv<CartPole-v1>>>`.
-        text = (core.env_method if isinstance(core, SubprocVecEnv) else core.call)("__str__")[0]
-        return gym.registry.get(text.rstrip(">").rpartition("<")[2])
-    return env.get_attr("spec", [0])[0] if env.has_attr("spec") else None
+#: A reset takes about as long as so many steps.
+RESET_STEPS = 3
+FEW_EPISODES = 3
 
 
-def reward_threshold(env: VecEnv) -> float | None:
-    """The score at which the task counts as solved, unless a wrapper has made another task of it."""
-    threshold = getattr(_spec(env), "reward_threshold", None)
-    return None if threshold is None or has_own_reward(env) else float(threshold)
+class Actor(Protocol):
+    def predict(self, observation: Any, state: Any, episode_start: Any, deterministic: bool) -> tuple[Any, Any]: ...
 
 
-def uses_masks(model: Any, env: VecEnv) -> bool:
-    """Whether ``predict`` is to be given this environment's masks."""
-    return getattr(model, "_uses_masks", "action_masks" in inspect.signature(model.predict).parameters) and has_masks(env)
+@dataclass(frozen=True)
+class Episode:
+    #: The return, in the task's own units.
+    score: float
+    length: int
+    #: Whether the task ended it, and not a time limit.
+    terminated: bool = False
+    #: Whether it was abandoned before any end.
+    cut: bool = False
+    last_reward: float = 0.0
+    #: The last ``info["is_success"]``, if there was one.
+    success: bool | None = None
+    #: The sum of ``info["cost"]``, for a model with a ``cost_limit``.
+    cost: float | None = None
+    #: The user's own numbers from the last ``info``.
+    info: dict[str, float] = field(default_factory=dict)
 
 
-def play(
-    model: Any,
-    env: VecEnv,
-    n_episodes: int,
-    deterministic: bool = True,
-    *,
-    use_masks: bool | None = None,
-    max_steps: float = math.inf,
-) -> tuple[list[float], list[int]]:
-    """The return and the length of each episode. Every environment plays its share, so short episodes aren't favoured.
+def read_number(info: dict[str, Any], key: str, asker: str) -> float:
+    """A finite number from an ``info``, or an error that names the argument which asked for it."""
+    if key not in info:
+        raise ValueError(f"`{asker}` needs info[{key!r}] from the environment's step(), which gave only {list(info)}.")
+    value = np.asarray(info[key])
+    if value.size != 1 or value.dtype.kind not in "biuf" or not math.isfinite(number := float(value.item())):
+        raise ValueError(f"`{asker}` needs info[{key!r}] to be one finite number, and the environment gave {info[key]!r}.")
+    return number
 
-    :param model: Anything with SB3's ``predict``. A recurrent one gets its state back.
-    :param use_masks: By default, whenever the model was trained with masks.
-    :param max_steps: Where an episode is cut.
+
+def own_numbers(info: dict[str, Any], keywords: Sequence[str]) -> dict[str, float]:
+    """Those of an episode's last ``info`` that ``keywords`` names, and those that a ``Monitor`` was told to keep."""
+    kept = {key: value for key, value in info.get("episode", {}).items() if key not in ("r", "l", "t") and key[0] != "_"}
+    found = {key: float(value) for key, value in kept.items() if isinstance(value, numbers.Real) and key != "is_success"}
+    return found | {key: read_number(info, key, "info_keywords") for key in keywords}
+
+
+class Player:
+    """Plays a model, or an actor in its place, with the model's masks, memory and observation statistics.
+
+    :param env: Where to play. Several take turns.
+    :param info_keywords: Numbers to take from each episode's last ``info``.
     """
-    use_masks = uses_masks(model, env) if use_masks is None else use_masks
-    is_monitored = any(isinstance(layer, VecMonitor) for layer in vec_layers(env)) or env.env_is_wrapped(Monitor)[0]
-    normalizer = next((layer for layer in vec_layers(env) if isinstance(layer, VecNormalize)), None)
-    to_play = (n_episodes + np.arange(env.num_envs)[::-1]) // env.num_envs
-    returns: list[float] = []
-    lengths: list[int] = []
-    with tallied(env) as tallies:
-        obs = None
-        while to_play.any():
-            if obs is None:
-                obs, state, starts = env.reset(), None, np.ones(env.num_envs, bool)
-                # A wrapper for lives may go on with the game that it was in, whose start nobody saw.
-                is_whole = [tally.resets > 0 for tally in tallies] or [True] * env.num_envs
-                totals, steps = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
-            masks = {"action_masks": current_masks(env)} if use_masks else {}
-            actions, state = model.predict(obs, state=state, episode_start=starts, deterministic=deterministic, **masks)
+
+    def __init__(
+        self,
+        model: BaseAlgorithm,
+        env: VecEnv | Sequence[VecEnv],
+        *,
+        deterministic: bool = True,
+        info_keywords: Sequence[str] = (),
+    ) -> None:
+        self.model, self.envs = model, [env] if isinstance(env, VecEnv) else list(env)
+        self.deterministic, self.info_keywords = deterministic, info_keywords
+        self.counts_cost = getattr(model, "cost_limit", None) is not None
+        #: The task's own time limit, if it states one.
+        self.limit = time_limit(self.envs[0])
+        #: An episode is cut after so many steps.
+        self.horizon = max(self.limit or 0, MAX_EPISODE_STEPS)
+        #: At this ``time.monotonic()``, playing stops and the running episodes are dropped.
+        self.deadline = math.inf
+        #: The steps taken so far, with ``RESET_STEPS`` for each reset.
+        self.n_steps = 0
+
+    def play(self, n_episodes: int, seed: int, actor: Actor | None = None, max_steps: float = math.inf) -> list[Episode]:
+        """Episode j starts from ``seed + j``. All that start together are played to their ends, so length plays no part.
+
+        :param max_steps: Once so many are taken and a few episodes have ended, no other begins.
+        """
+        actor = actor or self.model
+        return self._play([(env, actor, self._masks(env)) for env in self.envs], n_episodes, seed, max_steps)
+
+    def play_baseline(self, baseline: Baseline, n_episodes: int, seed: int, max_steps: float = math.inf) -> list[Episode]:
+        """As :meth:`play`, for another model, or a function from one of the environment's own observations to an action."""
+        if not hasattr(baseline, "predict"):
+            turns: list[Any] = [(env.unwrapped, Rule(baseline, env.unwrapped), None) for env in self.envs]
+        else:
+            fits = baseline.observation_space == self.envs[0].observation_space  # type: ignore[union-attr]
+            envs = [env if fits else env.unwrapped for env in self.envs]
+            turns = [(env, OtherModel(baseline), self._masks(env, baseline)) for env in envs]  # type: ignore[arg-type]
+        with contextlib.ExitStack() as undo:
+            for env in self.envs:
+                undo.enter_context(unnormalized(env))
+            return self._play(turns, n_episodes, seed, max_steps)
+
+    def steps(self, seed: int) -> Iterator[list[Episode]]:
+        """Play the model for ever. After each step, this gives the episodes that it ended."""
+        env = self.envs[0]
+        with self._ready(env) as tallies:
+            for ended in self._run(env, tallies, self.model, self._masks(env), seed, math.inf):
+                yield list(ended.values())
+
+    def _masks(self, env: VecEnv, model: BaseAlgorithm | None = None) -> Callable[[VecEnv], Any] | None:
+        """The function that gives the masks which a model's ``predict`` needs, if it needs any."""
+        model = model or self.model
+        if isinstance(model, AdaptingAlgorithm):
+            return model.adapter.current_masks if model.adapter.uses_masks else None
+        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        return get_action_masks if takes_masks and env.has_attr("action_masks") else None
+
+    @contextlib.contextmanager
+    def _ready(self, env: VecEnv) -> Iterator[list[Tally]]:
+        if self.model.env is not None:
+            copy_statistics(self.model.env, env)
+        with frozen(env), tallied(env) as tallies:
+            yield tallies
+
+    def _play(self, turns: list[Any], n_episodes: int, seed: int, max_steps: float) -> list[Episode]:
+        episodes: list[Episode] = []
+        last_step = self.n_steps + max_steps
+        with contextlib.ExitStack() as undo:
+            tallies = [undo.enter_context(self._ready(env)) for env, *_ in turns]
+            while len(episodes) < n_episodes and (self.n_steps < last_step or len(episodes) < FEW_EPISODES):
+                env, actor, masks = turns[turn := (seed + len(episodes)) % len(turns)]
+                first: dict[int, Episode] = {}
+                wanted = range(min(env.num_envs, n_episodes - len(episodes)))
+                for ended in self._run(env, tallies[turn], actor, masks, seed + len(episodes), self.horizon):
+                    if ended and (first := ended | first).keys() >= {*wanted}:
+                        break
+                    if time.monotonic() > self.deadline:
+                        return episodes
+                episodes += [first[index] for index in wanted]
+        return episodes
+
+    def _run(
+        self, env: VecEnv, tallies: list[Tally], actor: Any, masks: Callable[[VecEnv], Any] | None, seed: int, horizon: float
+    ) -> Iterator[dict[int, Episode]]:
+        """Reset, and after each step give the episodes that ended, by their environment."""
+        n_envs, guard = env.num_envs, FiniteGuard(env, unwrap_vec_normalize(env))
+        is_monitored = not tallies and (is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0])
+        for layer in all_layers(env):
+            if isinstance(layer, EpisodicLifeEnv):
+                layer.was_real_done = True
+        resets = [tally.resets for tally in tallies]
+        env.seed(seed)
+        obs, state, starts = guard.reset(self.model.num_timesteps), None, np.ones(n_envs, bool)
+        self.n_steps += RESET_STEPS * n_envs
+        # A wrapper for lives may go on with the game that it was in, whose start nobody saw.
+        is_whole = [tally.resets > before for tally, before in zip(tallies, resets, strict=True)] or [True] * n_envs
+        totals, costs, began = np.zeros(n_envs), np.zeros(n_envs), [0] * n_envs
+        for step in itertools.count(1):
+            extra = {} if masks is None else {"action_masks": masks(env)}
+            actions, state = actor.predict(obs, state, starts, self.deterministic, **extra)
             for tally in tallies:
                 tally.finished = None
-            obs, rewards, starts, infos = env.step(actions)
-            totals += rewards if normalizer is None else normalizer.old_reward
-            steps += 1
-            for index in np.flatnonzero(starts | (steps >= max_steps)):
-                info, score = infos[index], tallies[index].total if tallies else totals[index]
-                # The end of a life in Atari is no end of the episode.
-                if tallies and tallies[index].finished is not None:
-                    score = tallies[index].finished
-                elif not tallies and starts[index] and ("episode" in info or IDLE_KEY in info or not is_monitored):
-                    score = info.get("episode", {"r": score})["r"]
-                elif steps[index] < max_steps:
+            obs, rewards, starts, infos = guard.step(actions, self.model.num_timesteps)
+            self.n_steps += n_envs
+            if not tallies:
+                totals += rewards
+            if self.counts_cost:
+                costs += [0 if IDLE_KEY in info else read_number(info, "cost", "cost_limit") for info in infos]
+            ended = {}
+            for index, done in enumerate(starts.tolist()):
+                if not done and step < horizon:
                     continue
-                else:
-                    obs = None
-                if to_play[index] and IDLE_KEY not in info and (is_whole[index] or obs is None):
-                    returns.append(float(score))
-                    lengths.append(int(steps[index]))
-                    to_play[index] -= 1
-                totals[index], steps[index], is_whole[index] = 0, 0, True
-    return returns, lengths
+                info, outcome = infos[index], tallies[index].finished if tallies else None
+                if not tallies and done and ("episode" in info or IDLE_KEY in info or not is_monitored):
+                    outcome = info.get("episode", {"r": totals[index]})["r"], rewards[index]
+                if outcome is None and step < horizon:
+                    continue  # The loss of a life is no end of the episode.
+                if step >= horizon or (is_whole[index] and IDLE_KEY not in info):
+                    score, last_reward = outcome or (tallies[index].total if tallies else totals[index], 0)
+                    ended[index] = Episode(
+                        float(score),
+                        step - began[index],
+                        terminated=outcome is not None and not info.get("TimeLimit.truncated"),
+                        cut=outcome is None,
+                        last_reward=float(last_reward),
+                        success=None if info.get("is_success") is None else bool(info["is_success"]),
+                        cost=float(costs[index]) if self.counts_cost else None,
+                        info={} if outcome is None or IDLE_KEY in info else own_numbers(info, self.info_keywords),
+                    )
+                totals[index], costs[index], began[index], is_whole[index] = 0, 0, step, True
+            yield ended
 
 
-def current_masks(env: VecEnv) -> Any:
-    masks = env.env_method("action_masks")
-    return masks if isinstance(masks[0], dict | tuple) else np.reshape(masks, (env.num_envs, -1)).astype(bool)
+# TRANSITIONAL: all below goes once its callers use Player.
+
+
+def play(model: Any, env: VecEnv, n_episodes: int, deterministic: bool = True, **_: Any) -> tuple[list[float], list[int]]:
+    owner = model if isinstance(model, BaseAlgorithm) else model.model
+    episodes = Player(owner, env, deterministic=deterministic).play(n_episodes, int(np.random.randint(2**30)), model)
+    return [each.score for each in episodes], [each.length for each in episodes]
 
 
 def copy_for_evaluation(model: Any) -> VecEnv | None:
-    """An independent copy that writes no logs and whose statistics stand still. None if there can't be one."""
-    env, source = model.env, source_of(model.env)
-    recorders = gym.wrappers.RecordVideo | getattr(gym.wrappers.vector, "RecordVideo", gym.wrappers.RecordVideo)
-    if env.render_mode == "human" or any(isinstance(layer, recorders) for layer in all_layers(env)):
-        return None
-    try:
-        clone = copy_env(env, partial(model.wrap_env, source) if callable(source) else None)
-    except CopyError:
-        return None
-    freeze(clone)
-    for layer in list(vec_layers(clone)):
-        while isinstance(layer, VecEnvWrapper) and isinstance(layer.venv, VecVideoRecorder):
-            layer.venv = layer.venv.venv
-    return clone.venv if isinstance(clone, VecVideoRecorder) else clone
+    return second_env(model.env)
 
 
 @contextlib.contextmanager
-def player(model: Any, seed: int, use_masks: bool) -> Iterator[Player | None]:
-    """A function ``play(n, actor=model)`` for n deterministic episodes. None if the environment can't be copied.
+def player(model: Any, seed: int, use_masks: bool) -> Iterator[Any]:
+    def play_some(n: int, actor: Any = None) -> tuple[list[float], list[int]]:
+        episodes = Player(model, second_env(model.env) or model.env).play(n, seed, actor)
+        return [each.score for each in episodes], [each.length for each in episodes]
 
-    Each use takes a new copy, so normalising wrappers are up to date.
-    """
-    has_own_reward(model.env)  # Found once, on the original, from which the copies inherit it.
-    env = copy_for_evaluation(model)
-    if env is None:
-        yield None
-        return
-    env.seed(seed)
-    with contextlib.closing(env):
-        yield lambda n, actor=None: play(actor or model, env, n, use_masks=use_masks, max_steps=MAX_EPISODE_STEPS)
+    yield play_some
+
+
+def uses_masks(model: Any, env: VecEnv) -> bool:
+    return Player(model, env)._masks(env) is not None
+
+
+current_masks = get_action_masks
+reward_threshold = thresholds.reward_threshold

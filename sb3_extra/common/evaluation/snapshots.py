@@ -1,4 +1,4 @@
-"""A policy as it was at one moment."""
+"""A policy as it was at one moment, with the statistics by which wrappers normalised its observations."""
 
 import contextlib
 import copy
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, unwrap_vec_normalize
 
 from sb3_extra.common.envs.layers import all_layers, normalizer_statistics
 
@@ -22,10 +22,24 @@ def _remote_statistics(env: VecEnv) -> list[Any]:
     return []
 
 
+def copy_statistics(source: VecEnv, target: VecEnv) -> None:
+    """Have one environment normalise its observations as another does now, or as the first of its members."""
+    if target is source:
+        return
+    normalizer, follower = unwrap_vec_normalize(source), unwrap_vec_normalize(target)
+    if normalizer is not None and follower is not None:
+        vars(follower).update(normalizer_statistics(normalizer))
+    own = _gym_normalizers(source)
+    for statistics in ([layer.obs_rms for layer in own] or _remote_statistics(source))[:1]:
+        for layer in _gym_normalizers(target):
+            layer.obs_rms = layer.obs_rms if layer in own else copy.deepcopy(statistics)
+        if isinstance(target.unwrapped, SubprocVecEnv):
+            target.unwrapped.env_method("set_wrapper_attr", "obs_rms", statistics)
+
+
 @dataclass
 class Snapshot:
-    """The weights, with the statistics by which wrappers normalised the policy's observations at that moment.
-
+    """
     :param statistics: Those of ``VecNormalize``.
     :param local: Those of each of Gymnasium's ``NormalizeObservation`` in this process.
     :param remote: The same, in each process of a ``SubprocVecEnv``.
