@@ -11,7 +11,6 @@ from stable_baselines3.common.utils import configure_logger
 
 from sb3_extra.common.base.storing import StoringAlgorithm
 from sb3_extra.common.checks import check_choice, check_number, check_schedule
-from sb3_extra.common.envs.masks import MASK_SOURCES
 from sb3_extra.common.evaluation.auto_learn import AutoLearn
 from sb3_extra.common.evaluation.baselines import Baseline
 from sb3_extra.common.evaluation.evaluator import Evaluator
@@ -173,7 +172,6 @@ class ExtraAlgorithm(StoringAlgorithm):
         """Raise an error that names the argument and the fix for any setting that can't work."""
         check_schedule("learning_rate", self.learning_rate)
         check_number("gamma", self.gamma, 0, 1)
-        check_choice("action_masks", self.action_masks, (None, *MASK_SOURCES))
 
     def _wants_threads(self) -> bool:
         return False
