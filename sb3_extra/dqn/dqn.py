@@ -15,12 +15,13 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_parameters_by_name
 
 from sb3_extra.common.buffers import Batch, Step
-from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.envs.adapter import AnyEnv
+from sb3_extra.common.envs.images import ImageSize, has_channels_last, image_side
+from sb3_extra.common.envs.masks import MaskSetting
 from sb3_extra.common.exploration.counts import Counts
 from sb3_extra.common.exploration.epsilon import epsilon_greedy
 from sb3_extra.common.exploration.stuck import Stuck
 from sb3_extra.common.fast.descent import Descent, move_target
-from sb3_extra.common.nets.extractors import has_channels_last
 from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.risk.distribution import DistributionalAlgorithm
@@ -28,7 +29,7 @@ from sb3_extra.common.rl.legal import among_legal
 from sb3_extra.common.rl.returns import project
 from sb3_extra.common.rl.shifts import Shift
 from sb3_extra.common.saving.records import Part
-from sb3_extra.common.settings import Configurable, own_arguments
+from sb3_extra.common.settings import own_arguments
 from sb3_extra.common.training.learner import UpdateResult
 from sb3_extra.common.training.settings import within_the_buffer
 from sb3_extra.dqn.networks import Head, best_bins, outputs_of
@@ -54,7 +55,7 @@ _WITH_SWITCH: dict[str, dict[str, Any]] = {
 _OWN_OPTIMIZER = "The policy has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`."
 
 
-class DQN(DistributionalAlgorithm, Configurable):
+class DQN(DistributionalAlgorithm):
     """With no switch set, this is SB3's DQN, with the same arguments, defaults and attributes. See docs/dqn.md.
 
     :param gradient_steps: None makes one update for every four transitions, with any number of environments, and the
@@ -91,8 +92,10 @@ class DQN(DistributionalAlgorithm, Configurable):
     :param normalize_returns: Learn a scalar value or quantiles in a unit that follows the range of the returns.
     :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
-    :param action_masks: Where the legal actions come from: "method", "info" or "observation". None uses the
-        environment's ``action_masks()`` if it has one.
+    :param action_masks: Where the legal actions come from: "method", "info" or "observation". None obeys any mask that is
+        seen, and False ignores them.
+    :param image_size: The side, or (height, width), to which pictures are shrunk. None is 84 for large ones, and False
+        leaves them.
     :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
     :param cost_limit: Learn the best return whose mean episode cost, the sum of ``info["cost"]``, is within this limit.
     :param compile: Run the whole update through ``torch.compile``.
@@ -110,7 +113,7 @@ class DQN(DistributionalAlgorithm, Configurable):
     default_timesteps = 200_000
     settings_class = DQNSettings
     _steps_per_update = 4
-    _masks_unasked = True
+    _fits_cnn_to_device = False
     _default_width: ClassVar[int] = 64
     settings: DQNSettings
     policy: DQNPolicy
@@ -177,7 +180,8 @@ class DQN(DistributionalAlgorithm, Configurable):
         normalize_returns: bool = False,
         sequence_length: int | None = None,
         burn_in: int | None = None,
-        action_masks: Literal["method", "info", "observation"] | None = None,
+        action_masks: MaskSetting = None,
+        image_size: ImageSize = None,
         cvar: float = 1.0,
         cost_limit: float | None = None,
         compile: bool = False,
@@ -195,6 +199,7 @@ class DQN(DistributionalAlgorithm, Configurable):
             seed=seed,
             sde_support=False,
             action_masks=action_masks,
+            image_size=image_size,
             support_multi_env=True,
             supported_action_spaces=(spaces.Discrete, spaces.MultiDiscrete),
         )
@@ -214,7 +219,7 @@ class DQN(DistributionalAlgorithm, Configurable):
         return within_the_buffer(defaults, given, issubclass(self.policy_class, WithMemory))
 
     def _can_shift(self) -> bool:
-        is_image = len(self.observation_space.shape or ()) > 1
+        is_image = image_side(self.observation_space) > 0
         return is_image and issubclass(self.policy_class, CnnPolicy) and not issubclass(self.policy_class, WithMemory)
 
     def _check_settings(self) -> None:

@@ -147,19 +147,19 @@ class Head(NamedTuple):
         """(B, n, m). Those of the bins that a dimension lacks mean nothing, and ``grid.spread`` rules them out."""
         values, grid = _values(outputs, self.support, self.cvar), self.grid
         if not grid.is_even:
-            values = values.index_select(1, grid._mask_column.flatten())
+            values = values.index_select(1, grid.columns.flatten())
         return values.view(-1, grid.n_dims, grid.width)
 
     def pick(self, outputs: th.Tensor, bins: th.Tensor) -> th.Tensor:
         """The outputs (B, n, K) of the bins (B, n)."""
-        columns = bins if self.grid.n_dims == 1 else bins + self.grid._mask_column[:, 0]
+        columns = bins if self.grid.n_dims == 1 else bins + self.grid.columns[:, 0]
         return outputs.gather(1, columns[..., None].expand(-1, -1, outputs.shape[-1]))
 
     def average(self, outputs: th.Tensor, chances: th.Tensor) -> th.Tensor:
         """The mean (B, K) over the dimensions of the outputs that each expects, given its bins' chances (B, n, m)."""
         chances = chances.flatten(1)
         if not self.grid.is_even:
-            chances = th.zeros_like(outputs[..., 0]).index_add(1, self.grid._mask_column.flatten(), chances)
+            chances = th.zeros_like(outputs[..., 0]).index_add(1, self.grid.columns.flatten(), chances)
         return (chances[..., None] * outputs).sum(1) / self.grid.n_dims
 
 

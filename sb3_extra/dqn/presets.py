@@ -10,8 +10,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.envs.dict_obs import space_parts
-from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.envs.images import LARGE_SIDE, ImageSize, image_side, is_image
+from sb3_extra.common.envs.masks import MaskSetting
 from sb3_extra.common.settings import own_arguments
 from sb3_extra.common.training.schedules import LinearDecay
 from sb3_extra.dqn.dqn import DQN
@@ -63,23 +65,17 @@ _LARGE_IMAGES = _VECTORS | {
     "layer_norm": False,
     "default_timesteps": 2_000_000,
 }
-_LARGE_SIDE = 36
 # A smaller board would lose too much of its meaning.
 _LEAST_SIDE_TO_SHIFT = 10
 _STEPS_PER_ROLLOUT = 32
 HELD_BY: dict[str, list[str]] = {}  # TRANSITIONAL
 
 
-def _side(space: spaces.Space) -> int:
-    """An image's shorter side, which is its second longest axis. A vector has none."""
-    return sorted((0, 0, *(space.shape or ())))[-2]
-
-
 def _for_space(space: spaces.Space) -> dict[str, Any]:
     parts = space_parts(space).values()
-    if any(_side(part) >= _LARGE_SIDE for part in parts):
+    if any(image_side(part) >= LARGE_SIDE for part in parts):
         return _LARGE_IMAGES
-    return _SMALL_IMAGES if any(len(part.shape or ()) > 2 for part in parts) else _VECTORS
+    return _SMALL_IMAGES if any(map(is_image, parts)) else _VECTORS
 
 
 class _BudgetBySpace:
@@ -98,7 +94,7 @@ class Preset(DQN):
     """
 
     default_timesteps: ClassVar[Any] = _BudgetBySpace()
-    _default_width = 128
+    _default_width, _fits_cnn_to_device = 128, True
     #: What tells one preset from another.
     _switches: ClassVar[dict[str, Any]] = {}
 
@@ -162,7 +158,8 @@ class Preset(DQN):
         normalize_returns: bool | None = None,
         sequence_length: int | None = None,
         burn_in: int | None = None,
-        action_masks: Literal["method", "info", "observation"] | None = None,
+        action_masks: MaskSetting = None,
+        image_size: ImageSize = None,
         cvar: float = 1.0,
         cost_limit: float | None = None,
         compile: bool = False,
@@ -182,7 +179,7 @@ class Preset(DQN):
         del defaults["default_timesteps"]
         defaults.pop("distribution", None)
         # With as many choices as the image has cells along a side, an action may name a cell, which a shift would blur.
-        side = _side(self.observation_space)
+        side = image_side(self.observation_space)
         if not (self._can_shift() and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(self.action_space).width):
             defaults |= {"image_shift": 0, "weight_decay": 0.0}
         if names_an_optimizer(given.get("policy_kwargs", {})):

@@ -7,7 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import DQN, Rainbow, export
-from sb3_extra.common.envs import door
+from sb3_extra.common.envs import adapter
 from tests.dqn.helpers import loss_and_errors
 from tests.envs import tiny
 
@@ -61,7 +61,7 @@ def test_the_target_ignores_illegal_actions(switches):
 
 def test_a_transition_whose_last_mask_is_hidden_is_left_out(monkeypatch):
     # As with SubprocVecEnv, whose environments are out of reach.
-    monkeypatch.setattr(door, "record_last_masks", lambda env: None)
+    monkeypatch.setattr(adapter, "record_last_masks", lambda env: None)
     model = tiny(DQN, DummyVecEnv([Masked]), prioritized_replay=True).learn(24)
     losses = [loss_and_errors(model, model.replay_buffer.transitions(np.array([row])))[0] for row in range(10)]
     assert [loss == 0 for loss in losses] == [False, False, False, False, True] * 2
@@ -73,7 +73,7 @@ def test_predict_and_export_obey_masks():
     assert model.predict(obs, action_masks=masks)[0].tolist() == [3, 4, 5, 6]
     assert model.predict(obs[0], deterministic=True, action_masks=masks[2])[0] == 5
     assert export(model).module()(th.tensor(obs), th.tensor(masks)).tolist() == [3, 4, 5, 6]
-    with pytest.warns(UserWarning, match="action_masks="):
+    with pytest.raises(ValueError, match="action_masks="):
         model.predict(obs)
 
 
