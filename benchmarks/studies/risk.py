@@ -21,7 +21,7 @@ import benchmarks.envs  # noqa: F401 (It registers Inventory.)
 import sb3_extra
 from benchmarks.records import DOCS, RESULTS
 from sb3_extra.cli.evaluate import worst_tenth
-from sb3_extra.common.evaluation.playing import play
+from sb3_extra.common.evaluation.playing import Player
 from sb3_extra.common.rl.risk import quantiles_of
 
 RECORDS = RESULTS / "calibration.jsonl"
@@ -56,7 +56,7 @@ class Haul(gym.Env):
 def tail(algorithm: str, cvar: float, seed: int, steps: int) -> dict[str, Any]:
     make = partial(Haul, discrete=algorithm != "SDAC")
     model = getattr(sb3_extra, algorithm)("MlpPolicy", make(), cvar=cvar, seed=seed).learn(steps)
-    returns = play(model, make_vec_env(make, 100, seed=10_000), 2000)[0]
+    returns = [episode.score for episode in Player(model, make_vec_env(make, 100)).play(2000, seed=10_000)]
     scores = {"mean": round(np.mean(returns), 2), "worst_tenth": round(worst_tenth(returns), 2)}
     return {"algorithm": algorithm, "cvar": cvar, "seed": seed} | scores
 
@@ -82,12 +82,12 @@ def calibration(env_id: str, seed: int, n_episodes: int = 1000) -> dict[str, Any
     model = getattr(sb3_extra, algorithm)("MlpPolicy", gym.make(env_id), seed=seed).learn(steps)
     first, returns = first_episodes(model, env_id, n_episodes)
 
-    def shares() -> list[float]:
-        return (returns[:, None] < quantiles_of(*model.return_distribution(first), LEVELS)).mean(0).tolist()
+    def shares(raw: bool) -> list[float]:
+        return (returns[:, None] < quantiles_of(*model.return_distribution(first, raw=raw), LEVELS)).mean(0).tolist()
 
-    record = {"task": env_id, "algorithm": algorithm, "seed": seed, "mean": round(returns.mean(), 1), "critic": shares()}
+    record = {"task": env_id, "algorithm": algorithm, "seed": seed, "mean": round(returns.mean(), 1), "critic": shares(True)}
     model.calibrate(n_episodes, make_vec_env(partial(gym.make, env_id), 50), seed=10_000)
-    return record | {"calibrated": shares()}
+    return record | {"calibrated": shares(False)}
 
 
 def plot() -> None:

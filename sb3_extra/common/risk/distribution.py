@@ -1,6 +1,7 @@
 """The distribution of a policy's return: to calibrate on real episodes, to read, and to draw."""
 
 import contextlib
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_extra.common.checks import check_int
-from sb3_extra.common.envs.door import AnyEnv
-from sb3_extra.common.envs.idle import IDLE_KEY
-from sb3_extra.common.evaluation.playing import MAX_EPISODE_STEPS, copy_for_evaluation, play
-from sb3_extra.common.evaluation.units import frozen
+from sb3_extra.common.envs.adapter import AnyEnv
+from sb3_extra.common.envs.copies import second_env
+from sb3_extra.common.evaluation.playing import Player
+from sb3_extra.common.evaluation.units import unlogged
 from sb3_extra.common.fast.runtime import training_runtime
 from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.common.risk.cost_limit import ConstrainedAlgorithm
@@ -64,7 +65,7 @@ class DistributionalAlgorithm(ConstrainedAlgorithm):
 
     def _read(self, observation: Any, state: Any, episode_start: Any, action_masks: Any) -> tuple[Any, Any, bool, Any]:
         """The networks' input and masks, whether they are of several observations, and the next state."""
-        observation, masks = self._read_with_masks(observation, action_masks)
+        observation, masks = self.adapter.read(observation, action_masks)
         obs, several = to_batch(self.policy, observation)
         obs, state = self.policy.in_context(obs, state, episode_start)
         return obs, None if masks is None else th.as_tensor(masks, device=self.device), several, state
@@ -111,10 +112,10 @@ class DistributionalAlgorithm(ConstrainedAlgorithm):
         return atoms, probabilities if several else probabilities[0]
 
     def _bins_of(self, action: Any, like: th.Tensor) -> th.Tensor:
-        bins = self._actions.nearest(action) if self._actions.is_needed else None
+        bins = self.adapter.actions.nearest(action) if self.adapter.actions.is_needed else None
         if np.size(action if bins is None else bins) not in (like.numel(), like.shape[1]):
             raise ValueError(
-                f"`action` must be one of {self._actions.own_space}, or one for each observation. Got {action!r}."
+                f"`action` must be one of {self.adapter.actions.own_space}, or one for each observation. Got {action!r}."
             )
         return th.as_tensor(self._grid.nearest(action) if bins is None else bins, device=like.device).expand_as(like)
 
@@ -133,22 +134,35 @@ class DistributionalAlgorithm(ConstrainedAlgorithm):
 
         The policy doesn't change. The correction is saved with the model, and holds until the model learns again.
 
-        :param env: Where to play, wrapped as in training. By default, a copy of the model's environment.
+        :param env: Where to play, wrapped as in training. By default, a copy of the model's environment where that is
+            known to be harmless, and otherwise that environment itself, whose running episodes then end.
         """
         check_int("n_episodes", n_episodes, 1)
         with contextlib.ExitStack() as cleanup:
-            if env is None:
-                if self.env is None or (venv := copy_for_evaluation(self)) is None:
-                    raise ValueError("The model has no environment that can be copied. Pass one to play in as `env=`.")
-                cleanup.callback(venv.close)
+            if env is not None:
+                venv = self.wrap_env(env)
+            elif self.env is None:
+                raise ValueError("The model has no environment. Pass one to play in as `env=`.")
+            elif (copy := second_env(self.env)) is not None:
+                venv = cleanup.enter_context(contextlib.closing(copy))
             else:
-                cleanup.enter_context(frozen(venv := self.wrap_env(env)))
+                if self._last_obs is not None:
+                    cleanup.callback(self._start_episodes)
+                cleanup.enter_context(unlogged(venv := self.env))
             cleanup.enter_context(training_runtime(self._wants_threads()))
-            venv.seed(seed)
-            rollouts = _Rollouts(venv, self)
-            play(rollouts, rollouts, n_episodes, use_masks=self._uses_masks, max_steps=MAX_EPISODE_STEPS)
+            rollouts = _Rollouts(venv, self._act_and_view, self.gamma, has_true_mean=not self._multiplier.weight)
+            player = Player(self, rollouts)
+            rollouts.horizon = player.horizon
+            player.play(n_episodes, seed, actor=rollouts)
             self._calibration = Calibration.fit(*map(np.concatenate, zip(*rollouts.episodes, strict=True)))
         self._calibrated_for = self._policy_stamp()
+
+    @th.no_grad()
+    def _act_and_view(self, observation: Any, state: Any, episode_start: Any, masks: Any) -> tuple[np.ndarray, Any, _View]:
+        """The deterministic actions, the next state, and the critic's answer for those actions."""
+        obs, masks, _, state = self._read(observation, state, episode_start, masks)
+        bins = self.policy.choose_bins(obs, True, masks)
+        return self._grid.to_env(bins.cpu().numpy()), state, self._view(obs, bins, masks)
 
     @th.no_grad()
     def plot_distributions(self, observation: Any, path: Any = None, **arguments: Any) -> "Figure":
@@ -164,8 +178,8 @@ class DistributionalAlgorithm(ConstrainedAlgorithm):
             raise ValueError(f"The plot shows one observation, and this is a batch of {len(pmf)}. Pass one of them.")
         obs, masks, *_ = self._read(observation, *map(arguments.get, ("state", "episode_start", "action_masks")))
         name, heights = self._choices(obs, masks)
-        values: Any = [row for grid in self._actions.grids.values() for row in grid.values]
-        values = values if self._actions.is_needed else self._grid.values
+        values: Any = [row for grid in self.adapter.actions.grids.values() for row in grid.values]
+        values = values if self.adapter.actions.is_needed else self._grid.values
         choices = [
             (row[:size], height[:size])
             for row, height, size in zip(values, heights[0].cpu().numpy(), self._grid.sizes, strict=True)
@@ -177,45 +191,47 @@ class DistributionalAlgorithm(ConstrainedAlgorithm):
 
 
 class _Rollouts(VecEnvWrapper):
-    """Both the actor and the environment of ``play``. It keeps each episode's features, errors and first step."""
+    """Both the actor and the environment of a ``Player``. It keeps each environment's first episode after a reset.
 
-    def __init__(self, venv: VecEnv, model: DistributionalAlgorithm) -> None:
+    :param has_true_mean: Whether the critic's mean can stand for what would have followed a time limit.
+    """
+
+    horizon: int
+
+    def __init__(self, venv: VecEnv, act: Callable[..., tuple[Any, Any, _View]], gamma: float, has_true_mean: bool) -> None:
         super().__init__(venv)
-        self.model = model
+        self.act, self.gamma, self.has_true_mean = act, gamma, has_true_mean
+        #: For each step of each episode: the calibration's inputs, the critic's error, and whether it was the first.
         self.episodes: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        self.running: list[list[Any]] = [[] for _ in range(venv.num_envs)]
 
     def reset(self) -> Any:
-        for index in range(self.num_envs):
-            self._finish(index, is_cut=True)
+        self.running: dict[int, list[Any]] = {index: [] for index in range(self.num_envs)}
         return self.venv.reset()
 
-    @th.no_grad()
-    def predict(self, obs: Any, state: Any, episode_start: Any, deterministic: bool, action_masks: Any = None) -> Any:
-        obs, masks, _, state = self.model._read(obs, state, episode_start, action_masks)
-        bins = self.model.policy.choose_bins(obs, True, masks)
-        view = self.model._view(obs, bins, masks)
-        self.features = view.inputs()
-        return self.model._grid.to_env(bins.cpu().numpy()), state
+    def predict(self, observation: Any, state: Any, episode_start: Any, deterministic: bool, action_masks: Any = None) -> Any:
+        actions, state, view = self.act(observation, state, episode_start, action_masks)
+        self.inputs = view.inputs()
+        return actions, state
 
     def step_wait(self) -> VecEnvStepReturn:
         outcome = _, rewards, dones, infos = self.venv.step_wait()
-        for index, info in enumerate(infos):
-            if IDLE_KEY not in info:
-                self.running[index].append((self.features[index], float(rewards[index])))
-                is_long = len(self.running[index]) >= MAX_EPISODE_STEPS
-                if dones[index] or is_long:
-                    self._finish(index, is_long or info.get("TimeLimit.truncated", False))
+        for index, steps in list(self.running.items()):
+            steps.append((self.inputs[index], float(rewards[index])))
+            if dones[index] or len(steps) >= self.horizon:
+                self._keep(self.running.pop(index), not dones[index] or infos[index].get("TimeLimit.truncated", False))
         return outcome
 
-    def _finish(self, index: int, is_cut: bool) -> None:
-        if steps := self.running[index]:
-            features, rewards = map(np.array, zip(*steps, strict=True))
-            if is_cut:  # A time limit is no part of the task, so the critic says what would have followed.
-                rewards[-1] = features[-1, -1]
-            returns = discounted_sums(rewards, np.full(len(rewards), self.model.gamma))
-            self.episodes.append((features, returns - features[:, -1], np.arange(len(rewards)) == 0))
-        self.running[index] = []
+    def _keep(self, steps: list[Any], is_cut: bool) -> None:
+        inputs, rewards = map(np.array, zip(*steps, strict=True))
+        if is_cut and not self.has_true_mean:
+            raise ValueError(
+                "An episode reached its time limit, and under `cost_limit` the critic can't say what reward would have "
+                "followed. `calibrate` then needs episodes that terminate."
+            )
+        if is_cut:  # A time limit is no part of the task.
+            rewards[-1] = inputs[-1, -1]
+        returns = discounted_sums(rewards, np.full(len(rewards), self.gamma))
+        self.episodes.append((inputs, returns - inputs[:, -1], np.arange(len(rewards)) == 0))
 
 
 def _plot(atoms: np.ndarray, pmf: np.ndarray, title: str, name: str, choices: list[tuple[np.ndarray, np.ndarray]]) -> "Figure":
