@@ -40,7 +40,6 @@ from sb3_extra.common.rl.support import Support
 from sb3_extra.common.saving.files import Target, atomic_write
 from sb3_extra.common.saving.pickles import read_pickle
 from sb3_extra.common.saving.records import Part
-from sb3_extra.common.settings import copy_nested
 from sb3_extra.common.training.buffer_plan import BufferPlan
 from sb3_extra.common.training.collector import Collector
 from sb3_extra.common.training.learner import Learner, UpdateResult
@@ -135,7 +134,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             return
         for is_needed, need in (
             (issubclass(self.policy_class, WithMemory), "A policy with memory replays sequences"),
-            (self._uses_masks, "The environment has action masks"),
+            (self.adapter.uses_masks, "The environment has action masks"),
             (self._uses_costs, "`cost_limit` needs each step's cost"),
         ):
             if is_needed:
@@ -151,7 +150,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         arguments = self._network_arguments()
         for name in arguments.keys() & self.policy_kwargs.keys():
             raise ValueError(f"`{name}` is an argument of {type(self).__name__} itself. Move it out of `policy_kwargs`.")
-        arguments |= copy_nested(self.policy_kwargs)
+        arguments |= self._policy_arguments()
         if self._net_arch is not None:
             arguments.setdefault("net_arch", self._net_arch)
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
@@ -174,6 +173,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     def _on_settings_changed(self, names: set[str]) -> None:
         super()._on_settings_changed(names)
         self._replay.follow(self._buffer_plan())
+        self._collector.reads_costs = self._uses_costs
         if names & {"shortcuts", "compile", "cvar"}:
             self._forget_recordings()
             self._shortcuts.check(*self._optimizers())  # A callback may have done this in the middle of a rollout.
@@ -196,7 +196,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         self._check_buffer_class()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # SB3 makes a copy for each environment again.
-        self._collector.masks = None
+        self._collector.env = self._collector.masks = None
         if not self._replay.n_stored:
             self._replay.replace(None)
         self._replay.follow(self._buffer_plan())
@@ -211,7 +211,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any, **kwargs: Any
     ) -> tuple[int, BaseCallback]:
-        planned, self._is_checked = self._total_timesteps, False
+        planned, self._is_checked, self._collector.env = self._total_timesteps, False, None
         total_timesteps, callback = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
         # A resumed run keeps its plan.
         if (reset_num_timesteps or total_timesteps != planned) and total_timesteps > self.num_timesteps:
@@ -281,19 +281,32 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         callback.on_rollout_start()
         if not self._is_checked:
             self._shortcuts.check(*self._optimizers())
-        self._is_checked, collector, guard = False, self._collector, FiniteGuard(env, self._vec_normalize_env)
-        mask_sizes = self._grid.sizes.tolist() if self._uses_masks else None
-        collector.begin_rollout(env, self._replay.normalizer, mask_sizes, self._uses_costs)
-        recall = self._recall if isinstance(self.policy, WithMemory) else None
+        self._is_checked, collector = False, self._collector
+        if env is not collector.env:
+            guard = FiniteGuard(env, self._vec_normalize_env)
+            collector.attach(env, guard, self._replay.normalizer, self.adapter, self._uses_costs)
+        recall = None if collector.memory is None else self._recall
         n_envs, counts_steps = env.num_envs, train_freq.unit == TrainFrequencyUnit.STEP
         num_collected_steps, num_collected_episodes, continue_training = 0, 0, True
+        callback.update_locals(locals())
         while continue_training and (num_collected_steps if counts_steps else num_collected_episodes) < train_freq.frequency:
             collector.look(self._last_obs, recall)
             actions, buffer_actions = self._act(learning_starts, action_noise, n_envs)
-            new_obs, rewards, dones, infos = guard.step(actions, self.num_timesteps + n_envs)
+            new_obs, rewards, dones, infos = collector.guard.step(actions, self.num_timesteps + n_envs)
             self.num_timesteps += n_envs
             num_collected_steps += 1
-            callback.update_locals(locals())
+            callback.update_locals(
+                {
+                    "actions": actions,
+                    "buffer_actions": buffer_actions,
+                    "new_obs": new_obs,
+                    "rewards": rewards,
+                    "dones": dones,
+                    "infos": infos,
+                    "num_collected_steps": num_collected_steps,
+                    "num_collected_episodes": num_collected_episodes,
+                }
+            )
             # The step has happened, so it is stored even when a callback stops the run.
             continue_training = bool(callback.on_step())
             self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)

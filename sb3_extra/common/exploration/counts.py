@@ -34,9 +34,11 @@ class Counts(FieldState):
 
     def find(self, obs: Any) -> list[int]:
         """The slot of each observation in a batch."""
-        slots = []
-        for parts in zip(*by_key(obs).values(), strict=True):
-            checksum = zlib.crc32(b"".join([part.tobytes() for part in parts]))
+        slots, parts = [], by_key(obs).values()
+        for row in range(len(next(iter(parts)))):
+            checksum = 0
+            for part in parts:
+                checksum = zlib.crc32(part[row].tobytes(), checksum)
             slots.append(slot := checksum % len(self.checksums))
             if self.checksums[slot] != checksum:
                 self.checksums[slot], self.tries[slot] = checksum, 0
@@ -45,7 +47,7 @@ class Counts(FieldState):
     def bonus(self, slots: list[int], weight: float) -> np.ndarray | None:
         """(batch, n, m): ``weight / sqrt(tries + 0.1)``. None if every observation is new."""
         tries = self.tries.take(slots, axis=0)
-        return weight * _NOVELTY.take(tries) if tries.any() else None
+        return weight * _NOVELTY.take(tries) if np.count_nonzero(tries) else None
 
     def add(self, slots: list[int], bins: np.ndarray) -> None:
         for slot, row in zip(slots, bins.tolist(), strict=True):

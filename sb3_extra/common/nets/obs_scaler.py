@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
 from torch import nn
 
+from sb3_extra.common.envs.images import is_image, is_picture
 from sb3_extra.common.nets.observations import ByKey, make_preprocessor
 
 _LONGEST_MEMORY = 2_000_000
@@ -96,8 +96,8 @@ class Scaler(nn.Module):
 
 def _is_scaled(space: spaces.Box, with_grids: bool) -> bool:
     """:param with_grids: Count byte images that are too small to be pictures. Over 255, MiniGrid's codes are all but black."""
-    if is_image_space(space, normalized_image=True):
-        return with_grids and is_image_space(space) and max(space.shape) < _SMALLEST_PICTURE
+    if is_image(space):
+        return with_grids and is_picture(space) and max(space.shape) < _SMALLEST_PICTURE
     return space.dtype != bool
 
 

@@ -1,7 +1,7 @@
 """Step the environments, and turn each step into the transitions that a buffer stores."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_extra.common.buffers import Step
 from sb3_extra.common.buffers.tools import add_step
+from sb3_extra.common.envs.adapter import Adapter
 from sb3_extra.common.envs.dict_obs import by_key
+from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.envs.idle import IDLE_KEY
-from sb3_extra.common.envs.masks import LAST_MASK_KEY, check_masks
 from sb3_extra.common.envs.vector import GymVecEnv, without_idle_steps
 from sb3_extra.common.nets.memory import Sequences
 
@@ -29,6 +30,8 @@ class Collector:
     """Holds what goes with the current observations: their action masks, and the state of the policy's LSTM before them."""
 
     def __init__(self) -> None:
+        #: None until :meth:`attach`.
+        self.env: Any = None
         self.masks: np.ndarray | None = None
         self.memory: np.ndarray | None = None
         #: What the acting network takes for the current observations.
@@ -41,27 +44,20 @@ class Collector:
     def set_state(self, state: dict[str, Any]) -> None:
         self.masks, self.memory = None, state["memory"]
 
-    def begin_rollout(
-        self, env: VecEnv, normalizer: VecNormalize | None, mask_sizes: Sequence[int] | None, reads_costs: bool
+    def attach(
+        self, env: VecEnv, guard: FiniteGuard, normalizer: VecNormalize | None, adapter: Adapter, reads_costs: bool
     ) -> None:
-        """
-        :param normalizer: The wrapper whose raw values are stored in place of those that the model sees.
-        :param mask_sizes: The number of choices in each action dimension, or None to ask for no masks.
-        """
-        self.env, self.normalizer, self.mask_sizes, self.reads_costs = env, normalizer, mask_sizes, reads_costs
-        self.may_idle = isinstance(env.unwrapped, GymVecEnv)
-        if mask_sizes is None or self.masks is None:
-            self.masks = self._ask_masks()
-
-    def _ask_masks(self) -> np.ndarray | None:
-        sizes = self.mask_sizes
-        return None if sizes is None else check_masks(self.env.env_method("action_masks"), self.env.num_envs, sizes)
+        """:param normalizer: The wrapper whose raw values are stored in place of those that the model sees."""
+        self.env, self.guard, self.normalizer, self.adapter = env, guard, normalizer, adapter
+        self.reads_costs, self.may_idle = reads_costs, isinstance(env.unwrapped, GymVecEnv)
 
     def look(self, obs: Any, recall: Callable[[Sequences], Any] | None) -> None:
-        """Set ``network_input``. An LSTM moves on at every step, whoever chooses the action.
+        """Set ``network_input`` and ``masks``. An LSTM moves on at every step, whoever chooses the action.
 
         :param recall: For a policy with an LSTM, gives what stands for the observations, and the state after them.
         """
+        if self.masks is None and self.adapter.mask_source is not None:
+            self.masks = self.adapter.current_masks(self.env)
         if recall is None:
             self.network_input = obs
         else:
@@ -73,7 +69,7 @@ class Collector:
     ) -> Step:
         """Move on to the new observations, and return the transitions that led to them. All values are the raw ones."""
         next_obs, masks, memory, ended = new_obs, self.masks, self.memory, dones.nonzero()[0].tolist()
-        next_masks = self.masks = None if masks is None else self._ask_masks()
+        next_masks = self.masks = None if masks is None else self.adapter.current_masks(self.env)
         if memory is not None:
             self.memory = self._next_memory * ~dones[:, None]
         if ended:  # There, the new observation and its mask belong to the next episode.
@@ -84,9 +80,10 @@ class Collector:
                 for key, value in by_key(last if self.normalizer is None else self.normalizer.unnormalize_obs(last)).items():
                     by_key(next_obs)[key][index] = value
             if next_masks is not None:
-                next_masks[index] = np.ravel(info.get(LAST_MASK_KEY, False)) if info.get("TimeLimit.truncated") else True
+                last_mask = self.adapter.last_mask(info) if info.get("TimeLimit.truncated") else True
+                next_masks[index] = False if last_mask is None else last_mask
         costs = _costs_in(infos) if self.reads_costs else None
-        return Step(obs, next_obs, actions, rewards, dones, infos, masks, next_masks, memory, costs)
+        return Step._make((obs, next_obs, actions, rewards, dones, infos, masks, next_masks, memory, costs))
 
     def store(self, step: Step, buffer: ReplayBuffer) -> None:
         """Add the step, apart from what a ``VectorEnv`` spent on a reset."""
