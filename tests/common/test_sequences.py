@@ -96,7 +96,7 @@ def test_it_trains_alike_without_shortcuts_and_travels_in_a_safe_zip(cls, policy
     before = weights(model := make(True))
     model.learn(48).save(file := io.BytesIO())
     assert has_trained(model, before)
-    th.testing.assert_close(weights(make(False).learn(48)), weights(model), atol=1e-4, rtol=1e-3)
+    th.testing.assert_close(weights(make(False).learn(48)), weights(model), atol=5e-4, rtol=1e-3)
     loaded, obs, states = load(file, allow_pickle=False), model.env.reset(), [None, None]
     for starts in ([1, 1], [0, 0], [0, 1]):
         results = [

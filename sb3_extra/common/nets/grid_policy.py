@@ -37,11 +37,18 @@ def _without_float64(part: Any) -> np.ndarray:
 
 
 class _Predictor:
-    """Runs a policy's ``choose_bins`` from recordings. It keeps at hand what a module takes long to look up."""
+    """Runs a policy's ``choose_bins`` for one of its networks from recordings.
 
-    def __init__(self, policy: "GridPolicy", enabled: bool) -> None:
-        self.policy, self.grid, self.shape = policy, policy.grid, policy.observation_space.shape
-        self.shortcuts, self.plain = Shortcuts(policy, enabled), Shortcuts(policy, enabled=False)
+    It keeps at hand what a module takes long to look up, and watches none of the policy's other networks.
+    """
+
+    def __init__(self, policy: "GridPolicy", network: nn.Module | None, enabled: bool) -> None:
+        self.policy, self.network, self.grid, self.shape = policy, network, policy.grid, policy.observation_space.shape
+        acting = network or policy.predicting_network
+        others = [child for child in policy.children() if child is not acting and [*child.parameters()]]
+        self.shortcuts, self.plain = Shortcuts(policy, enabled, unused=others), Shortcuts(policy, False, unused=others)
+        #: NumPy takes longer to scale continuous actions than the network takes to choose them.
+        self.scales_in_torch = self.grid.is_continuous and self.grid.values.dtype == np.float32
         # A recording has one place for its inputs, and a server may predict from several threads.
         self.lock = threading.RLock()
 
@@ -57,24 +64,40 @@ class _Predictor:
                 return observation.copy(), True
         return to_batch(self.policy, observation)
 
-    def choose(self, network: Any, deterministic: bool, obs: Any, masks: th.Tensor | None) -> th.Tensor:
-        return self.policy.choose_bins(obs, deterministic, masks, network)
+    def choose(self, deterministic: bool, as_actions: bool, obs: Any, masks: th.Tensor | None) -> th.Tensor:
+        bins = self.policy.choose_bins(obs, deterministic, masks, self.network)
+        return self.grid(bins) if as_actions else bins
 
-    def bins(self, network: Any, deterministic: bool, obs: Any, masks: np.ndarray | None, several: bool) -> np.ndarray:
+    def predict(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: np.ndarray | None, as_actions: bool
+    ) -> tuple[np.ndarray, bool, Any]:
+        """A batch of bins or of actions, whether there were several observations, and the next state."""
+        obs, several = self.read(observation)
+        obs, state = self.policy.in_context(obs, state, episode_start, self.network)
         shortcuts = self.plain if several and len(leaves([obs])[0]) > _MOST_RECORDED_ROWS else self.shortcuts
+        is_scaled = as_actions and self.scales_in_torch
         with self.lock:
             shortcuts.check()
-            return shortcuts.forward(self.choose, network, deterministic)(obs, masks).cpu().numpy().copy()
+            chosen = shortcuts.forward(self.choose, deterministic, is_scaled)(obs, masks).cpu().numpy().copy()
+        return self.grid.to_env(chosen) if as_actions and not is_scaled else chosen, several, state
 
 
 class GridPolicy(StoredPolicy):
     grid: ActionGrid
-    _uses_shortcuts = True
-    _predictor: _Predictor | None = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.use_shortcuts(True)
 
     def use_shortcuts(self, enabled: bool) -> None:
         """Say whether ``predict`` may run from recordings, and drop those that it has."""
-        self._uses_shortcuts, self._predictor = enabled, None
+        self._uses_shortcuts = enabled
+        self._predictors: dict[nn.Module | None, _Predictor | None] = {}
+
+    def _predictor(self, network: nn.Module | None) -> _Predictor:
+        if (predictor := self._predictors.get(network)) is None:
+            predictor = self._predictors[network] = _Predictor(self, network, self._uses_shortcuts)
+        return predictor
 
     def choose_bins(
         self, obs: PyTorchObs, deterministic: bool, masks: th.Tensor | None = None, network: Any = None
@@ -142,25 +165,15 @@ class GridPolicy(StoredPolicy):
         network: nn.Module | None = None,
     ) -> tuple[np.ndarray, Any]:
         """:param action_masks: Booleans of shape (batch, choices)."""
-        bins, several, state = self.predict_bins(observation, state, episode_start, deterministic, action_masks, network)
-        actions = self._predictor.grid.to_env(bins)  # type: ignore[union-attr]
+        arguments = observation, state, episode_start, deterministic, action_masks
+        actions, several, state = self._predictor(network).predict(*arguments, as_actions=True)
         return actions if several else actions.squeeze(axis=0), state
 
     def predict_bins(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-        network: nn.Module | None = None,
+        self, observation: Any, state: Any, episode_start: np.ndarray | None, deterministic: bool, masks: np.ndarray | None
     ) -> tuple[np.ndarray, bool, Any]:
         """:meth:`predict` up to the bins (batch, n). It also says whether there were several observations."""
-        if (predictor := self._predictor) is None:
-            predictor = self._predictor = _Predictor(self, self._uses_shortcuts)
-        obs, several = predictor.read(observation)
-        obs, state = self.in_context(obs, state, episode_start, network)
-        return predictor.bins(network, deterministic, obs, action_masks, several), several, state
+        return self._predictor(None).predict(observation, state, episode_start, deterministic, masks, as_actions=False)
 
     def _arguments_of(self, cls: type) -> dict[str, Any]:
         """What rebuilds this policy, given that ``cls`` stores each of its arguments under the same name."""
