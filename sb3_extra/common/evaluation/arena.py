@@ -119,12 +119,14 @@ class Arena:
             played = []
         missing, seed = n_episodes - len(played), self.seed + FINAL + len(played)
         if missing > 0 and can_play:
+            counted = player.n_steps
             if self.baseline is not None and kind == "baseline":
                 new = player.play_baseline(self.baseline, missing, seed, max_steps)
             else:
                 actor = (RandomPolicy if kind == "random" else IdlePolicy)(player.envs[0].action_space, seed)
                 new = player.play(missing, seed, actor, max_steps)
-            played = played + new
+            # They belong to the final score, however early they are played.
+            played, player.n_steps = played + new, counted
         if played:
             self.state.rivals[kind] = played
         return played
