@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,8 +16,9 @@ from sb3_extra.common.checks import check_choice, check_int
 from sb3_extra.common.envs.adapter import Adapter, AnyEnv, check_actions, vectorize
 from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.envs.games import Learner, Opponent
 from sb3_extra.common.envs.images import LARGE_SIDE, ImageSize, Pictures, image_side
-from sb3_extra.common.envs.layers import find_layer
+from sb3_extra.common.envs.layers import find_layer, games
 from sb3_extra.common.envs.mask_sources import find_masks
 from sb3_extra.common.envs.masks import MASK_SOURCES, MaskSetting
 from sb3_extra.common.envs.translated import VecTranslated
@@ -41,7 +43,10 @@ class AdaptingAlgorithm(Configurable):
 
     action_masks: Any = _SetOnce()
     image_size: Any = _SetOnce()
+    opponent: Any = _SetOnce()
 
+    #: Whether the episodes run in this process, where a game can ask the policy for its opponent's moves.
+    _can_play_itself: ClassVar[bool] = True
     #: Whether the default network for large images is a narrow one on a CPU.
     _fits_cnn_to_device: ClassVar[bool] = True
 
@@ -53,6 +58,7 @@ class AdaptingAlgorithm(Configurable):
     #: Where masks were found, with ``action_masks=None``.
     _found_masks: str | None = None
     _has_narrow_cnn = False
+    _agents: Sequence[str] = ()
 
     def __init__(
         self,
@@ -61,6 +67,7 @@ class AdaptingAlgorithm(Configurable):
         *args: Any,
         action_masks: MaskSetting = None,
         image_size: ImageSize = None,
+        opponent: Opponent = None,
         action_bins: int = 11,
         supported_action_spaces: tuple[type[spaces.Space], ...] = ARRAYS,
         **kwargs: Any,
@@ -71,6 +78,7 @@ class AdaptingAlgorithm(Configurable):
         """
         check_int("n_bins", action_bins, 2)
         self.action_masks, self.image_size, self._action_bins = action_masks, image_size, action_bins
+        self.opponent = opponent
         if env is not None:
             env = self._adapt_first(env, supported_action_spaces)
             if isinstance(env.observation_space, spaces.Dict) and policy in self.policy_aliases:
@@ -83,14 +91,16 @@ class AdaptingAlgorithm(Configurable):
 
     def _adapt_first(self, source: AnyEnv, supported_action_spaces: tuple[type[spaces.Space], ...]) -> VecEnv:
         """Settle how this model sees environments."""
-        env = vectorize(source, self.image_size)
+        env = vectorize(source, self.image_size, opponent=self.opponent)
+        if self.opponent is not None and not games(env):
+            raise ValueError("`opponent` plays the other agents of a PettingZoo environment, which `env` isn't. Leave it out.")
         adapter = Adapter.fit(env, self._action_bins, self.image_size)
         observations, actions = adapter.observations, adapter.actions
         check_actions(actions.own_space, supported_action_spaces, type(self).__name__)
         self._own_observation_space = observations.own_space if observations.is_needed else None
         self._own_picture_space = None if adapter.pictures is None else adapter.pictures.own_space
         self._own_action_space, self._action_bins = actions.own_space if actions.is_needed else None, actions.n_bins
-        self._preprocesses_atari, env = adapter.preprocesses_atari, adapter.translate(env)
+        self._preprocesses_atari, self._agents, env = adapter.preprocesses_atari, adapter.agents, adapter.translate(env)
         if self.action_masks is None:
             # An environment that the user holds is not reset before she asks for it, since it may be a real device.
             self._found_masks = find_masks(env, actions, may_reset=isinstance(source, str) and not self._preprocesses_atari)
@@ -115,6 +125,7 @@ class AdaptingAlgorithm(Configurable):
             Actions(self._own_action_space or self.action_space, self._action_bins),
             self._mask_source(),
             self._preprocesses_atari,
+            tuple(self._agents),
         )
 
     def _widen_counts(self) -> None:
@@ -136,12 +147,27 @@ class AdaptingAlgorithm(Configurable):
     def _start_episodes(self) -> None:
         """Reset the environments, leaving any unfinished episodes behind."""
         assert self.env is not None
+        self._join_games()
         self._last_obs = FiniteGuard(self.env, self._vec_normalize_env).reset(self.num_timesteps)  # type: ignore[assignment]
         self._last_episode_starts = np.ones(self.n_envs, dtype=bool)
         if self._vec_normalize_env is not None:
             self._last_original_obs = self._vec_normalize_env.get_original_obs()
         if self._look_for_masks(may_reset=False) and (layer := find_layer(self.env, VecTranslated)) is not None:
             layer.keep_masks(self._last_obs, self.env.unwrapped.reset_infos)
+
+    def _join_games(self) -> None:
+        """Let a game that this model trains in ask it for the opponents' moves."""
+        assert self.env is not None
+        for game in games(self.env):
+            if game.opponent is None and not self._can_play_itself:
+                raise ValueError(f"{type(self).__name__} can't play against itself. Pass `opponent=`, or use Rainbow.")
+            game.is_training = True
+            if game.opponent is None and getattr(game, "learner", None) is None:
+                game.learner = Learner(lambda: self.policy, lambda *turn: self.adapter.act(*turn))
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        self._join_games()
+        return super()._setup_learn(*args, **kwargs)
 
     def _look_for_masks(self, may_reset: bool = True) -> bool:
         """Obey from now on any masks that the environment shows, and return whether they are new."""
@@ -169,7 +195,7 @@ class AdaptingAlgorithm(Configurable):
 
     def _adapt(self, source: AnyEnv) -> VecEnv:
         """The way of every environment after the constructor's."""
-        env = self.adapter.translate(self.adapter.vectorize(source))
+        env = self.adapter.translate(self.adapter.vectorize(source, self.opponent))
         check_for_correct_spaces(env, self.observation_space, self.action_space)
         return self.adapter.add_masks(env)
 
@@ -192,12 +218,17 @@ class AdaptingAlgorithm(Configurable):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
         action_masks: Any = None,
+        agent: Any = None,
     ) -> tuple[Any, Any]:
         """As in SB3, with sb3-contrib's ``action_masks``, from the environment's own observations to its own actions.
 
         A batch has Gymnasium's form, in which a Dict or a Tuple holds a batch of each of its parts.
+
+        :param agent: In a team, the name of the agent whose observation this is.
         """
         adapter = self.adapter
+        if agent is not None:
+            observation = adapter.with_agent(observation, agent)
         observation, action_masks = adapter.read(observation, action_masks)
         actions, state = self._predict(observation, state, episode_start, deterministic, action_masks)
         return adapter.actions.to_env(actions), state
@@ -211,7 +242,7 @@ class AdaptingAlgorithm(Configurable):
         return self.policy.predict(observation, state, episode_start, deterministic)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "adapter"]
+        return [*super()._excluded_save_params(), "adapter", "opponent"]
 
     _actions = property(lambda self: self.adapter.actions)
     _observations = property(lambda self: self.adapter.observations)

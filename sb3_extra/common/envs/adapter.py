@@ -15,13 +15,16 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
+from sb3_extra.common.envs.agents import AGENT_KEY, has_agents, with_agent
 from sb3_extra.common.envs.atari import game_of, is_atari, make_atari, raw_game
 from sb3_extra.common.envs.copies import note_source
+from sb3_extra.common.envs.games import Game, Opponent
 from sb3_extra.common.envs.images import ImageSize, Pictures, VecPictures
-from sb3_extra.common.envs.layers import find_layer, vec_layers
+from sb3_extra.common.envs.layers import find_layer, team_of, vec_layers
 from sb3_extra.common.envs.mask_sources import check_mask_source
 from sb3_extra.common.envs.masks import LAST_MASK_KEY, record_last_masks
 from sb3_extra.common.envs.pixels import WindowVecEnv
+from sb3_extra.common.envs.teams import Team
 from sb3_extra.common.envs.translated import FlatObservations, VecTranslated
 from sb3_extra.common.envs.translation import Actions, Observations, SpaceError, count_rows, describe, is_text, leaves
 from sb3_extra.common.envs.vector import GymVecEnv
@@ -57,11 +60,6 @@ def _make(source: Any, image_size: ImageSize, preprocesses_atari: bool) -> Any:
 
 def _as_gymnasium(env: Any) -> gym.Env:
     kind = f"{type(env).__module__}.{type(env).__qualname__}"
-    if not isinstance(env, gym.Env) and hasattr(env, "possible_agents"):
-        raise ValueError(
-            f"`env` is a {kind} with several agents, and a model is one agent. Write a gymnasium.Env that plays the others, "
-            "or let them all share one policy with SuperSuit's `pettingzoo_env_to_vec_env_v1` and `concat_vec_envs_v1`."
-        )
     try:
         return _patch_env(env)
     except (ValueError, ImportError):
@@ -73,6 +71,18 @@ def _as_gymnasium(env: Any) -> gym.Env:
         raise ValueError(
             f"`env` must be an id, a gymnasium.Env, a VectorEnv, a VecEnv or a function that returns one. Got {env!r}."
         ) from None
+
+
+def _as_one_agent(env: Any, opponent: Opponent, names_agents: bool | None) -> Any:
+    """A team as a vector environment, or a game as the task of one player. Any other environment stays as it is."""
+    if not has_agents(env):
+        return env
+    from pettingzoo import AECEnv, utils
+
+    takes_turns = isinstance(env, AECEnv)
+    if opponent is not None or (takes_turns and not env.metadata.get("is_parallelizable")):
+        return Game(env if takes_turns else utils.parallel_to_aec(env), opponent)
+    return Team(utils.aec_to_parallel(env) if takes_turns else env, names_agents)
 
 
 def warn_of_text(space: spaces.Space) -> None:
@@ -127,10 +137,21 @@ def _bound_clipped_actions(env: VecEnv) -> None:
                 layer.action_space = spaces.Box(*(end.astype(space.dtype) for end in ends), dtype=space.dtype)  # type: ignore[arg-type]
 
 
-def vectorize(source: Any, image_size: ImageSize = None, preprocesses_atari: bool = True) -> VecEnv:
-    """Any environment as a ``VecEnv``, whose spaces are not yet translated."""
+def vectorize(
+    source: Any,
+    image_size: ImageSize = None,
+    preprocesses_atari: bool = True,
+    opponent: Opponent = None,
+    names_agents: bool | None = None,
+) -> VecEnv:
+    """Any environment as a ``VecEnv``, whose spaces are not yet translated.
+
+    :param opponent: Plays the other agents of a PettingZoo environment.
+    :param names_agents: As for :class:`Team`.
+    """
     venv: VecEnv
-    if isinstance(env := _make(source, image_size, preprocesses_atari), VecEnv):
+    made = _make(source, image_size, preprocesses_atari)
+    if isinstance(env := _as_one_agent(made, opponent, names_agents), VecEnv):
         venv = _without_supersuits_wrapper(env)
         warn_of_text(venv.observation_space)
     elif type(env) is gym.vector.SyncVectorEnv:
@@ -144,10 +165,10 @@ def vectorize(source: Any, image_size: ImageSize = None, preprocesses_atari: boo
         warn_of_text(env.observation_space)
         venv = WindowVecEnv([lambda: member])
         venv.is_single = True
-        if env is not source:
+        if env is made and made is not source:
             venv.source = partial(_make, source, image_size, preprocesses_atari)
     _bound_clipped_actions(venv)
-    if env is not source:
+    if env is made and made is not source:
         note_source(venv, source)
     return venv
 
@@ -186,6 +207,7 @@ class Adapter:
     :param pictures: Then shrinks or restacks the pictures among them, if any need that.
     :param mask_source: "method", "info", "observation", or None without masks.
     :param preprocesses_atari: Whether an Atari game gets the standard preprocessing.
+    :param agents: A team's agents, if each one's observation holds its index among them.
     """
 
     observation_space: spaces.Space
@@ -194,6 +216,7 @@ class Adapter:
     actions: Actions
     mask_source: str | None = None
     preprocesses_atari: bool = False
+    agents: tuple[str, ...] = ()
 
     @classmethod
     def fit(cls, env: VecEnv, n_bins: int, image_size: ImageSize) -> "Adapter":
@@ -206,16 +229,17 @@ class Adapter:
         if pictures is None and (layer := find_layer(env, VecPictures)) and layer.observation_space == env.observation_space:
             pictures = layer.pictures
         actions = _translated_actions(env) or Actions(env.action_space, n_bins)
-        return cls(pictures.space if pictures else space, _own_observations(env), pictures, actions, None, is_game)
+        agents = tuple(map(str, team.indices)) if (team := team_of(env)) is not None and team.names_agents else ()
+        return cls(pictures.space if pictures else space, _own_observations(env), pictures, actions, None, is_game, agents)
 
     @property
     def uses_masks(self) -> bool:
         return self.mask_source is not None
 
-    def vectorize(self, source: Any) -> VecEnv:
-        """:func:`vectorize`, with an Atari game made as the model's own was."""
+    def vectorize(self, source: Any, opponent: Opponent = None) -> VecEnv:
+        """:func:`vectorize`, with an Atari game or a team made as the model's own was."""
         if not self.preprocesses_atari:
-            return vectorize(source, preprocesses_atari=False)
+            return vectorize(source, None, False, opponent, bool(self.agents))
         shape: Any = (self.pictures.own_space if self.pictures else self.observations.space).shape
         size = shape[-2:] if len(shape) > 1 else None
         if not isinstance(source, str) and (game := raw_game(source := _make(source, size, True))) is not None:
@@ -263,8 +287,22 @@ class Adapter:
         mask = info.get(LAST_MASK_KEY)
         return None if mask is None else self.actions.masks([mask], 1, may_be_empty=True)[0]
 
+    def with_agent(self, observation: Any, agent: Any) -> Any:
+        """One agent's observation, with its index if the policy takes that."""
+        if self.agents and str(agent) not in self.agents:
+            raise ValueError(f"`agent` must be one of {', '.join(self.agents)}, not {agent!r}.")
+        return with_agent(observation, self.agents.index(str(agent))) if self.agents else observation
+
+    def act(self, policy: Any, observation: Any, mask: Any, state: Any) -> tuple[Any, Any]:
+        """``predict`` for one observation, deterministically, by any policy with the model's spaces."""
+        observation, masks = self.read(observation, mask)
+        action, state = policy.predict(observation, state, None, True, **{} if masks is None else {"action_masks": masks})
+        return self.actions.to_env(action), state
+
     def read(self, observation: Any, action_masks: Any) -> tuple[Any, np.ndarray | None]:
         """What a user passes to ``predict``, as an observation in SB3's spaces and checked masks (rows, choices)."""
+        if self.agents and not (isinstance(observation, dict) and AGENT_KEY in observation):
+            raise ValueError("This team's agents see alike, so the policy is told who is acting. Pass `agent=` to `predict`.")
         observation = self.observations.read(observation)
         if self.pictures is not None:
             observation = self.pictures.convert(observation)

@@ -24,7 +24,9 @@ from gymnasium.utils import EzPickle
 from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
+from sb3_extra.common.envs.games import Game
 from sb3_extra.common.envs.layers import all_layers, gym_layers, log_writers, member_view
+from sb3_extra.common.envs.teams import Team
 from sb3_extra.common.envs.vector import GymVecEnv
 
 _ENVS = (gym.Env, gym.vector.VectorEnv, VecEnv, EzPickle)
@@ -56,8 +58,8 @@ def _is_harmless(layer: Any) -> bool:
         return False
     if isinstance(layer, gym.vector.SyncVectorEnv):
         return all(_is_harmless(inner) for member in layer.envs for inner in gym_layers(member))
-    is_remote = isinstance(layer, SubprocVecEnv | gym.vector.AsyncVectorEnv)
-    return not is_remote and "Video" not in type(layer).__name__ and layer.render_mode != "human"
+    is_opaque = isinstance(layer, SubprocVecEnv | gym.vector.AsyncVectorEnv | Game | Team)
+    return not is_opaque and "Video" not in type(layer).__name__ and layer.render_mode != "human"
 
 
 def second_env(env: VecEnv, index: int = 0) -> VecEnv | None:

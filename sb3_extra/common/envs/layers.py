@@ -6,11 +6,14 @@ from typing import Any, TypeVar
 
 import gymnasium as gym
 from stable_baselines3.common import vec_env
+from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
 from sb3_extra.common.envs.dict_obs import by_key
+from sb3_extra.common.envs.games import Benchmark, Game
+from sb3_extra.common.envs.teams import Team
 from sb3_extra.common.envs.translated import VecTranslated
 from sb3_extra.common.envs.vector import GymVecEnv
 
@@ -72,6 +75,15 @@ def all_layers(env: VecEnv) -> list[Any]:
     return [*vec_layers(env), *(layer for part in gym_parts(env) for layer in gym_layers(part))]
 
 
+def games(env: VecEnv) -> list[Game]:
+    return [layer for layer in all_layers(env) if isinstance(layer, Game)]
+
+
+def team_of(env: VecEnv) -> Team | None:
+    """If there is one, the rows of ``env`` are the agents of one episode, which one of them reports in ``info["episode"]``."""
+    return next((core for core in cores(env) if isinstance(core, Team)), None)
+
+
 def running_statistics(normalizer: VecNormalize) -> list[RunningMeanStd]:
     """Those of the returns, and of each part of the observation that is normalised."""
     return [normalizer.ret_rms, *by_key(vars(normalizer).get("obs_rms", {})).values()]
@@ -112,13 +124,17 @@ def rewrap(env: VecEnv, base: VecEnv, leave_out: tuple[type, ...] = ()) -> VecEn
 
 
 def member_view(env: VecEnv, index: int = 0) -> VecEnv:
-    """One of the environments itself, in the wrappers that don't record it. It is all of them if they can't be divided."""
+    """One of the environments itself, to evaluate in, without the wrappers that record it.
+
+    It is all of them if they can't be divided.
+    """
     if undivided_layers(env, _RECORDERS):
         return env
     whole = env.unwrapped
     base: VecEnv
     if isinstance(whole, DummyVecEnv):
-        base = DummyVecEnv([lambda: whole.envs[index]])
+        member = whole.envs[index]
+        base = DummyVecEnv([lambda: Benchmark(member) if is_wrapped(member, Game) else member])
     else:
         base = object.__new__(SubprocVecEnv)
         vars(base).update(remotes=[whole.remotes[index]], waiting=False, closed=True)  # type: ignore[attr-defined]

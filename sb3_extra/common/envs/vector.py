@@ -15,6 +15,7 @@ from sb3_extra.common.envs.atari import ClipAndKeep, with_whole_scores
 from sb3_extra.common.envs.dict_obs import by_key, map_obs, take_rows
 from sb3_extra.common.envs.idle import IDLE_KEY, TrueTransitions
 from sb3_extra.common.envs.masks import MASK_KEY
+from sb3_extra.common.envs.teams import Team
 from sb3_extra.common.envs.translation import Observations, row
 
 
@@ -114,7 +115,7 @@ class GymVecEnv(VecEnv):
                 infos[index] |= {"episode": mixed["episode"]} if "episode" in mixed else {}
             episode = {"r": float(self.returns[index]), "l": int(self.lengths[index]), "t": time.time() - self.started}
             infos[index] |= {"terminal_observation": last, "TimeLimit.truncated": not terminated[index]}
-            if "episode" not in infos[index] or self.clipper is not None:
+            if self.clipper is not None or ("episode" not in infos[index] and not isinstance(self.vector, Team)):
                 infos[index]["episode"] = episode
         self.returns[ended] = self.lengths[ended] = 0
         dones = ended | self.idle
