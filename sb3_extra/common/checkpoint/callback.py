@@ -73,7 +73,7 @@ class ResumeCallback(BaseCallback):
         """The id of the newest checkpoint. Only a model that goes on from that one may write after it."""
         infos = (info for checkpoint in reversed(files.checkpoints(self.folder)) if (info := files.read_info(checkpoint)))
         newest = next((info["run_id"] for info in infos), None)
-        if newest is not None and newest not in self.model._checkpoint_ids:
+        if newest is not None and newest not in self.model.checkpoint_ids:
             raise FileExistsError(
                 f"{self.folder} holds the checkpoints of another run. Go on with that one by `sb3_extra.resume(folder)`, "
                 "or give this one a folder of its own."
@@ -159,7 +159,7 @@ class ResumeCallback(BaseCallback):
     def _write_files(self, finished: bool) -> None:
         model, watch, previous = self.model, self._begin(), self._own_newest()
         assert model.env is not None
-        model._checkpoint_ids += (run_id := uuid.uuid4().hex,)
+        model.checkpoint_ids += (run_id := uuid.uuid4().hex,)
         info = {
             "run_id": run_id,
             "steps": model.num_timesteps,
@@ -180,4 +180,4 @@ class ResumeCallback(BaseCallback):
                 with atomic_write(checkpoint / name) as file:
                     cloudpickle.dump(state, file)
             files.write_info(checkpoint, info)
-        model._checkpoint_ids = tuple(each for each in model._checkpoint_ids if each != previous)
+        model.checkpoint_ids = tuple(each for each in model.checkpoint_ids if each != previous)

@@ -63,14 +63,18 @@ def resume(
     env = env_state.rebuild() if env is None else env
     kwargs.setdefault("max_size", math.inf)
     model: Any = run.algorithm.load(checkpoint / files.MODEL, env, device, force_reset=False, allow_pickle=True, **kwargs)
-    model._checkpoint_ids += (info["run_id"],)
+    model.checkpoint_ids += (info["run_id"],)
 
     normalizer = model.get_vec_normalize_env()
     if (normalizer is None) != (run.normalizer is None):
         raise ValueError(
             f"The run was trained {'with' if normalizer is None else 'without'} VecNormalize. Make `env` the same way."
         )
-    goes_on = model._resumes_mid_episode and (env_state.is_exact or not is_rebuilt) and env_state.restore(model.env)
+    goes_on = (
+        getattr(model, "_resumes_mid_episode", model.resumes_mid_episode)
+        and (env_state.is_exact or not is_rebuilt)
+        and env_state.restore(model.env)
+    )
     if run.normalizer is not None and not goes_on:
         vars(normalizer).update(run.normalizer)
     if is_reset or not goes_on:

@@ -2,14 +2,16 @@
 
 import contextlib
 import math
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils._pytree import tree_leaves
 
 from sb3_extra.common.envs.translation import leaves
 
@@ -35,35 +37,11 @@ class Allowance:
         self.spent += n_bytes
 
 
-def _tensors(nest: Any) -> list[th.Tensor]:
-    return [leaf for leaf in tree_leaves(nest) if isinstance(leaf, th.Tensor)]
-
-
 def _n_bytes(nest: Any) -> int:
-    return sum(tensor.nbytes + _BYTES_PER_TENSOR for tensor in _tensors(nest))
+    return sum(leaf.nbytes + _BYTES_PER_TENSOR for leaf in tree_leaves(nest) if isinstance(leaf, th.Tensor))
 
 
-class _Metered(TorchDispatchMode):
-    """Learns the size of each operator's result from a dry run. New tensors add up, and other results are short-lived."""
-
-    def __init__(self, allowance: Allowance) -> None:
-        super().__init__()
-        self.allowance = allowance
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, size = kwargs or {}, 0
-        is_new = not _tensors((args, kwargs))
-        if not operator._schema.is_mutable and not operator.is_view:
-            dry_args, dry_kwargs = tree_map_only(th.Tensor, lambda tensor: tensor.to("meta"), (args, kwargs))
-            # An operator whose result depends on values has no dry run.
-            with contextlib.suppress(RuntimeError):
-                result = operator(*dry_args, **dry_kwargs | ({"device": "meta"} if is_new or "device" in kwargs else {}))
-                size = _n_bytes(result)
-        (self.allowance.spend if is_new else self.allowance.check)(size, "asks for a network of")
-        return operator(*args, **kwargs)
-
-
-def _n_choices(space: Any, n_bins: int) -> int:
+def _n_choices(space: spaces.Space, n_bins: int) -> int:
     """The entries of a table with a row for each dimension, as wide as the one with the most choices."""
     n_dims, width = 0, 1
     for _, part in leaves(space):
@@ -85,6 +63,22 @@ def check_sizes(allowance: Allowance, data: dict[str, Any], tensors: dict[str, A
     allowance.check(_BYTES_PER_CHOICE * n_entries + 8 * n_numbers, "has spaces that take")
 
 
-def metered(allowance: Allowance, tensors: dict[str, Any]) -> TorchDispatchMode:
-    """A context for building the network that will get these tensors. It may take ``max_size`` more than they do."""
-    return _Metered(Allowance(allowance.name, allowance.max_size, -_n_bytes(tensors)))
+@contextlib.contextmanager
+def limited_network(allowance: Allowance, tensors: dict[str, Any]) -> Iterator[None]:
+    """For building the network that will get these tensors. Its parameters may take ``max_size`` more than they do.
+
+    A layer registers a parameter before it fills it, and until then the system has lent it no memory.
+    """
+    allowance, thread = Allowance(allowance.name, allowance.max_size, -_n_bytes(tensors)), threading.get_ident()
+
+    def count(module: th.nn.Module, name: str, parameter: th.Tensor) -> None:
+        if threading.get_ident() == thread:
+            allowance.spend(_n_bytes(parameter), "asks for a network of")
+
+    with register_module_parameter_registration_hook(count):
+        try:
+            yield
+        except RuntimeError as error:
+            if "memory" in str(error):  # The system wouldn't even reserve it.
+                allowance.check(int(allowance.max_size) + 1 - allowance.spent, "asks for a network of")
+            raise

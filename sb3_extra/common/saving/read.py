@@ -20,7 +20,7 @@ from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target, open_to_read
 from sb3_extra.common.saving.known import CLASS_NAMES
 from sb3_extra.common.saving.limits import Allowance
-from sb3_extra.common.saving.migrations import FORMAT_VERSION
+from sb3_extra.common.saving.migrations import FORMAT_VERSION, upgrade
 from sb3_extra.common.saving.pickles import TRUST_ADVICE, unpickle
 from sb3_extra.common.saving.records import NeedsTrust
 from sb3_extra.common.saving.schedules import UnreadSchedule
@@ -103,7 +103,8 @@ class ModelFile:
         return next((name for mark, name in marks.items() if mark in self._entries), None)
 
     def environment(self) -> SavedEnvironment:
-        saved = revived(decode(self._state.get("_environment"), self.version))
+        upgrade(saved := decode(self._state.get("_environment"), self.version), self.version)
+        saved = revived(saved)
         if not isinstance(saved, SavedEnvironment):
             return SavedEnvironment()
         if text := saved.named_module():
@@ -149,6 +150,9 @@ class ModelFile:
         if not isinstance(entry, dict) or ":serialized:" not in entry:
             return entry
         return unpickle(io.BytesIO(base64.b64decode(entry[":serialized:"])), allow_pickle, self.version)
+
+    def system_info(self) -> str:
+        return self.archive.read("system_info.txt").decode() if "system_info.txt" in self.archive.namelist() else "Unknown"
 
     def names(self) -> set[str]:
         """Those of all the saved attributes."""

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extra.common.saving.migrations.chain import MOVED, PLAIN, SavedModel, record, step
+from sb3_extra.common.saving.migrations.chain import MOVED, PLAIN, Record, SavedModel, record, record_class, step, upgrade
+from sb3_extra.common.saving.secrets import without_secrets
 
 MOVED |= {
     f"sb3_extra.common.{module}": f"sb3_extra.common.{package}.{module}"
@@ -116,6 +117,17 @@ def _format_2_defaults(algorithm: str | None) -> dict[str, Any]:
 @step(2, SavedModel)
 def _fill_in_format_2(saved: SavedModel) -> None:
     saved.data = _format_2_defaults(saved.algorithm) | saved.data | {"_part_states": {}}
+    saved.data["checkpoint_ids"] = saved.data.pop("_checkpoint_ids", ())
+    upgrade(saved.data.get("_environment"), 2)
+
+
+@step(2, record_class("sb3_extra.common.saving.environment.SavedEnvironment"))
+def _environment(saved: Record) -> None:
+    """No statistics in format 2 may also mean that the model came from format 1, which held none."""
+    normalization, saved["kwargs"] = saved.pop("normalization"), without_secrets(saved["kwargs"])
+    saved["statistics"] = normalization and record(
+        "sb3_extra.common.saving.statistics.Statistics", vec_normalize=normalization, after_vec_normalize=[], after_gym=[]
+    )
 
 
 @step(2, "stable_baselines3.common.utils.LinearSchedule")

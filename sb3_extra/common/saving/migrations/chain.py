@@ -38,13 +38,13 @@ class Record(dict[Any, Any]):
 
 
 @functools.cache
-def _record_class(path: str) -> type[Record]:
+def record_class(path: str) -> type[Record]:
     return type("Record", (Record,), {"path": path})
 
 
 def record(path: str, /, **attributes: Any) -> Record:
     """Stand for an instance of the class with this dotted path."""
-    made = _record_class(path)()
+    made = record_class(path)()
     made.update(attributes)
     return made
 
@@ -125,4 +125,4 @@ def current_name(name: str) -> str:
 
 def plain_class(name: str, version: int) -> type[Record] | None:
     """What stands in for the class with this path in a file of this format, if it is read as plain data."""
-    return next((_record_class(path) for path in _names(name) if path in PLAIN and version <= 2), None)
+    return next((record_class(path) for path in _names(name) if path in PLAIN and version <= 2), None)
