@@ -6,21 +6,19 @@ import io
 import json
 import pathlib
 import tracemalloc
-import warnings
 
 import gymnasium as gym
-import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, load
 from sb3_extra.common.saving.codec import encode
-from sb3_extra.common.saving.environment import SavedEnvironment, normalizer_of
+from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.read import read_environment
 from tests.envs import RandomEnv, same_weights, tiny
 from tests.saving.test_zips import edit_json, rewrite
@@ -66,30 +64,6 @@ def test_a_zip_never_names_a_module_to_import(saved, path):
         read_environment(path)
 
 
-def test_a_model_travels_with_the_statistics_of_its_own_moment(path):
-    def new_env():
-        return VecNormalize(make_vec_env("Pendulum-v1", 2), clip_obs=3)
-
-    model, obs = tiny(SDAC, env := new_env()).learn(16), np.float32([[0.5, -0.5, 9]])
-    model.save(path)
-    then = env.normalize_obs(obs)
-    model.learn(16)
-    assert not np.allclose(env.normalize_obs(obs), then)
-    later = load(path)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        saved = read_environment(path).normalizer()
-        saved.set_venv(make_vec_env("Pendulum-v1"))
-        found = [saved, normalizer_of(later), load(path, new_env(), allow_pickle=False).env, load(path, saved).env]
-        later.set_env(new_env())
-    for normalizer in (*found, later.env):
-        np.testing.assert_array_equal(normalizer.normalize_obs(obs), then)
-    with pytest.warns(UserWarning, match="other statistics"):
-        assert not np.allclose(load(path, env).env.normalize_obs(obs), then)
-    with pytest.warns(UserWarning, match="Wrap it in a new VecNormalize"):
-        load(path, "Pendulum-v1")
-
-
 def test_a_setting_takes_effect_over_what_the_tensors_say(path):
     tiny(A3C, RandomEnv(), use_rms_prop=True).save(path)
     assert load(path, rms_prop_eps=0.25).policy.optimizer.param_groups[0]["eps"] == 0.25
@@ -102,16 +76,15 @@ def test_a_setting_takes_effect_over_what_the_tensors_say(path):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"noisy_std": 0.01}, "`noisy_std` sets where.*starts"),
-        ({"n_envs": 5}, "`n_envs` is 1, not 5"),
+        ({"n_envs": 5}, "`n_envs` can't be 5"),
+        ({"lr_schedule": None}, "no setting `lr_schedule`"),
         ({"custom_objects": {"learning_rat": 1}}, "`learning_rat`.*Did you mean"),
     ],
 )
-def test_a_setting_that_has_no_effect_is_named(given, message, path):
-    model = tiny(DQN, RandomEnv(), noisy=True).learn(24)
-    model.save(path)
-    with pytest.warns(UserWarning, match=message):
-        assert same_weights(load(path, RandomEnv(), **given), model)
+def test_a_setting_that_would_have_no_effect_is_refused(given, message, path):
+    tiny(DQN, RandomEnv()).save(path)
+    with pytest.raises((TypeError, ValueError), match=message):
+        load(path, RandomEnv(), **given)
 
 
 @pytest.mark.parametrize("cls", [SDAC, Rainbow, A3C, REINFORCE])

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sb3_extra import DQN, ResumeCallback, load, resume
-from sb3_extra.common.checkpoint.folder import checkpoints
+from sb3_extra.common.checkpoint.folder import checkpoints, written_here
 from tests.envs import RandomEnv, same_weights, tiny
 from tests.saving.test_resume import crashed
 
@@ -17,7 +17,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("full_from", [20, 64])
+@pytest.mark.parametrize("full_from", [0, 20, 64])
 def test_a_disk_that_fills_up_costs_checkpoints_but_not_the_model(full_from, tmp_path, monkeypatch):
     model, fsync = tiny(DQN, RandomEnv()), os.fsync
 
@@ -30,7 +30,8 @@ def test_a_disk_that_fills_up_costs_checkpoints_but_not_the_model(full_from, tmp
     with pytest.warns(UserWarning, match="step 64 could not be written.*No space"):
         model.learn(64, ResumeCallback(tmp_path, every_steps=16, keep=1))
     monkeypatch.undo()
-    assert same_weights(model, tiny(DQN, RandomEnv()).learn(64)) and same_weights(resume(tmp_path), model)
+    assert same_weights(model, tiny(DQN, RandomEnv()).learn(64))
+    assert same_weights(resume(tmp_path), model) if full_from else not os.listdir(tmp_path)
 
 
 def flip_a_bit(path):
@@ -73,15 +74,22 @@ def test_damage_is_found_in_a_released_checkpoint_too(name, tmp_path):
     assert contents(folder) == before
 
 
-def test_only_the_model_that_goes_on_from_a_folder_may_write_in_it(tmp_path):
+def test_only_the_run_itself_deletes_its_checkpoints(tmp_path):
     def train(model):
         return model.learn(24, ResumeCallback(tmp_path / "run", every_steps=8), reset_num_timesteps=False)
 
     tiny(DQN, RandomEnv()).learn(8, ResumeCallback(tmp_path / "first")).save(tmp_path / "base")
     train(train(load(tmp_path / "base", RandomEnv()))).save(tmp_path / "tuned")
     before = contents(tmp_path / "run")
-    for earlier in (tmp_path / "base", checkpoints(tmp_path / "run")[0] / "model.zip"):
+    assert len(checkpoints(tmp_path / "run")) == 3
+    for other in (tmp_path / "base", *(checkpoint / "model.zip" for checkpoint in checkpoints(tmp_path / "run"))):
         with pytest.raises(FileExistsError, match="another run"):
-            train(load(earlier, RandomEnv()))
+            train(load(other, RandomEnv()))
     assert contents(tmp_path / "run") == before
     assert train(load(tmp_path / "tuned", RandomEnv())).num_timesteps == 80
+    assert before.items() < contents(tmp_path / "run").items()
+
+
+def test_a_copied_checkpoint_is_told_from_one_that_was_written_here(tmp_path):
+    tiny(DQN, RandomEnv()).learn(8, ResumeCallback(tmp_path / "run"))
+    assert written_here(tmp_path / "run") and not written_here(shutil.copytree(tmp_path / "run", tmp_path / "copy"))

@@ -21,7 +21,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, ResumeCallback, load, resume
-from sb3_extra.common.checkpoint.env_state import EnvState
+from sb3_extra.common.checkpoint.env_state import EnvWatch
 from sb3_extra.common.checkpoint.folder import checkpoints
 from tests.dqn.test_masks import Masked
 from tests.envs import IMAGE, Counter, RandomEnv, same_weights, tiny
@@ -123,10 +123,11 @@ def test_without_a_true_copy_a_new_episode_starts_and_the_schedules_go_on(given_
 
 def test_a_copy_is_checked_all_the_way_down():
     env = Counter()
-    assert EnvState.of(make_vec_env(lambda: env), {}).is_exact
+    vector = make_vec_env(lambda: env)
+    assert EnvWatch(vector).state(vector).is_exact
     env.simulator = Forgetful()
     env.simulator.count = 5
-    assert not EnvState.of(make_vec_env(lambda: env), {}).is_exact
+    assert not EnvWatch(vector).state(vector).is_exact
 
 
 @pytest.mark.parametrize(("package", "name", "exact"), [("Box2D", "LunarLander-v3", False), ("mujoco", "Hopper-v5", True)])
@@ -242,6 +243,6 @@ def test_mistakes_are_explained(tmp_path):
     before = os.listdir(tmp_path)
     with pytest.raises(FileExistsError, match=r"another run.*resume"):
         tiny(SDAC, RandomEnv()).learn(8, ResumeCallback(tmp_path))
-    with pytest.raises(ValueError, match="with VecNormalize"):
-        resume(tmp_path, RandomEnv())
+    with pytest.raises(ValueError, match=r"is made of.*ClipReward.*Make it as it was"):
+        resume(tmp_path, gym.wrappers.ClipReward(RandomEnv(), 0, 1))
     assert os.listdir(tmp_path) == before

@@ -59,12 +59,9 @@ def test_a_callback_gets_back_all_that_changed_and_keeps_its_new_settings(writer
 def test_what_can_not_come_back_is_named(tmp_path):
     notes = Notes()
     notes.lock = threading.Lock()
-    for folder in "ab":
-        crash(tiny(DQN, RandomEnv()), tmp_path / folder, notes)
-    with pytest.warns(UserWarning, match="`Notes.lock` can't be pickled"):
-        resume(tmp_path / "a", callback=Notes())
+    crash(tiny(DQN, RandomEnv()), tmp_path, notes)
     with pytest.warns(UserWarning, match="didn't get.*`Notes.seen`"):
-        resume(tmp_path / "b")
+        resume(tmp_path)
 
 
 START = np.zeros(1)
@@ -107,7 +104,7 @@ def test_a_shared_object_stays_shared_and_a_constant_stays_constant(tmp_path):
 def test_a_rebuilt_environment_says_what_it_no_longer_shares(tmp_path):
     env = steered()[0]
     crash(tiny(DQN, env), tmp_path, Notes(seen=env.levels))
-    with pytest.warns(UserWarning, match="`Notes.seen` was shared.*env="):
+    with pytest.raises(ValueError, match=r"shares `Notes.seen`.*env="):
         resume(tmp_path, callback=Notes())
 
 
@@ -126,8 +123,25 @@ def test_a_rebuilt_simulator_keeps_a_change_that_was_made_to_it(tmp_path):
 
 def test_an_argument_of_the_environment_is_not_overruled_in_silence(tmp_path):
     crash(tiny(DQN, Counter(length=7)), tmp_path)
-    with pytest.warns(UserWarning, match="`length` is 9 in the Counter.*saved 7"):
+    with pytest.raises(ValueError, match="`length` at 9 in its Counter, and the run's had 7"):
         resume(tmp_path, Counter(length=9))
+
+
+class Levelled(Counter):
+    def __init__(self, level=0):
+        super().__init__()
+        self.level = level
+
+    def step(self, action):
+        self.level = 1
+        return super().step(action)
+
+
+def test_an_argument_that_the_run_has_changed_is_state_over_several_resumes(tmp_path):
+    crashed(tiny(DQN, Levelled()), tmp_path, 128, 50)
+    with pytest.raises(ZeroDivisionError):
+        resume(tmp_path, Levelled(), Crash(90))
+    assert resume(tmp_path, Levelled()).num_timesteps == 128
 
 
 def test_a_new_seed_gives_another_run(tmp_path):

@@ -1,6 +1,10 @@
+import gymnasium as gym
 import pytest
 
+from sb3_extra import DQN, resume
 from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
+from tests.envs import RandomEnv, same_weights, tiny
+from tests.saving.test_resume import crashed
 
 
 @pytest.mark.parametrize(
@@ -31,3 +35,23 @@ def test_the_tasks_own_arguments_stay():
 def test_the_rest_of_a_url_stays():
     assert redact("--storage=postgresql://db:db@host/x") == "--storage=postgresql://db:***@host/x"
     assert redact("--storage=postgresql:///db?password=x&user=me") == "--storage=postgresql:///db?password=***&user=me"
+
+
+class Remote(RandomEnv):
+    def __init__(self, url, api_key):
+        super().__init__()
+        self.connection, self.api_key = {"address": url, "header": f"Bearer {api_key}".encode()}, api_key
+
+
+def test_no_file_of_a_run_holds_a_secret_and_it_resumes_with_a_new_one(tmp_path):
+    def make(secret):
+        spec = gym.envs.registration.EnvSpec("Remote-v0", Remote)
+        return gym.make(spec, url=f"db://me:{secret}@host/x", api_key=secret[::-1])
+
+    crashed(tiny(DQN, make("hunter2")), tmp_path, 64, 50)
+    for path in [path for path in tmp_path.rglob("*") if path.is_file()]:
+        assert b"hunter2" not in path.read_bytes() and b"2retnuh" not in path.read_bytes(), path
+    with pytest.raises(ValueError, match=r"secret.*`env=`"):
+        resume(tmp_path)
+    assert same_weights(resume(tmp_path, env := make("other")), tiny(DQN, make("hunter2")).learn(64))
+    assert env.unwrapped.connection == {"address": "db://me:other@host/x", "header": b"Bearer rehto"}

@@ -217,6 +217,8 @@ def test_a_subclass_opens_its_own_zips(tmp_path):
 
     tiny(Mine, RandomEnv()).save(path := tmp_path / "model")
     assert type(Mine.load(path)) is Mine and DQN.load(path).dueling
+    assert type(load(path)) is Mine
+    edit_json(path.with_suffix(".zip"), "manifest.json", subclass="this.Mine")
     with pytest.raises(ValueError, match="Mine, a custom subclass"):
         load(path)
 

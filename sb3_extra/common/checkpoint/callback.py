@@ -1,5 +1,6 @@
 """The callback that writes checkpoints."""
 
+import errno
 import math
 import os
 import signal
@@ -8,20 +9,36 @@ import time
 import uuid
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
-from sb3_extra.common.buffers.packing import dump_buffer
 from sb3_extra.common.checkpoint import folder as files
-from sb3_extra.common.checkpoint.env_state import EnvState, env_parts
-from sb3_extra.common.checkpoint.progress import ProgressWatch, move_first
-from sb3_extra.common.checkpoint.run_state import RunState
+from sb3_extra.common.checkpoint.env_state import EnvState, EnvWatch
+from sb3_extra.common.checkpoint.generators import get_generators, set_generators
+from sb3_extra.common.checkpoint.progress import Progress, ProgressWatch, move_first
 from sb3_extra.common.checks import check_int, check_number
 from sb3_extra.common.saving.files import atomic_write
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C has stopped a run that is to be resumed, so ``learn`` must not wind it up and return."""
+
+
+class Resumed(NamedTuple):
+    """What ``resume`` leaves to be put back when the first rollout starts. None is for what it was told to change."""
+
+    environment: EnvState
+    progress: Progress
+    generators: dict[str, Any] | None
+    action_noise: ActionNoise | None
 
 
 class ResumeCallback(BaseCallback):
@@ -37,7 +54,7 @@ class ResumeCallback(BaseCallback):
     """
 
     model: ExtraAlgorithm
-    _keeps_no_progress = True
+    keeps_progress = False
 
     def __init__(
         self,
@@ -58,8 +75,7 @@ class ResumeCallback(BaseCallback):
             every_minutes,
             keep,
         )
-        #: Set by ``resume``, to be put back when the first rollout starts.
-        self._resumed: RunState | None = None
+        self.resumed: Resumed | None = None
         self._signal: int | None = None
 
     def _init_callback(self) -> None:
@@ -82,10 +98,10 @@ class ResumeCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         self._signal = None
-        self._last_step, self._last_time = self.model.num_timesteps, time.monotonic() if self._resumed else -math.inf
+        self._last_step, self._last_time = self.model.num_timesteps, time.monotonic() if self.resumed else -math.inf
         self._root = self.locals["callback"]
-        self._watch: ProgressWatch | None = None
-        self._may_fail = self._resumed is not None
+        self._watches: tuple[ProgressWatch, EnvWatch] | None = None
+        self._may_fail = self.resumed is not None
         # So that no callback has begun the rollout before which a checkpoint is taken, or put back.
         move_first(self, self._root)
         if threading.current_thread() is threading.main_thread():
@@ -95,19 +111,28 @@ class ResumeCallback(BaseCallback):
 
     def _note_signal(self, number: int, _: Any) -> None:
         if self._signal == number == signal.SIGINT:
-            raise KeyboardInterrupt
+            raise Interrupted
         self._signal = number
 
-    def _begin(self) -> ProgressWatch:
+    def _begin(self) -> tuple[ProgressWatch, EnvWatch]:
         """Once every callback's ``on_training_start`` has run, which would undo what is put back here."""
-        if self._watch is None:
-            assert self.model.env is not None
-            self._watch, self._env_parts = ProgressWatch(self._root, self.model), env_parts(self.model.env)
-            if self._resumed is not None:
-                self._resumed.progress.restore(self._root)
-                self._resumed.restore_randomness(self.model)
-                self._resumed, self._watch.first_parts = None, self._watch.parts()
-        return self._watch
+        if self._watches is None:
+            model, resumed, self.resumed = self.model, self.resumed, None
+            assert model.env is not None
+            callbacks = ProgressWatch(self._root, model.policy)
+            self._watches = callbacks, EnvWatch(model.env, resumed and resumed.environment)
+            if resumed is not None:
+                resumed.progress.restore(self._root)
+                callbacks.first_parts = callbacks.parts()
+                if resumed.generators is not None:
+                    set_generators(resumed.generators, model.device)
+                if (
+                    resumed.action_noise is not None
+                    and type(resumed.action_noise).__name__ == type(model.action_noise).__name__
+                ):
+                    # In place, because the loop that is starting already holds this object.
+                    vars(model.action_noise).update(vars(resumed.action_noise))
+        return self._watches
 
     def _on_rollout_start(self) -> None:
         self._begin()
@@ -140,15 +165,15 @@ class ResumeCallback(BaseCallback):
         if self._signal is not None:
             newest = "".join(path.name for path in files.checkpoints(self.folder)[-1:])
             print(f"Stopped at step {self.model.num_timesteps:,}, with a checkpoint in {self.folder} ({newest})", flush=True)
-            raise KeyboardInterrupt if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
+            raise Interrupted if self._signal == signal.SIGINT else SystemExit(128 + self._signal)
 
     def _write(self, finished: bool = False) -> None:
-        """A run that can't write its first checkpoint stops, with nothing to lose. Later it would lose its training."""
+        """A first checkpoint that fails for another cause than a full disk stops the run, which has nothing to lose yet."""
         step = self.model.num_timesteps
         try:
             self._write_files(finished)
         except Exception as error:
-            if not self._may_fail:
+            if not self._may_fail and not (isinstance(error, OSError) and error.errno in _NO_ROOM):
                 raise
             warnings.warn(f"The checkpoint of step {step:,} could not be written to {self.folder}: {error}", stacklevel=2)
         else:
@@ -157,26 +182,35 @@ class ResumeCallback(BaseCallback):
         self._last_step, self._last_time, self._may_fail = step, time.monotonic(), True
 
     def _write_files(self, finished: bool) -> None:
-        model, watch, previous = self.model, self._begin(), self._own_newest()
+        model, (callbacks, environment), previous = self.model, self._begin(), self._own_newest()
         assert model.env is not None
         model.checkpoint_ids += (run_id := uuid.uuid4().hex,)
+        model.checkpoint_owner = owner = run_id if model.checkpoint_owner is None else model.checkpoint_owner
         info = {
             "run_id": run_id,
+            "owner": owner,
             "steps": model.num_timesteps,
             "total_steps": model._total_timesteps,
             "finished": finished,
             "callback": {"every_steps": self.every_steps, "every_minutes": self.every_minutes, "keep": self.keep},
         }
-        with files.new_checkpoint(self.folder, model.num_timesteps, self.keep) as checkpoint:
-            model.save(checkpoint / files.MODEL)
-            if (buffer := getattr(model, "replay_buffer", None)) is not None:
-                with atomic_write(checkpoint / files.BUFFER) as file:
-                    dump_buffer(buffer, file)
-            if isinstance(model, ExtraOffPolicyAlgorithm) and model._replay.demonstrations is not None:
-                with atomic_write(checkpoint / files.DEMONSTRATIONS) as file:
-                    cloudpickle.dump(model._replay.demonstrations, file)
-            run, env = RunState.of(model, watch.progress(self._env_parts)), EnvState.of(model.env, self._env_parts)
-            for name, state in ((files.RUN, run), (files.ENVIRONMENT, env)):
+        run = {
+            "algorithm": type(model),
+            "learn_arguments": model._learn_arguments,
+            "auto_run": model._auto_run,
+            "statistics": model.get_statistics(),
+            "progress": vars(callbacks.progress(environment.first_parts)),
+            "action_noise": model.action_noise,
+            "generators": get_generators(model.device),
+        }
+        with files.new_checkpoint(self.folder, model.num_timesteps, self.keep, owner) as checkpoint:
+            # Without the ids, a model that is loaded from this zip starts another run, which needs another folder.
+            model.save(checkpoint / files.MODEL, exclude=["checkpoint_ids"])
+            if isinstance(model, ExtraOffPolicyAlgorithm):
+                model.save_experience(checkpoint / files.BUFFER, checkpoint / files.DEMONSTRATIONS)
+            elif isinstance(model, OffPolicyAlgorithm):
+                model.save_replay_buffer(checkpoint / files.BUFFER)
+            for name, state in ((files.RUN, run), (files.ENVIRONMENT, vars(environment.state(model.env)))):
                 with atomic_write(checkpoint / name) as file:
                     cloudpickle.dump(state, file)
             files.write_info(checkpoint, info)

@@ -2,19 +2,17 @@
 
 import contextlib
 import json
-import pickletools
 import re
 import shutil
 import tempfile
 import warnings
-import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from sb3_extra.common.saving.files import PARTIAL, atomic_write, sync_folder
-from sb3_extra.common.saving.migrations import FORMAT_VERSION
+from sb3_extra.common.saving.migrations import FORMAT_VERSION, CheckpointFiles, upgrade
 
 INFO, MODEL, BUFFER, RUN, ENVIRONMENT = "checkpoint.json", "model.zip", "replay_buffer.pkl", "run.pkl", "environment.pkl"
 DEMONSTRATIONS = "demonstrations.pkl"
@@ -47,33 +45,36 @@ def _checksum(path: Path) -> int:
     return checksum
 
 
+def _stamps(checkpoint: Path) -> dict[str, list[int]]:
+    """The system sets these when a file is written, and neither a copy nor an archive can bring them along."""
+    files = {path.name: path.stat() for path in checkpoint.iterdir() if path.name != INFO}
+    return {name: [status.st_ino, status.st_ctime_ns] for name, status in files.items()}
+
+
 def write_info(checkpoint: Path, info: dict[str, Any]) -> None:
     """Last of all, with a checksum of each of the other files."""
     checksums = {path.name: _checksum(path) for path in sorted(checkpoint.iterdir())}
+    info = {"format_version": FORMAT_VERSION, **info, "crc32": checksums, "stamps": _stamps(checkpoint)}
     with atomic_write(checkpoint / INFO) as file:
-        info = {"format_version": FORMAT_VERSION, **info, "crc32": checksums}
         file.write(json.dumps(info, indent=2, default=float).encode())
-
-
-def _is_whole(path: Path) -> bool:
-    """For format 1, which has no checksums."""
-    try:
-        with open(path, "rb") as file:
-            return zipfile.ZipFile(file).testzip() is None if path.suffix == ".zip" else all(pickletools.genops(file))
-    except (ValueError, zipfile.BadZipFile):
-        return False
 
 
 def _damage(checkpoint: Path) -> str | None:
     if (info := read_info(checkpoint)) is None:
         return f"{checkpoint / INFO} is missing or damaged"
-    checksums = info.get("crc32") or dict.fromkeys([MODEL, RUN, ENVIRONMENT, *(path.name for path in checkpoint.glob(BUFFER))])
-    for name, checksum in checksums.items():
+    upgrade(listed := CheckpointFiles(checkpoint, info.get("crc32", {})), info["format_version"])
+    for name, checksum in listed.checksums.items():
         if not (path := checkpoint / name).is_file():
             return f"{path} is missing"
-        if not (_is_whole(path) if checksum is None else _checksum(path) == checksum):
+        if _checksum(path) != checksum:
             return f"{path} is cut short or damaged"
     return None
+
+
+def written_here(folder: Path) -> bool:
+    """Whether the checkpoint that ``resume`` would take was written in this very place, and so is no stranger's."""
+    whole = next((checkpoint for checkpoint in reversed(checkpoints(folder)) if not _damage(checkpoint)), None)
+    return whole is None or (read_info(whole) or {}).get("stamps") == _stamps(whole)
 
 
 def newest_whole(folder: Path) -> Path:
@@ -96,8 +97,8 @@ def newest_whole(folder: Path) -> Path:
 
 
 @contextlib.contextmanager
-def new_checkpoint(folder: Path, step: int, keep: int) -> Iterator[Path]:
-    """A folder to fill. If the block ends well it becomes the newest checkpoint, and only then do old ones go."""
+def new_checkpoint(folder: Path, step: int, keep: int, owner: str) -> Iterator[Path]:
+    """A folder to fill. If the block ends well it becomes the newest checkpoint, and only then do the owner's old ones go."""
     for leftover in folder.glob(f"checkpoint-*{PARTIAL}"):
         shutil.rmtree(leftover)
     earlier = checkpoints(folder)
@@ -111,5 +112,6 @@ def new_checkpoint(folder: Path, step: int, keep: int) -> Iterator[Path]:
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     sync_folder(folder)
-    for old in [*earlier, final][:-keep]:
+    own = [each for each in earlier if (read_info(each) or {}).get("owner", "") == owner]
+    for old in [*own, final][:-keep]:
         shutil.rmtree(old.rename(old.with_suffix(PARTIAL)), ignore_errors=True)

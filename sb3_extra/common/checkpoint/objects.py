@@ -7,6 +7,7 @@ since training began was only ever changed in place, so it is restored in place 
 import copy
 import io
 import pickle
+import re
 import types
 from collections import deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.envs.copies import EnvPickler
 from sb3_extra.common.saving.pickles import TrustingUnpickler
+from sb3_extra.common.saving.secrets import replace_secret
 
 #: The owner's key, and then the names that lead to a part.
 Place = tuple[Hashable, ...]
@@ -30,38 +32,65 @@ MACHINERY = (gym.Env, gym.vector.VectorEnv, VecEnv, BaseCallback, BaseAlgorithm,
 _DEEPEST = 4
 
 
-def dump(value: Any, anchors: Sequence[Any], refused: tuple[type, ...] = ()) -> bytes:
-    """Pickle, with each reference to an anchor replaced by its position."""
+def dump(
+    value: Any, anchors: Sequence[Any], refused: tuple[type, ...] = (), secrets: Mapping[str, str] | None = None
+) -> bytes:
+    """Pickle, with each reference to an anchor replaced by its position, and each secret by its name."""
     positions = {id(anchor): position for position, anchor in enumerate(anchors)}
 
     class Pickler(EnvPickler):
-        def persistent_id(self, obj: Any) -> int | None:
+        def persistent_id(self, obj: Any) -> Any:
             if isinstance(obj, refused) and id(obj) not in positions:
                 raise pickle.PicklingError(f"a {type(obj).__name__} would lose its state")
+            if secrets and type(obj) in (str, bytes):
+                plain = obj if isinstance(obj, str) else obj.decode("latin1")
+                if (masked := _masked(plain, secrets)) != plain:
+                    # As numbers, since pickle would ask about a text again.
+                    return isinstance(obj, str), list(map(ord, masked))
             return positions.get(id(obj))
 
     Pickler(file := io.BytesIO()).dump(value)
     return file.getvalue()
 
 
-def load(data: bytes, anchors: Sequence[Any]) -> Any:
+def _masked(text: str, secrets: Mapping[str, str]) -> str:
+    for name, secret in sorted(secrets.items(), key=lambda item: -len(item[1])):
+        text = replace_secret(text, secret, f"<secret {name.encode().hex()}>") if secret in text else text
+    return text
+
+
+def load(data: bytes, anchors: Sequence[Any] = (), secrets: Mapping[str, str] | None = None) -> Any:
+    def secret(match: re.Match[str]) -> str:
+        if (name := bytes.fromhex(match[1]).decode()) not in (secrets or {}):
+            raise ValueError(f"`env` lacks the secret that the run's had at {name}. Make it as it was.")
+        return (secrets or {})[name]
+
     class Unpickler(TrustingUnpickler):
-        def persistent_load(self, position: int) -> Any:
-            return anchors[position]
+        def persistent_load(self, key: Any) -> Any:
+            if isinstance(key, int):
+                return anchors[key]
+            is_text, numbers = key
+            text = re.sub("<secret ([0-9a-f]+)>", secret, "".join(map(chr, numbers)))
+            return text if is_text else text.encode("latin1")
 
     return Unpickler(io.BytesIO(data)).load()
+
+
+def is_plain_object(value: Any) -> bool:
+    """Whether it is nothing but its attributes, and no piece of the run."""
+    kind = type(value)
+    has_own_way = (
+        hasattr(kind, "__setstate__") or getattr(kind, "__slots__", None) or kind.__reduce_ex__ is not object.__reduce_ex__
+    )
+    is_code = isinstance(value, (*MACHINERY, type, types.FunctionType, types.MethodType))
+    return hasattr(value, "__dict__") and not has_own_way and not is_code
 
 
 def _content(value: Any) -> Any:
     """The container that holds all of a part's state, or None for what is no part."""
     if isinstance(value, dict | list | set | deque) or (isinstance(value, np.ndarray) and value.flags.writeable):
         return value
-    kind = type(value)
-    has_own_way = (
-        hasattr(kind, "__setstate__") or getattr(kind, "__slots__", None) or kind.__reduce_ex__ is not object.__reduce_ex__
-    )
-    is_plain = not (has_own_way or isinstance(value, (*MACHINERY, type, types.FunctionType, types.MethodType)))
-    return getattr(value, "__dict__", None) if is_plain else None
+    return vars(value) if is_plain_object(value) else None
 
 
 def _walk(attributes: Mapping[Any, Any], place: Place) -> Iterator[tuple[Place, Any]]:

@@ -1,6 +1,6 @@
 """What a run's callbacks have gathered, such as a best score. Their settings are the business of the run that resumes."""
 
-import hashlib
+import contextlib
 import inspect
 import io
 import os
@@ -45,7 +45,9 @@ def move_first(callback: BaseCallback, root: BaseCallback) -> None:
 
 
 def _keeps_progress(callback: BaseCallback) -> bool:
-    return not hasattr(callback, "_keeps_no_progress") and not isinstance(callback, ProgressBarCallback)
+    return getattr(callback, "keeps_progress", not hasattr(callback, "_keeps_no_progress")) and not isinstance(
+        callback, ProgressBarCallback
+    )
 
 
 def _settings(callback: BaseCallback) -> set[str]:
@@ -60,29 +62,22 @@ def _label(owner: Any, name: Any) -> str:
 class Progress:
     """
     :param values: The pickled attributes of each callback.
-    :param lost: The callbacks' attributes that can't be pickled.
-    :param shared: Those that the environment holds too.
+    :param in_place: The parts that others may hold too.
+    :param shared: The attributes that the environment holds too.
     """
 
     values: dict[str, dict[str, bytes]]
     in_place: list[objects.Place] = field(default_factory=list)
-    lost: list[tuple[str, str]] = field(default_factory=list)
     shared: list[str] = field(default_factory=list)
 
     def restore(self, root: BaseCallback) -> None:
-        callbacks, lost = family(root), list(self.lost)
-        states: dict[str, dict[str, Any]] = {
-            owner: {} for owner in self.values if owner in callbacks and _keeps_progress(callbacks[owner])
+        callbacks = family(root)
+        states = {
+            owner: {name: objects.load(data) for name, data in values.items()}
+            for owner, values in self.values.items()
+            if owner in callbacks and _keeps_progress(callbacks[owner])
         }
-        for owner, state in states.items():
-            for name, data in self.values[owner].items():
-                try:
-                    state[name] = objects.load(data, ())
-                except Exception:  # Its class may be gone, or its device.
-                    lost.append((owner, name))
         objects.restore(callbacks, states, self.in_place)
-        if labels := [_label(owner, name) for owner, name in lost if owner in callbacks]:
-            warnings.warn(f"{', '.join(labels)} can't be pickled, so it starts anew.", stacklevel=2)
         absent = self.values.keys() - callbacks.keys()
         if labels := [_label(owner, name) for owner in sorted(absent) for name in self.values[owner].keys() - _COUNTERS]:
             warnings.warn(f"The run had callbacks that `resume` didn't get, so {', '.join(labels)} is dropped.", stacklevel=2)
@@ -91,40 +86,32 @@ class Progress:
 class ProgressWatch:
     """Made when training begins, to tell later what has changed."""
 
-    def __init__(self, root: BaseCallback, model: Any) -> None:
-        self.root, self.model = root, model
-        states, self.first_parts = self._states(), self.parts()
-        self.first_digests = {
-            (owner, name): self._digest(self._pickle(value))
-            for owner, state in states.items()
-            for name, value in state.items()
-        }
+    def __init__(self, root: BaseCallback, policy: th.nn.Module) -> None:
+        optimizers = [part for part in vars(policy).values() if isinstance(part, th.optim.Optimizer)]
+        self.root, self.networks = root, [*policy.modules(), *policy.parameters(), *optimizers]
+        self.first_parts, self.first_values = self.parts(), self._values()
 
     def parts(self) -> dict[objects.Place, Any]:
         return objects.parts(self._states())
 
-    def _is_link(self, value: Any) -> bool:
-        """Whether it is code or a piece of the run, which the resumed run has its own of."""
-        return isinstance(value, (*objects.MACHINERY, BaseBuffer)) or id(value) in self._network_ids
-
     def _states(self) -> dict[str, dict[str, Any]]:
-        policy = self.model.policy
-        optimizers = [part for part in vars(policy).values() if isinstance(part, th.optim.Optimizer)]
-        self._network_ids = {id(part) for part in (*policy.modules(), *policy.parameters(), *optimizers)}
+        """Each callback's attributes, apart from code and pieces of the run, which a resumed run has its own of."""
         return {
             owner: {
                 name: value
                 for name, value in vars(callback).items()
-                if name not in ("locals", "globals")
-                and not inspect.isroutine(value)
-                and not any(map(self._is_link, value if isinstance(value, list | tuple) else [value]))
+                if name not in ("locals", "globals") and not inspect.isroutine(value) and not self._is_link(value)
             }
             for owner, callback in family(self.root).items()
             if _keeps_progress(callback)
         }
 
-    def _pickle(self, value: Any) -> bytes | None:
-        is_link = self._is_link
+    def _is_link(self, value: Any) -> bool:
+        return isinstance(value, (*objects.MACHINERY, BaseBuffer)) or any(value is part for part in self.networks)
+
+    def _values(self) -> dict[tuple[str, str], bytes]:
+        """The attributes that can be pickled, and that hold no piece of the run."""
+        is_link, values = self._is_link, {}
 
         class Pickler(cloudpickle.Pickler):
             def reducer_override(self, obj: Any) -> Any:
@@ -132,29 +119,20 @@ class ProgressWatch:
                     raise pickle.PicklingError("its copy would be cut off from the run")
                 return super().reducer_override(obj)
 
-        try:
-            Pickler(file := io.BytesIO()).dump(value)
-        except Exception:  # An object can refuse to be pickled in any way that it likes.
-            return None
-        return file.getvalue()
-
-    @staticmethod
-    def _digest(data: bytes | None) -> bytes | None:
-        return data and hashlib.blake2b(data).digest()
+        for owner, state in self._states().items():
+            for name, value in state.items():
+                with contextlib.suppress(Exception):  # An open file or a lock can refuse in any way that it likes.
+                    Pickler(file := io.BytesIO()).dump(value)
+                    values[owner, name] = file.getvalue()
+        return values
 
     def progress(self, env_parts: dict[objects.Place, Any]) -> Progress:
         """An attribute counts if it has changed. So do numbers that are no setting, since they may be from an earlier run."""
-        states, callbacks = self._states(), family(self.root)
-        progress = Progress({owner: {} for owner in states}, objects.lasting(self.first_parts, states))
-        for owner, state in states.items():
-            settings = _settings(callbacks[owner])
-            for name, value in state.items():
-                if (data := self._pickle(value)) is None:
-                    progress.lost += [] if name in settings else [(owner, name)]
-                elif self._digest(data) != self.first_digests.get((owner, name)) or (
-                    name not in settings and not isinstance(value, str | os.PathLike | None) and is_plain(value)
-                ):
-                    progress.values[owner][name] = data
-        in_env = set(map(id, env_parts.values()))
-        progress.shared = sorted({_label(*place[:2]) for place, part in self.first_parts.items() if id(part) in in_env})
+        states, callbacks, in_env = self._states(), family(self.root), set(map(id, env_parts.values()))
+        shared = sorted({_label(*place[:2]) for place, part in self.first_parts.items() if id(part) in in_env})
+        progress = Progress({owner: {} for owner in states}, objects.lasting(self.first_parts, states), shared)
+        for (owner, name), data in self._values().items():
+            is_number = not isinstance(value := states[owner][name], str | os.PathLike | None) and is_plain(value)
+            if data != self.first_values.get((owner, name)) or (is_number and name not in _settings(callbacks[owner])):
+                progress.values[owner][name] = data
         return progress

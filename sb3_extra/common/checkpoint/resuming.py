@@ -11,26 +11,32 @@ from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from sb3_extra.common.base.algorithm import callback_list
+from sb3_extra.common.base.algorithm import ExtraAlgorithm, callback_list
 from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.checkpoint import folder as files
-from sb3_extra.common.checkpoint.callback import ResumeCallback
+from sb3_extra.common.checkpoint.callback import ResumeCallback, Resumed
 from sb3_extra.common.checkpoint.env_state import EnvState
-from sb3_extra.common.checkpoint.progress import family
-from sb3_extra.common.checkpoint.run_state import RunState
+from sb3_extra.common.checkpoint.progress import Progress, family
 from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.saving.codec import revived
+from sb3_extra.common.saving.migrations import SavedPolicy, SavedRun, upgrade
 from sb3_extra.common.saving.pickles import read_pickle
 
 
-def _restore_experience(model: Any, checkpoint: Path, has_new_size: bool) -> None:
-    if not (path := checkpoint / files.BUFFER).exists():
-        warnings.warn(f"{path} is missing, so the replay buffer starts empty.", stacklevel=3)
-    elif has_new_size and isinstance(model, ExtraOffPolicyAlgorithm):
-        model._replay.adopt(model._replay.read(path), model._buffer_fingerprint, may_drop=True)
-    else:
-        model.load_replay_buffer(path, truncate_last_traj=False)
-    if (path := checkpoint / files.DEMONSTRATIONS).exists():
-        model._replay.keep_demonstrations(read_pickle(path, True))
+def _restore_env(model: ExtraAlgorithm, run: dict[str, Any], state: EnvState, is_rebuilt: bool) -> bool:
+    """Returns whether the episodes go on."""
+    assert model.env is not None
+    statistics = revived(run["statistics"])
+    if statistics.vec_normalize is not None and model.get_vec_normalize_env() is None:
+        raise ValueError("The run was trained with VecNormalize. Make `env` the same way.")
+    if (
+        getattr(model, "_resumes_mid_episode", model.resumes_mid_episode)
+        and (state.is_exact or not is_rebuilt)
+        and state.restore(model.env)
+    ):
+        return True
+    statistics.put_into(model.env)
+    return False
 
 
 def resume(
@@ -42,7 +48,7 @@ def resume(
 ) -> Any:
     """Train the steps that were left at the newest checkpoint of a :class:`ResumeCallback`, and return the model.
 
-    A checkpoint holds pickles, so resume only runs that you trust.
+    A checkpoint holds the run's own program, as pickles, and this runs it again. Resume only runs that you trust.
 
     :param env: Made as it was for the run. The saved state is put into it. Without it, the environment is rebuilt from
         the checkpoint where that can be done, and its monitors write no files.
@@ -57,50 +63,43 @@ def resume(
     checkpoint = files.newest_whole(Path(folder))
     info = files.read_info(checkpoint)
     assert info is not None
-    run: RunState = read_pickle(checkpoint / files.RUN, True, info["format_version"])
-    env_state: EnvState = read_pickle(checkpoint / files.ENVIRONMENT, True, info["format_version"])
-    is_rebuilt, is_reset = env is None, kwargs.pop("force_reset", False)
-    env = env_state.rebuild() if env is None else env
-    kwargs.setdefault("max_size", math.inf)
-    model: Any = run.algorithm.load(checkpoint / files.MODEL, env, device, force_reset=False, allow_pickle=True, **kwargs)
-    model.checkpoint_ids += (info["run_id"],)
-
-    normalizer = model.get_vec_normalize_env()
-    if (normalizer is None) != (run.normalizer is None):
+    version = info["format_version"]
+    saved = SavedRun(*(dict(read_pickle(checkpoint / name, True, version)) for name in (files.RUN, files.ENVIRONMENT)))
+    upgrade(saved, version)
+    run, env_state, progress = saved.run, EnvState(**saved.environment), Progress(**saved.run["progress"])
+    if env is None and callback and progress.shared:
         raise ValueError(
-            f"The run was trained {'with' if normalizer is None else 'without'} VecNormalize. Make `env` the same way."
+            f"The environment shares {', '.join(progress.shared)}, which a rebuilt one wouldn't. Pass `env=` too."
         )
-    goes_on = (
-        getattr(model, "_resumes_mid_episode", model.resumes_mid_episode)
-        and (env_state.is_exact or not is_rebuilt)
-        and env_state.restore(model.env)
+
+    is_reset = kwargs.pop("force_reset", False)
+    options: dict[str, Any] = {"force_reset": False, "allow_pickle": True, "max_size": math.inf}
+    model = run["algorithm"].load(
+        checkpoint / files.MODEL, env_state.rebuild() if env is None else env, device, **options | kwargs
     )
-    if run.normalizer is not None and not goes_on:
-        vars(normalizer).update(run.normalizer)
-    if is_reset or not goes_on:
+    model.checkpoint_ids, model.checkpoint_owner = (info["run_id"],), info.get("owner", "")
+    if not _restore_env(model, run, env_state, is_rebuilt=env is None) or is_reset:
         model._last_obs = None
     if model._last_obs is None or "seed" in kwargs:
         # The run's own seed would replay its first episodes.
         model.env.seed(None if model.seed is None else model.seed + model.num_timesteps)
-    if is_rebuilt and run.progress.shared:
-        warnings.warn(
-            f"{', '.join(run.progress.shared)} was shared with the environment, which now has a copy. Pass `env=` too.",
-            stacklevel=2,
-        )
-    if isinstance(model, OffPolicyAlgorithm):
-        _restore_experience(model, checkpoint, "buffer_size" in kwargs)
-    if "seed" in kwargs:
-        run.generators = {}
-    if "action_noise" in kwargs:
-        run.action_noise = None
+    if isinstance(model, ExtraOffPolicyAlgorithm):
+        model.restore_experience(checkpoint / files.BUFFER, checkpoint / files.DEMONSTRATIONS, "buffer_size" in kwargs)
+    elif isinstance(model, OffPolicyAlgorithm):
+        model.load_replay_buffer(checkpoint / files.BUFFER, truncate_last_traj=False)
     if info["finished"]:
         warnings.warn(f"The run in {folder} had finished, so its model is returned as it is.", stacklevel=2)
         return model
 
+    for candidate in run["auto_run"].candidates if run["auto_run"] else ():
+        upgrade(
+            SavedPolicy.of(type(model.policy), model.policy._get_constructor_parameters(), candidate.policy.weights), version
+        )
     callbacks = callback_list(callback)
     writer = next((member for member in family(CallbackList(callbacks)).values() if isinstance(member, ResumeCallback)), None)
     if writer is None:
         callbacks.append(writer := ResumeCallback(folder, **info["callback"]))
-    writer._resumed = run
-    steps_left = model._total_timesteps - model.num_timesteps
-    return model._run(run.auto_run, callbacks, steps_left, False, run.learn_arguments)
+    generators = None if "seed" in kwargs else run["generators"]
+    writer.resumed = Resumed(env_state, progress, generators, None if "action_noise" in kwargs else run["action_noise"])
+    steps_left = info["total_steps"] - model.num_timesteps
+    return model._run(run["auto_run"], callbacks, steps_left, False, run["learn_arguments"])

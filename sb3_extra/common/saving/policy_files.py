@@ -56,7 +56,7 @@ def load_policy(cls: type[BasePolicy] | None, path: Target, device: th.device | 
     cls = saved.get("policy_class", cls)
     if not isinstance(cls, type) or not issubclass(cls, BasePolicy):
         raise ValueError(f"{path} holds a whole policy. Open it with the `load` of the policy's class.")
-    content = SavedPolicy([base.__name__ for base in cls.__mro__], saved["data"], saved["state_dict"])
+    content = SavedPolicy.of(cls, saved["data"], saved["state_dict"])
     upgrade(content, saved["format"])
     policy = cls(**content.arguments)
     policy.load_state_dict(content.weights)

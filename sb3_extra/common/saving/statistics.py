@@ -123,7 +123,7 @@ class Statistics:
                 raise ValueError(f"The policy was trained on observations that no {wrapper} had scaled. Take it off `env`.")
 
     def put_into(self, env: VecEnv) -> None:
-        """Overwrite the statistics of the wrappers that the environment has. Each environment gets those of its own position."""
+        """Overwrite the statistics of the wrappers that the environment has, each by those of its own position."""
         if (saved := self.vec_normalize) is not None and (normalizer := unwrap_vec_normalize(env)) is not None:
             vars(normalizer.ret_rms).update(_moments(saved["ret_rms"]))
             for key, running in by_key(saved.get("obs_rms", {})).items() if "obs_rms" in vars(normalizer) else ():

@@ -6,9 +6,11 @@ import pkgutil
 from sb3_extra.common.saving.migrations import base  # noqa: F401 (Its steps come first.)
 from sb3_extra.common.saving.migrations.chain import (
     FORMAT_VERSION,
+    CheckpointFiles,
     Record,
     SavedModel,
     SavedPolicy,
+    SavedRun,
     current_name,
     plain_class,
     upgrade,
@@ -20,9 +22,11 @@ for _module in pkgutil.iter_modules(__path__):
 
 __all__ = [
     "FORMAT_VERSION",
+    "CheckpointFiles",
     "Record",
     "SavedModel",
     "SavedPolicy",
+    "SavedRun",
     "current_name",
     "plain_class",
     "upgrade",

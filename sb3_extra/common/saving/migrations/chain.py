@@ -7,6 +7,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 FORMAT_VERSION = 3
@@ -65,7 +66,7 @@ class SavedModel:
 
 @dataclass
 class SavedPolicy:
-    """What ``policy.save`` wrote, or the weights that a checkpoint kept of its best policy, which come with no arguments.
+    """What ``policy.save`` wrote, or the weights that a checkpoint kept of a good policy, with today's arguments.
 
     :param bases: The names of the policy's class and of its bases, such as "SDACPolicy".
     """
@@ -73,6 +74,26 @@ class SavedPolicy:
     bases: list[str]
     arguments: dict[str, Any]
     weights: dict[str, Any]
+
+    @classmethod
+    def of(cls, policy_class: type, arguments: dict[str, Any], weights: dict[str, Any]) -> "SavedPolicy":
+        return cls([base.__name__ for base in policy_class.__mro__], arguments, weights)
+
+
+@dataclass
+class SavedRun:
+    """What a checkpoint's ``run.pkl`` and ``environment.pkl`` hold."""
+
+    run: dict[str, Any]
+    environment: dict[str, Any]
+
+
+@dataclass
+class CheckpointFiles:
+    """A checkpoint's folder, and the CRC-32 of each file that it must hold."""
+
+    folder: Path
+    checksums: dict[str, int]
 
 
 def step(version: int, kind: type | str) -> Callable[[Step], Step]:
