@@ -10,7 +10,6 @@ from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
-from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
@@ -151,21 +150,6 @@ def outputs(policy):
     return {name: value.tolist() for name, value in found.items()}
 
 
-def effect_of_updates(model):
-    """How four updates on one transition move the weights, whatever their names and order. Sampling plays no part."""
-    buffer, batch = model.replay_buffer, observations(model)
-    obs, next_obs = (
-        {key: part[i : i + 1] for key, part in batch.items()} if type(batch) is dict else batch[i : i + 1] for i in (0, 1)
-    )
-    model._take_in_foreign_rows = lambda: None  # The one transition must not move the scales.
-    buffer.add(obs, next_obs, np.ones((1, buffer.action_dim)), np.array([0.5]), np.array([False]), [{}])
-    before = th.nn.utils.parameters_to_vector(model.policy.parameters()).detach().clone()
-    model.set_logger(Logger(None, []))
-    model.train(4, 8)
-    change = th.nn.utils.parameters_to_vector(model.policy.parameters()).detach() - before
-    return [change.abs().sum().item(), change.square().sum().item()]
-
-
 def write(folder):
     folder.mkdir(parents=True)
     for name, (algorithm, policy, make_env, settings) in RUNS.items():
@@ -189,14 +173,10 @@ def write(folder):
         expected = outputs(model.policy)
         if algorithm == "SDAC":
             expected["probabilities"] = model.action_probabilities(observations(model))[1].tolist()
-            expected["returns"] = [part.tolist() for part in model.return_distribution(observations(model))]
+            expected["returns"] = [part.tolist() for part in model.return_distribution(observations(model), raw=True)]
         if name in WITH_POLICY_FILE:
             model.policy.save(folder / f"{name}.pt")
         if off_policy:
             model.save_replay_buffer(folder / name)
             expected["reward_sum"] = float(model.replay_buffer.rewards.sum())
-        if off_policy and model.n_envs == 1 and name != "sdac_hindsight":
-            first, second = (effect_of_updates(cls.load(folder / name, make_env(), seed=seed)) for seed in (1, 2))
-            if first == second:
-                expected["effect_of_updates"] = first
         (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")

@@ -20,7 +20,8 @@ from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, load
 from sb3_extra.common.saving.codec import encode
 from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.read import read_environment
-from tests.envs import RandomEnv, same_weights, tiny
+from tests.envs import RandomEnv, same_weights
+from tests.saving.helpers import tiny
 from tests.saving.test_zips import edit_json, rewrite
 
 

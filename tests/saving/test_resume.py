@@ -24,7 +24,8 @@ from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, ResumeCallback, load, 
 from sb3_extra.common.checkpoint.env_state import EnvWatch
 from sb3_extra.common.checkpoint.folder import checkpoints
 from tests.dqn.test_masks import Masked
-from tests.envs import IMAGE, Counter, RandomEnv, same_weights, tiny
+from tests.envs import IMAGE, Counter, RandomEnv, same_weights
+from tests.saving.helpers import tiny
 
 FALLING = LinearSchedule(1e-2, 0, 1)
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
@@ -52,7 +53,7 @@ def crashed(model, folder, steps=200, at=150, others=()):
 
 
 RUNS = {
-    "sdac": (SDAC, lambda: VecNormalize(make_vec_env("Pendulum-v1", 2)), {"prioritized_replay": True}),
+    "sdac": (SDAC, lambda: VecNormalize(make_vec_env("Pendulum-v1", 2)), {"prioritized_replay": True, "shortcuts": True}),
     "sdac with noise": (
         SDAC,
         lambda: gym.make("Pendulum-v1"),
@@ -62,7 +63,7 @@ RUNS = {
     "dqn": (DQN, lambda: gym.make("CartPole-v1"), {"exploration_fraction": 0.9, "target_update_interval": 30}),
     "rainbow on frames": (Rainbow, lambda: VecFrameStack(make_vec_env(lambda: RandomEnv(IMAGE), 2), 3), {"buffer_size": 90}),
     "rainbow with masks": (Rainbow, Masked, {"burst_rate": 0.5}),
-    "noisy rainbow": (Rainbow, RandomEnv, {"noisy": True}),
+    "noisy rainbow": (Rainbow, RandomEnv, {"noisy": True, "shortcuts": True}),
     "reinforce": (REINFORCE, lambda: VecNormalize(make_vec_env(RandomEnv, 2)), {}),
 }
 

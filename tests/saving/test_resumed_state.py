@@ -13,7 +13,8 @@ from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_extra import DQN, SDAC, ResumeCallback, resume
-from tests.envs import Counter, RandomEnv, same_weights, tiny
+from tests.envs import Counter, RandomEnv, same_weights
+from tests.saving.helpers import tiny
 from tests.saving.test_resume import Crash, Forgetful, crashed
 
 

@@ -3,7 +3,8 @@ import pytest
 
 from sb3_extra import DQN, resume
 from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
-from tests.envs import RandomEnv, same_weights, tiny
+from tests.envs import RandomEnv, same_weights
+from tests.saving.helpers import tiny
 from tests.saving.test_resume import crashed
 
 

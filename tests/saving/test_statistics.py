@@ -11,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_extra import SDAC, load
-from tests.envs import tiny
+from tests.saving.helpers import tiny
 from tests.saving.test_resume import needs_fork
 
 OBS = np.float32([[0.5, -0.5, 90]])
@@ -57,7 +57,7 @@ def test_an_environment_for_playing_follows_the_model_and_gathers_nothing():
     [
         (normalized, lambda: normalized(norm_obs=False), "new VecNormalize"),
         (lambda: VecFrameStack(normalized(), 2), lambda: VecFrameStack(make_vec_env("Pendulum-v1"), 2), "new VecNormalize"),
-        (lambda: "Pendulum-v1", normalized, "no VecNormalize had scaled"),
+        (lambda: gym.make("Pendulum-v1"), normalized, "no VecNormalize had scaled"),
     ],
 )
 def test_an_environment_that_scales_otherwise_is_refused(trained_in, given, message):

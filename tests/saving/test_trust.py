@@ -19,7 +19,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_extra import DQN, load
 from sb3_extra.common.saving.load import safe_objects
 from sb3_extra.common.saving.pickles import read_pickle
-from tests.envs import RandomEnv, same_weights, tiny
+from tests.envs import RandomEnv, same_weights
+from tests.saving.helpers import tiny
 from tests.saving.test_zips import edit_json
 
 

@@ -21,7 +21,9 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra import DQN, SDAC, Rainbow, load
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
-from tests.envs import Counter, RandomEnv, same_weights, tiny
+from tests import envs
+from tests.envs import Counter, RandomEnv, same_weights
+from tests.saving.helpers import tiny
 
 
 @pytest.fixture
@@ -228,7 +230,7 @@ def test_an_algorithm_that_is_not_registered_saves_and_loads(base, tmp_path):
     class Mine(ExtraAlgorithm, base):
         pass
 
-    model = tiny(Mine, RandomEnv(action_space=spaces.Box(-1, 1, (2,)))).learn(24)
+    model = envs.tiny(Mine, RandomEnv(action_space=spaces.Box(-1, 1, (2,)))).learn(24)
     model.save(path := tmp_path / "model")
     loaded = Mine.load(path)
     assert same_weights(loaded, model) and getattr(loaded, "log_ent_coef", 0) == getattr(model, "log_ent_coef", 0)

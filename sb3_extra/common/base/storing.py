@@ -10,12 +10,10 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.utils import get_system_info
-from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_extra.common.base.adapting import AdaptingAlgorithm
-from sb3_extra.common.envs.door import AnyEnv
-from sb3_extra.common.envs.layers import vec_layers
-from sb3_extra.common.envs.translated import VecTranslated
+from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.saving import limits, overrides
 from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target
@@ -66,30 +64,31 @@ class StoringAlgorithm(AdaptingAlgorithm):
 
         A ``VecNormalize`` that this adds follows the model's own, gathers nothing, and leaves the rewards as they are.
         """
-        return self._normalized_like_own(env, for_training=False)
+        return super().wrap_env(self._with_normalizer(env, for_training=False))
 
-    def _take_env(self, source: AnyEnv, force_reset: bool) -> None:
-        super()._take_env(self._normalized_like_own(source, for_training=True), force_reset)
-
-    def _normalized_like_own(self, source: AnyEnv, for_training: bool) -> VecEnv:
-        env, statistics = super().wrap_env(source), self.get_statistics()
-        if statistics is None or env is self.env:
-            return env
-        if unwrap_vec_normalize(env) is None and not statistics.after_vec_normalize and (new := statistics.normalizer()):
-            # It goes beneath the wrappers that have just been added, where the user had it.
-            added = (VecTranslated, VecTransposeImage)
-            inner = next(layer for layer in vec_layers(env) if layer is source or not isinstance(layer, added))
-            if inner.observation_space.shape == new.observation_space.shape:
-                new.set_venv(inner)
-                if not for_training:
-                    new.training = new.norm_reward = False
-                    if new.norm_obs and (own := self.get_vec_normalize_env()) is not None:
-                        new.obs_rms = own.obs_rms
-                env = super().wrap_env(new)
-        statistics.check_wrappers(env, is_trained=self._n_updates > 0)
-        if not statistics.is_blank:
-            statistics.put_into(env)
+    def _adapt(self, source: AnyEnv) -> VecEnv:
+        env, statistics = super()._adapt(self._with_normalizer(source, for_training=True)), self.get_statistics()
+        if statistics is not None and env is not self.env:
+            statistics.check_wrappers(env, is_trained=self._n_updates > 0)
+            if not statistics.is_blank:
+                statistics.put_into(env)
         return env
+
+    def _with_normalizer(self, source: AnyEnv, for_training: bool) -> VecEnv:
+        """Add the ``VecNormalize`` that the environment lacks, if that was the last wrapper to change observations."""
+        env, statistics = self.adapter.vectorize(source), self.get_statistics() or Statistics()
+        if statistics.vec_normalize is None or statistics.after_vec_normalize or unwrap_vec_normalize(env) is not None:
+            return env
+        try:
+            normalizer = statistics.wrap(env)
+        except (KeyError, ValueError):  # The spaces differ, which `_adapt` explains.
+            return env
+        if not for_training:
+            normalizer.training = normalizer.norm_reward = False
+            own = self.get_vec_normalize_env()
+            if normalizer.norm_obs and own is not None and own.observation_space == normalizer.observation_space:
+                normalizer.obs_rms = own.obs_rms
+        return normalizer
 
     # Saving
 

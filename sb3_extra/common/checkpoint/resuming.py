@@ -17,7 +17,7 @@ from sb3_extra.common.checkpoint import folder as files
 from sb3_extra.common.checkpoint.callback import ResumeCallback, Resumed
 from sb3_extra.common.checkpoint.env_state import EnvState
 from sb3_extra.common.checkpoint.progress import Progress, family
-from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.saving.codec import revived
 from sb3_extra.common.saving.migrations import SavedPolicy, SavedRun, upgrade
 from sb3_extra.common.saving.pickles import read_pickle

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_extra.common.envs.atari import game_of
 from sb3_extra.common.envs.layers import gym_layers, gym_parts, vec_layers
 from sb3_extra.common.saving.codec import encode, is_plain
 from sb3_extra.common.saving.records import record
@@ -18,6 +19,15 @@ from sb3_extra.common.saving.statistics import NEUTRAL_WRAPPERS, Statistics
 # gym.make puts these around whatever the entry point returns.
 _FROM_MAKE = {"PassiveEnvChecker", "OrderEnforcing"}
 _NOT_OF_THE_TASK = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs")
+
+
+def _around_the_game(layers: list[Any]) -> list[str]:
+    """The user's wrappers around an Atari game's standard preprocessing, which ends in these three at most."""
+    kinds = [type(layer).__name__ for layer in itertools.takewhile(lambda layer: "atari_game" not in vars(layer), layers)]
+    for standard in ("FireResetEnv", "ClipRewardEnv", "FrameStackObservation"):
+        if kinds[-1:] == [standard]:
+            kinds.pop()
+    return [kind for kind in kinds if kind not in NEUTRAL_WRAPPERS]
 
 
 @record
@@ -38,6 +48,9 @@ class SavedEnvironment:
     @classmethod
     def of(cls, env: VecEnv, statistics: Statistics | None) -> "SavedEnvironment":
         saved = cls(statistics=statistics)
+        if (game := game_of(env) if gym_parts(env) else None) is not None:
+            layers = [*list(vec_layers(env))[:-1], *gym_layers(gym_parts(env)[0])]
+            return cls(game[0], without_secrets(game[1]), _around_the_game(layers), statistics)
         if not gym_parts(env) or (spec := gym_parts(env)[0].unwrapped.spec) is None:
             return saved
         stock = gym.registry.get(spec.id, gym.envs.registration.EnvSpec(spec.id))

@@ -59,7 +59,12 @@ def check_sizes(allowance: Allowance, data: dict[str, Any], tensors: dict[str, A
         _n_choices(data[name], n_bins) for name in ("action_space", "_own_action_space") if data.get(name) is not None
     )
     n_entries += int(data.get("n_envs", 1)) + int(data.get("n_atoms") or 0)
-    n_numbers = sum(math.prod(part.shape or ()) for _, part in leaves(data["observation_space"]))
+    observed = [
+        data[name]
+        for name in ("observation_space", "_own_observation_space", "_own_picture_space")
+        if data.get(name) is not None
+    ]
+    n_numbers = sum(math.prod(part.shape or ()) for space in observed for _, part in leaves(space))
     allowance.check(_BYTES_PER_CHOICE * n_entries + 8 * n_numbers, "has spaces that take")
 
 

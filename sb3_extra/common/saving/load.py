@@ -5,7 +5,7 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.saving.codec import revived
 from sb3_extra.common.saving.files import Target
 from sb3_extra.common.saving.known import algorithm_class, algorithm_name, check_attributes, imported_class

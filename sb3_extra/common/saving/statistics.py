@@ -19,10 +19,8 @@ NEUTRAL_WRAPPERS = {
     *("RecordVideo", "RecordLastMask", "FlatObservations", "VecMonitor", "VecCheckNan", "VecVideoRecorder"),
     *("VecTransposeImage", "VecPictures", "VecTranslated", "VecNormalize"),
 }
-_VEC_NORMALIZE = (
-    *("obs_rms", "ret_rms", "observation_space", "action_space", "training", "gamma", "epsilon"),
-    *("norm_obs", "norm_obs_keys", "clip_obs", "norm_reward", "clip_reward"),
-)
+_VEC_ARGUMENTS = ("training", "gamma", "epsilon", "norm_obs", "norm_obs_keys", "clip_obs", "norm_reward", "clip_reward")
+_VEC_NORMALIZE = ("obs_rms", "ret_rms", "observation_space", "action_space", *_VEC_ARGUMENTS)
 #: The attributes in which Gymnasium's ``NormalizeObservation`` and ``NormalizeReward`` keep their statistics.
 _GYM_ATTRIBUTES = ("obs_rms", "return_rms")
 _MOMENTS = ("mean", "var", "count")
@@ -96,6 +94,11 @@ class Statistics:
         normalizer = object.__new__(VecNormalize)
         normalizer.__setstate__(copy.deepcopy(self.vec_normalize))
         return normalizer
+
+    def wrap(self, env: VecEnv) -> VecNormalize:
+        """The environment in a new ``VecNormalize`` with the same settings, and as yet without the statistics."""
+        assert self.vec_normalize is not None
+        return VecNormalize(env, **{name: self.vec_normalize.get(name) for name in _VEC_ARGUMENTS})  # type: ignore[arg-type]
 
     def scaled_observations(self) -> dict[str, Any]:
         """What each kind of wrapper scales, for those that scale observations. Equal results mean equal wrappers."""
