@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from sb3_extra.common.base.algorithm import ExtraAlgorithm, callback_list
 from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.checkpoint import folder as files
+from sb3_extra.common.checkpoint import objects
 from sb3_extra.common.checkpoint.callback import ResumeCallback, Resumed
 from sb3_extra.common.checkpoint.env_state import EnvState
 from sb3_extra.common.checkpoint.progress import Progress, family
@@ -64,7 +65,8 @@ def resume(
     info = files.read_info(checkpoint)
     assert info is not None
     version = info["format_version"]
-    saved = SavedRun(*(dict(read_pickle(checkpoint / name, True, version)) for name in (files.RUN, files.ENVIRONMENT)))
+    run, environment = (dict(read_pickle(checkpoint / name, True, version)) for name in (files.RUN, files.ENVIRONMENT))
+    saved = SavedRun(run, environment, objects.load)
     upgrade(saved, version)
     run, env_state, progress = saved.run, EnvState(**saved.environment), Progress(**saved.run["progress"])
     if env is None and callback and progress.shared:
@@ -78,9 +80,9 @@ def resume(
         checkpoint / files.MODEL, env_state.rebuild() if env is None else env, device, **options | kwargs
     )
     model.checkpoint_ids, model.checkpoint_owner = (info["run_id"],), info.get("owner", "")
-    if not _restore_env(model, run, env_state, is_rebuilt=env is None) or is_reset:
-        model._last_obs = None
-    if model._last_obs is None or "seed" in kwargs:
+    if is_reset := not _restore_env(model, run, env_state, is_rebuilt=env is None) or is_reset:
+        model.set_env(model.env, force_reset=True)
+    if is_reset or "seed" in kwargs:
         # The run's own seed would replay its first episodes.
         model.env.seed(None if model.seed is None else model.seed + model.num_timesteps)
     if isinstance(model, ExtraOffPolicyAlgorithm):

@@ -164,7 +164,7 @@ _DECODERS: dict[str, Any] = {
     "Tuple": spaces.Tuple,
     "Box": lambda ends: spaces.Box(*ends, dtype=ends[0].dtype),
     "Discrete": lambda content: _discrete(*content),
-    "MultiDiscrete": lambda content: spaces.MultiDiscrete(content[0], content[0].dtype, start=content[1]),
+    "MultiDiscrete": lambda content: spaces.MultiDiscrete(content[0], content[1].dtype, start=content[1]),
     "MultiBinary": spaces.MultiBinary,
 }
 

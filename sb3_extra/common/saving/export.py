@@ -158,8 +158,8 @@ def export(
 ) -> th.export.ExportedProgram:
     """Export ``predict(deterministic=True)``, from a batch of raw observations to the environment's actions.
 
-    Observation scaling is inside, also that of ``VecNormalize`` and ``NormalizeObservation``. Images have their channels first,
-    unless the model shrinks them or the observation is nested: those are taken as the environment gives them, without text.
+    Observation scaling is inside, also that of ``VecNormalize`` and ``NormalizeObservation``. Images have their channels
+    first, unless the model shrinks them or the observation is nested: those come as the environment gives them, without text.
 
     A model trained with masks takes them second, unless they are in the observation. A recurrent one takes its state last,
     zeros at an episode's start, and returns ``(action, next_state)``.

@@ -82,10 +82,14 @@ class SavedPolicy:
 
 @dataclass
 class SavedRun:
-    """What a checkpoint's ``run.pkl`` and ``environment.pkl`` hold."""
+    """What a checkpoint's ``run.pkl`` and ``environment.pkl`` hold.
+
+    :param unpickle: Reads a pickle that lies inside them.
+    """
 
     run: dict[str, Any]
     environment: dict[str, Any]
+    unpickle: Callable[[bytes], Any]
 
 
 @dataclass

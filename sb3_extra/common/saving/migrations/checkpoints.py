@@ -46,6 +46,9 @@ def _to_format_3(saved: SavedRun) -> None:
     run, environment = saved.run, saved.environment
     run["progress"].pop("lost", None)
     run["statistics"] = record("sb3_extra.common.saving.statistics.Statistics", vec_normalize=run.pop("normalizer"))
+    # The command line kept the evaluator's state in a callback of its own.
+    if "run" in (gathered := run["progress"]["values"].pop("_Gathered-1", {})):
+        run["auto_run"] = saved.unpickle(gathered["run"])
     # Format 1 stored a simulator as its constructor's arguments, without any change that was made to it later.
     in_place = environment["in_place"]
     environment["can_rebuild"] = environment["attributes"] is not None and (environment["is_exact"] or in_place is not None)
