@@ -98,6 +98,22 @@ def batch_norm(by_batch, dtype=th.float32):
     return case
 
 
+def images(draw):
+    x = draw(draw.rng.integers(1, 4), draw.rng.choice([1, 3, 17]), *draw.rng.integers(7, 26, 2))
+    return x.contiguous(memory_format=th.channels_last) if draw.rng.random() < 0.5 else x
+
+
+def convolution(draw):
+    x, n_filters = images(draw), draw.rng.choice([1, 16, 35])
+    options = {name: draw.rng.integers(low, 3, 2).tolist() for name, low in (("stride", 1), ("padding", 0), ("dilation", 1))}
+    weights = [draw(n_filters, x.shape[1], *draw.rng.integers(1, 5, 2)) / 30, draw(n_filters)][: draw.rng.integers(1, 3)]
+    return with_gradients(draw, lambda *inputs: F.conv2d(*inputs, **options) / 30, x, *weights)
+
+
+def pooling(draw):
+    return with_gradients(draw, partial(F.max_pool2d, kernel_size=(3, 2), stride=2, padding=1), images(draw).round())
+
+
 def adam(step, decay):
     def case(draw):
         shapes = draw.shape(), ()
@@ -220,6 +236,8 @@ CASES = {
     "mm": product(lambda a, b, bias: (a[0] @ b[0], th.addmm(bias, a[0], b[0]), a[0] @ b[0, :, 0], a[0, 0] @ b[0, :, 0])),
     "bmm": product(lambda a, b, bias: (a @ b, th.baddbmm(bias, a, b), th.addmm(bias, a[1], b[1], beta=2, alpha=0.5))),
     "mm in bfloat16": product(lambda a, b, bias: (a[0] @ b[0], a[0].contiguous() @ b[0].T.contiguous().T), th.bfloat16),
+    "convolution": convolution,
+    "pooling": pooling,
     "layer_norm": layer_norm,
     "batch_norm": batch_norm(True),
     "batch_norm at rest": batch_norm(False),
@@ -228,7 +246,19 @@ CASES = {
     "adamw": adam(th._fused_adamw_, 0.1),
 }
 # Torch's own answer to a NaN or an infinity here depends on which of its loops runs, or is undefined.
-FINITE_ONLY = ("from ", "layer_norm", "batch_norm", "spread", "copysign", "smooth_l1_loss", "lerp", "foreach", "adam")
+FINITE_ONLY = (
+    "from ",
+    "convolution",
+    "pooling",
+    "layer_norm",
+    "batch_norm",
+    "spread",
+    "copysign",
+    "smooth_l1_loss",
+    "lerp",
+    "foreach",
+    "adam",
+)
 
 
 def draws(name, count):

@@ -6,13 +6,16 @@ from typing import Any
 
 import torch as th
 
-from sb3_extra.common.native import indexing, layers, pointwise, reductions  # noqa: F401 (They fill FORMS.)
+from sb3_extra.common.native import images, indexing, layers, pointwise, reductions  # noqa: F401 (They fill FORMS.)
 from sb3_extra.common.native.code import FORMS, Code
 from sb3_extra.common.native.machine import Processor
 from sb3_extra.common.native.recording import Call, Recording, memory_of, schema_of, tensors_in
 from sb3_extra.common.native.tasks import Node
 from sb3_extra.common.native.values import Buffer, Unsupported, View, require
 from sb3_extra.common.trees import leaves, map_leaves
+
+
+_TORCH_GRAIN = 32_768
 
 
 @cache
@@ -34,6 +37,9 @@ class TorchCall(Node):
 
     def __init__(self, call: Call, reads: set[Buffer], writes: set[Buffer]) -> None:
         self.name, self.reads, self.writes = schema_of(call.operator).name, reads, writes
+        is_large = any(each.numel() > _TORCH_GRAIN for each in call.made + call.changed)
+        #: Whether torch is likely to spread it over its own threads.
+        self.takes_threads = is_large and not schema_of(call.operator).is_random
         self._run = partial(call.operator.op, *call.args, **call.kwargs)
         self._copies = [
             (index, old) for index, old in enumerate(leaves([call.result])) if any(old is new for new in call.made)

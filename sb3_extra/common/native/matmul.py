@@ -22,17 +22,30 @@ def _tile_rows(processor: Processor) -> int:
 
 
 class _Product(Function):
-    def __init__(self, lanes: int, rows: int, vectors: int, is_edge: bool, transposed: Any, in_pairs: bool) -> None:
+    """
+    :param rows: The rows of a tile, and ``vectors`` the vectors in each.
+    :param is_edge: Whether there is one panel, whose last vector isn't full.
+    :param transposed: For a right matrix with dense columns, the :func:`strip_parts` of their length.
+    """
+
+    def __init__(
+        self, lanes: int, rows: int, vectors: int, is_edge: bool, transposed: Any, in_pairs: bool, has_offsets: bool
+    ) -> None:
         super().__init__(lanes)
         self.rows, self.vectors, self.is_edge, self.transposed, self.in_pairs = rows, vectors, is_edge, transposed, in_pairs
-        self.left, self.right, self.out, self.bias, self.panel = (self.argument("ptr") for _ in range(5))
-        self.m, self.n, self.k, self.left_m, self.left_k, self.right_k, self.right_n, self.out_m = (
-            self.argument() for _ in range(8)
-        )
+        self.left = self.argument("ptr")
+        self.left_m, self.left_k = (self.argument("ptr" if has_offsets else "i64") for _ in range(2))
+        self.right, self.out, self.bias, self.panel = (self.argument("ptr") for _ in range(4))
+        self.m, self.n, self.k, self.right_k, self.right_n, self.out_m = (self.argument() for _ in range(6))
         self.loop(self.n, vectors * lanes, self._columns)
 
     def _times(self, pointer: Register, index: Register, stride: Register | int) -> Register:
         return self.at(pointer, self.binary("mul", index, stride))
+
+    def _offset(self, index: Register, stride_or_list: Register) -> Register:
+        if stride_or_list.kind == "ptr":
+            return self.load(self.at(stride_or_list, index, "i64"), "i64", 0)
+        return self.binary("mul", index, stride_or_list)
 
     def _vector_at(self, pointer: Register, vector: int) -> Register:
         return self.at(pointer, literal(vector * self.lanes), "float")
@@ -81,7 +94,7 @@ class _Product(Function):
         rows = [self.binary("add", row, each) for each in range(self.rows)]
         bias = self.at(self.bias, column, "float")
         first = [self.load(self._vector_at(bias, vector), "float", self.lanes, mask) for vector, mask in enumerate(masks)]
-        starts = [self._times(self.left, each, self.left_m) for each in rows]
+        starts = [self.at(self.left, self._offset(each, self.left_m)) for each in rows]
         sums = iter(self.loop(self.k, 1, partial(self._add_products, starts), *first * self.rows))
         for each in rows:
             target = self.at(self._times(self.out, each, self.out_m), column, "float")
@@ -90,7 +103,7 @@ class _Product(Function):
         return []
 
     def _add_products(self, starts: Sequence[Register], k: Register, *sums: Register) -> list[Register]:
-        panel, offset = self._times(self.panel, k, 4 * self.vectors * self.lanes), self.binary("mul", k, self.left_k)
+        panel, offset = self._times(self.panel, k, 4 * self.vectors * self.lanes), self._offset(k, self.left_k)
         rights = [self.load(self._vector_at(panel, vector), "float", self.lanes) for vector in range(self.vectors)]
         totals, results = iter(sums), []
         for start in starts:
@@ -113,20 +126,20 @@ class Product(Node):
     """``out = left @ right + bias`` in float32. The rows of ``out`` are dense, and so are the rows or columns of ``right``.
 
     In int32 matrices, each element is two bfloat16 numbers that are neighbours along the dimension that is summed.
+
+    :param offsets: The offsets in bytes of the rows and of the columns of ``left``, in place of its shape and strides.
     """
 
-    def __init__(self, out: View, left: View, right: View, bias: View | None) -> None:
-        self.out, self.left, self.right, self.bias = (
-            out,
-            left,
-            right,
-            bias or View.of(th.zeros(out.shape[1], dtype=th.float32)),
-        )
+    def __init__(
+        self, out: View, left: View, right: View, bias: View | None, offsets: tuple[View, View] | None = None
+    ) -> None:
+        self.out, self.left, self.right, self.offsets = out, left, right, offsets
+        self.bias = bias or View.of(th.zeros(out.shape[1], dtype=th.float32))
         self.reads, self.writes = {left.buffer, right.buffer, self.bias.buffer}, {out.buffer}
 
     def finish(self, needed: set[Buffer], error: View, processor: Processor, n_threads: int) -> list[list[list[Task]]]:
         """As for a loop. Each sum is computed by one thread and in one order, however many there are."""
-        (m, n), k = self.out.shape, self.left.shape[1]
+        (m, n), k = self.out.shape, self.right.shape[0]
         if self.out.buffer.storage is None and self.out.buffer not in needed:
             self.reads, self.writes = set(), set()
             return []
@@ -136,16 +149,19 @@ class Product(Node):
         return [[self._tasks(processor, (0, m), columns) for columns in shares(n, width, count)]]
 
     def _tasks(self, processor: Processor, rows: tuple[int, int], columns: tuple[int, int]) -> list[Task]:
-        lanes, k, (start, n) = processor.lanes, self.left.shape[1], columns
-        width, left = _VECTORS * lanes, self.left.narrow(0, *rows)
-        panel = View.new((k + lanes, width), th.float32)
+        """One for the whole panels of these columns, and one for the rest."""
+        lanes, k, (start, n) = processor.lanes, self.right.shape[0], columns
+        width, panel = _VECTORS * lanes, View.new((k + lanes, _VECTORS * lanes), th.float32)
+        left: list[Any] = [self.left.narrow(0, *rows), *(4 * stride for stride in self.left.strides)]
+        if self.offsets is not None:
+            left = [self.left, self.offsets[0].narrow(0, *rows), self.offsets[1]]
         transposed = strip_parts(k, lanes) if self.right.strides[1] != 1 else None
-        tasks = []
+        operands, tasks = (transposed, self.left.dtype == th.int32, self.offsets is not None), []
         for part in ((start, n - n % width), (start + n - n % width, n % width)):
             if size := part[1]:
                 right, out = self.right.narrow(1, *part), self.out.narrow(0, *rows).narrow(1, *part)
-                shape = min(_tile_rows(processor), rows[1]), min(_VECTORS, -(-size // lanes)), size % lanes > 0
-                strides = [4 * stride for stride in (*left.strides, *right.strides, out.strides[0])]
-                arguments = [left, right, out, self.bias.narrow(0, *part), panel, rows[1], size, k, *strides]
-                tasks.append(Task(product_source, (*shape, transposed, left.dtype == th.int32), arguments))  # type: ignore[arg-type]
+                tile = min(_tile_rows(processor), rows[1]), min(_VECTORS, -(-size // lanes)), size % lanes > 0
+                strides = [4 * stride for stride in (*right.strides, out.strides[0])]
+                arguments = [*left, right, out, self.bias.narrow(0, *part), panel, rows[1], size, k, *strides]
+                tasks.append(Task(product_source, (*tile, *operands), arguments))
         return tasks

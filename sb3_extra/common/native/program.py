@@ -63,8 +63,9 @@ class Program:
         nodes = fuse(lower(recording, self._machine.processor))
         #: The operators that run in torch.
         self.in_torch = [node.name for node in nodes if isinstance(node, TorchCall)]
-        # Torch's threads go on spinning after a convolution, and would keep ours from the cores.
-        n_threads = 1 if "convolution" in self.in_torch else min(n_threads, MOST_THREADS)
+        # Torch's threads go on spinning after their work, and would keep ours from the cores.
+        is_crowded = any(isinstance(node, TorchCall) and node.takes_threads for node in nodes)
+        n_threads = 1 if is_crowded else min(n_threads, MOST_THREADS)
         pieces: list[Any] = []
         needed: set[Buffer] = set()
         for node in reversed(nodes):
