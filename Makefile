@@ -7,7 +7,7 @@ TORCH = 2.13.0
 
 # Train SDAC, save its zip under logs/, and print its score.
 demo: install
-	$(VENV)/bin/sb3-extra train --algo sdac --env Pendulum-v1 --progress --verbose 0
+	$(VENV)/bin/sb3-extra train --env Pendulum-v1
 
 test: install-dev
 	$(VENV)/bin/python -m pytest -n 2 -q -m "not slow"

@@ -18,6 +18,8 @@ _HOMES = {
     "StateDependentStdPolicy": "sb3_extra.common.nets.actor_critic",
     "DecayingActionNoise": "sb3_extra.common.exploration.noise",
     "CriticLearningRate": "sb3_extra.common.base.learning_rates",
+    "LinearDecay": "sb3_extra.common.training.schedules",
+    "make_env": "sb3_extra.common.envs.adapter",
     "load": "sb3_extra.common.saving.load",
     "export": "sb3_extra.common.saving.export",
     "resume": "sb3_extra.common.checkpoint",
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from sb3_extra.common.buffers import PrioritizedReplayBuffer as PrioritizedReplayBuffer
     from sb3_extra.common.checkpoint import ResumeCallback as ResumeCallback
     from sb3_extra.common.checkpoint import resume as resume
+    from sb3_extra.common.envs.adapter import make_env as make_env
     from sb3_extra.common.envs.pixels import RenderedPixels as RenderedPixels
     from sb3_extra.common.exploration.noise import DecayingActionNoise as DecayingActionNoise
     from sb3_extra.common.nets.actor_critic import StateDependentStdPolicy as StateDependentStdPolicy
@@ -39,6 +42,7 @@ if TYPE_CHECKING:
     from sb3_extra.common.nets.extractors import ImpalaCNN as ImpalaCNN
     from sb3_extra.common.saving.export import export as export
     from sb3_extra.common.saving.load import load as load
+    from sb3_extra.common.training.schedules import LinearDecay as LinearDecay
     from sb3_extra.dqn import DQN as DQN
     from sb3_extra.dqn import DoubleDQN as DoubleDQN
     from sb3_extra.dqn import DuelingDoubleDQN as DuelingDoubleDQN

@@ -1,4 +1,4 @@
-"""The time of one SDAC update: replayed, called plainly and compiled, beside that of its matrix multiplies alone.
+"""The time of one SDAC update: replayed, called plainly and compiled, on a CPU or a GPU.
 
 python -m benchmarks.studies.update_cost [--device cuda]
 """
@@ -13,7 +13,6 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch as th
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_extra import SDAC
 from sb3_extra.common.fast.runtime import training_runtime
@@ -33,25 +32,6 @@ class Noise(gym.Env):
         return self.observation_space.sample(), float(action[0]), False, False, {}
 
 
-class Multiplies(TorchDispatchMode):
-    """Notes each matrix product that torch makes, forward and backward, as plain matrices of the same shapes."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.shapes: list[tuple[th.Size, th.Size]] = []
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        if operation.overloadpacket.__name__.rstrip("_") in ("mm", "addmm", "bmm", "baddbmm"):
-            left, right = args[-2:]
-            self.shapes += [(left.shape[-2:], right.shape[-2:])] * left.shape[:-2].numel()
-        return operation(*args, **(kwargs or {}))
-
-    def replay(self) -> Callable[[], object]:
-        """One set of matrices for each shape, always in cache and with no allocation: the best case."""
-        tensors = {pair: (th.randn(pair[0]), th.randn(pair[1]), th.empty(pair[0][0], pair[1][1])) for pair in self.shapes}
-        return lambda: [th.mm(*tensors[pair][:2], out=tensors[pair][2]) for pair in self.shapes]
-
-
 def measure(width: int, batch_size: int, device: str, compile: bool) -> dict:
     def updater(**switches: bool) -> Callable[[], None]:
         settings = {"batch_size": batch_size, "policy_kwargs": {"net_arch": [width] * 2}, "learning_starts": 1000}
@@ -63,10 +43,6 @@ def measure(width: int, batch_size: int, device: str, compile: bool) -> dict:
     )
     clock = time.process_time if device == "cpu" else lambda: th.cuda.synchronize() or time.perf_counter()
     with training_runtime(threads=False):
-        if device == "cpu":
-            with Multiplies() as multiplies:
-                jobs["plain"]()
-            jobs["multiplies"] = multiplies.replay()
         times: dict[str, list[float]] = {name: [] for name in jobs}
         for _ in range(ROUNDS):
             for name, job in jobs.items():

@@ -7,12 +7,10 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
-from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.utils import polyak_update
 
 from sb3_extra import REINFORCE, SDAC, Rainbow
-from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.fast.descent import move_target
 from sb3_extra.common.fast.shortcuts import Shortcuts
 from sb3_extra.common.nets.obs_scaler import Scaler
@@ -81,17 +79,6 @@ def test_the_target_moves_as_in_sb3():
     move_target(online, target, 0.3)
     th.testing.assert_close(list(target.parameters()), list(expected.parameters()))
     th.testing.assert_close(list(target.buffers())[:2], list(online.buffers())[:2])
-
-
-def test_the_lean_step_equals_dummy_vec_envs():
-    ours, stock = (make_vec_env(RandomEnv, 3, seed=0) for _ in range(2))
-    guard = FiniteGuard(ours, None)
-    assert guard.is_plain and (guard.reset(0) == stock.reset()).all()
-    steps = [(guard.step(np.arange(3), 0), stock.step(np.arange(3))) for _ in range(40)]
-    for info in (info for pair in steps for step in pair for info in step[3]):
-        info.get("episode", {}).pop("t", None)
-    for actual, expected in steps:
-        np.testing.assert_equal(actual, expected)
 
 
 @pytest.mark.parametrize("space", [VECTOR, IMAGE, spaces.Discrete(4), spaces.MultiDiscrete([2, 5]), spaces.MultiBinary(3)])

@@ -232,6 +232,9 @@ CASES = {
     "scatter_add": indexed(lambda x, dim, index, y: (x.scatter_add(dim, index, y), x.clone().scatter_add_(dim, index, y))),
     "scatter number": indexed(lambda x, dim, index, y: (x.scatter(dim, index, 1.0), x.clone().scatter_(dim, index, y))),
     "index": picked,
+    "index_add": lambda draw: partial(
+        th.index_add, draw(3, 7, 5), -2, draw(19, dtype=th.int64, low=0, high=7), draw(3, 19, 5)
+    ),
     "searchsorted": searched,
     "mm": product(lambda a, b, bias: (a[0] @ b[0], th.addmm(bias, a[0], b[0]), a[0] @ b[0, :, 0], a[0, 0] @ b[0, :, 0])),
     "bmm": product(lambda a, b, bias: (a @ b, th.baddbmm(bias, a, b), th.addmm(bias, a[1], b[1], beta=2, alpha=0.5))),

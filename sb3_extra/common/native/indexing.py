@@ -81,6 +81,13 @@ def _scatter_add(code: Code, out: View, x: View, dim: int, index: View, source: 
     _scatter(code, out, x, dim, index, source, "add")
 
 
+@form("index_add")
+def _index_add(code: Code, out: View, x: View, dim: int, index: View, source: View, alpha: float) -> None:
+    require(alpha == 1 and x.shape and len(index.shape) == 1 and len(source.shape) == len(x.shape))
+    strides = [index.strides[0] * (each == dim % len(x.shape)) for each in range(len(x.shape))]
+    _scatter_add(code, out, x, dim, index.strided(source.shape, strides), source)
+
+
 def _pick(code: Code, out: View, x: View, first: int, indices: Sequence[View], wraps: bool) -> None:
     """``x[:, ..., *indices]``, with the first of the indices at dimension ``first``."""
     require(x.shape and all(x.shape))

@@ -14,7 +14,6 @@ from sb3_extra.common.native.tasks import Node
 from sb3_extra.common.native.values import Buffer, Unsupported, View, require
 from sb3_extra.common.trees import leaves, map_leaves
 
-
 _TORCH_GRAIN = 32_768
 
 

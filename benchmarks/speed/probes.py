@@ -1,0 +1,116 @@
+"""Each timing of the table. This file runs as a script against either tree, so it uses only names that both have."""
+
+import contextlib
+import io
+import json
+import os
+import sys
+import tempfile
+import time
+import timeit
+from collections import Counter
+from collections.abc import Callable
+
+import gymnasium as gym
+import stable_baselines3
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import sb3_extra
+
+
+def cpu_seconds() -> float:
+    """Of this process and of its children that have ended."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
+def timed(function: Callable[[], object]) -> float:
+    start = cpu_seconds()
+    with contextlib.redirect_stdout(io.StringIO()):
+        function()
+    return cpu_seconds() - start
+
+
+def quickest(function: Callable[[], object], number: int) -> float:
+    return min(timeit.repeat(function, number=number, repeat=7)) / number
+
+
+def pace(algorithm: str, env_id: str, warm_up: int, steps: int) -> float:
+    """Steps in a second after the warm-up: of CPU time on one thread, and by the clock on several or with workers."""
+
+    class Start(BaseCallback):
+        def _on_step(self) -> bool:
+            if not start and self.num_timesteps >= warm_up:
+                start.extend((self.num_timesteps, clock()))
+            return True
+
+    start: list[float] = []
+    clock = time.perf_counter if th.get_num_threads() > 1 or algorithm == "A3C" else time.process_time
+    model = getattr(sb3_extra, algorithm)("MlpPolicy", gym.make(env_id), seed=0, device="cpu").learn(warm_up + steps, Start())
+    return (model.num_timesteps - start[0]) / (clock() - start[1])
+
+
+def predict(ours: str, theirs: str, env_id: str) -> float:
+    """How many times quicker than SB3's."""
+    obs = gym.make(env_id).reset(seed=0)[0]
+    classes = getattr(stable_baselines3, theirs), getattr(sb3_extra, ours)
+    models = [cls("MlpPolicy", env_id, device="cpu") for cls in classes]
+    seconds = [quickest(lambda model=model: model.predict(obs, deterministic=True), 300) for model in models]
+    return seconds[0] / seconds[1]
+
+
+def whole_run() -> float:
+    return timed(lambda: sb3_extra.SDAC("MlpPolicy", "Pendulum-v1", seed=0).learn())
+
+
+def besides_training(command: str | None) -> float:
+    """The seconds of ``learn()`` on Pendulum or of a command on Acrobot, over those of training alone, less 1."""
+    from sb3_extra.cli import main
+
+    if command is None:
+        models = [sb3_extra.SDAC("MlpPolicy", "Pendulum-v1", seed=0) for _ in range(2)]
+        return timed(models[0].learn) / timed(lambda: models[1].learn(models[0].num_timesteps)) - 1
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        timed(lambda: main(["train", "--env", "Acrobot-v1", "-n", "1", "--eval-freq", "-1"]))  # For the imports.
+        seconds = timed(lambda: main([*command.split(), "--env", "Acrobot-v1", "--seed", "0"]))
+    return seconds / timed(lambda: sb3_extra.Rainbow("MlpPolicy", "Acrobot-v1", seed=0).learn(int(command.split()[-1]))) - 1
+
+
+class Multiplies(TorchDispatchMode):
+    """Counts the multiply-adds of the matrix products, forward and backward, by dtype."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.counts: Counter[th.dtype] = Counter()
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.overloadpacket.__name__ in ("mm", "addmm", "bmm", "baddbmm"):
+            self.counts[args[-1].dtype] += args[-2].numel() * args[-1].shape[-1]
+        return operator(*args, **(kwargs or {}))
+
+
+def over_multiplies(bfloat16: bool | None) -> float:
+    """An update's time over that of its multiplies at the core's peak, taken as the pace of a product in the cache."""
+    from sb3_extra.common.fast.recording import record
+    from sb3_extra.common.fast.runtime import training_runtime
+
+    def seconds_for_one(dtype: th.dtype) -> float:
+        left, right = th.ones(512, 256, dtype=dtype), th.ones(128, 256, dtype=dtype)
+        return quickest(record(lambda: (left @ right.T)[0, 0] + 1)[1], 20) / (512 * 256 * 128)
+
+    quick, plain = (
+        sb3_extra.SDAC("MlpPolicy", "HalfCheetah-v5", seed=0, device="cpu", bfloat16=bfloat16, shortcuts=flag).learn(1200)
+        for flag in (True, False)
+    )
+    with training_runtime(threads=False):
+        with Multiplies() as multiplies:
+            plain.train(8)
+        least = sum(count * seconds_for_one(dtype) for dtype, count in multiplies.counts.items())
+        return quickest(lambda: quick.train(8), 3) / least
+
+
+if __name__ == "__main__":
+    name, *arguments = json.loads(sys.argv[1])
+    print(json.dumps(globals()[name](*arguments)))
