@@ -29,6 +29,7 @@ nav:
   - Using them:
       - Environments: environments.md
       - Watching a run: watching.md
+      - It didn't learn: troubleshooting.md
       - Coming from SB3: sb3.md
       - Saving and resuming: saving.md
       - Logged data: logged_data.md

@@ -6,13 +6,12 @@ The rows for two cores and for A3C go by the clock, so they need a quiet machine
 """
 
 import argparse
-import io
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -68,8 +67,9 @@ def main() -> None:
     args = parser.parse_args()
     print(f"{processor()}\n\n| | {args.against} | Now | Times better | Aim |\n| --- | --- | --- | --- | --- |")
     with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.run(["git", "archive", args.against, "sb3_extra"], cwd=ROOT, stdout=subprocess.PIPE, check=True)
-        tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(earlier, filter="data")
+        archive = Path(earlier, "tree.zip")
+        subprocess.run(["git", "archive", "-o", archive, args.against, "sb3_extra"], cwd=ROOT, check=True)
+        shutil.unpack_archive(archive, earlier)
         for row in (row for row in ROWS if any(word in row.label for word in args.only)):
             trees = [ROOT, Path(earlier)][: 1 + abs(row.sign)]
             rounds = [[measure(row, tree) for tree in trees] for _ in range(args.rounds)]

@@ -1,6 +1,6 @@
 """Decide when a policy's functions may be replayed from a recording, and when they must simply be called."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -86,18 +86,20 @@ class Shortcuts:
 
     :param enabled: False always calls them, and leaves each step to the optimizer's ``step``.
     :param compile: Hand updates to ``torch.compile``.
+    :param unused: Parts of the policy that its functions never call, and that are therefore not watched.
     """
 
     #: Whether functions are replayed, as of the last :meth:`check`.
     can_record: bool
 
-    def __init__(self, policy: nn.Module, enabled: bool = True, compile: bool = False) -> None:
-        self.policy, self.enabled, self.compile = policy, enabled, compile
+    def __init__(self, policy: nn.Module, enabled: bool = True, compile: bool = False, unused: Sequence[nn.Module] = ()) -> None:
+        self.policy, self.enabled, self.compile, self.unused = policy, enabled, compile, unused
         self._changes = 0.0
         self.forget()
 
     def __reduce__(self) -> tuple:
-        return Shortcuts, (self.policy, self.enabled, self.compile)  # A copy must not replay into the original's tensors.
+        # A copy must not replay into the original's tensors.
+        return Shortcuts, (self.policy, self.enabled, self.compile, self.unused)
 
     def forget(self) -> None:
         self._snapshot: Snapshot | None = None
@@ -121,7 +123,7 @@ class Shortcuts:
     def _start(self, optimizers: tuple[th.optim.Optimizer, ...]) -> None:
         self.forget()
         self._descents = [Descent(optimizer, self.enabled, self.compile) for optimizer in optimizers]
-        self._snapshot = snapshot = Snapshot(self.policy, self._descents)
+        self._snapshot = snapshot = Snapshot(self.policy, self._descents, self.unused)
         self._device = next((each.device for each in snapshot.tensors if not each.is_cpu), th.device("cpu"))
         self._keeps_changing = self._changes > _MOST_CHANGES
         is_usable = self.enabled and snapshot.is_stock and not self._keeps_changing

@@ -1,5 +1,6 @@
 """All that a recording takes for granted about a policy and its optimizers, in a form that is quick to compare."""
 
+from collections.abc import Iterable
 from itertools import repeat
 from operator import attrgetter, contains, getitem, is_
 
@@ -19,12 +20,13 @@ _address = th.Tensor.data_ptr
 class Snapshot:
     """It holds on to all that it compares, so that no new object can pass for an old one."""
 
-    def __init__(self, policy: nn.Module, descents: list[Descent]) -> None:
-        modules = list(policy.modules())
+    def __init__(self, policy: nn.Module, descents: list[Descent], unused: Iterable[nn.Module] = ()) -> None:
+        modules = [module for _, module in policy.named_modules(set(unused))]
+        own = [each for module in modules for each in (*module.parameters(recurse=False), *module.buffers(recurse=False))]
         self._optimizers = tuple(descent.optimizer for descent in descents)
         states = [state for optimizer in self._optimizers for state in optimizer.state.values()]
         #: The weights, the buffers and the optimizers' state.
-        self.tensors = [*policy.parameters(), *policy.buffers(), *tensors_in(states)]
+        self.tensors = [*dict.fromkeys(own), *tensors_in(states)]
         self._trained = [
             part for optimizer in self._optimizers for group in optimizer.param_groups for part in group["params"]
         ]
