@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from sb3_extra import moved as moved
 from sb3_extra.registry import ALGORITHMS
-
-__version__ = "0.3.0"
+from sb3_extra.version import __version__ as __version__
 
 # Names are imported on first use, so that the command line's --help doesn't wait for torch.
 _HOMES = {

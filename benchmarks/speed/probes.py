@@ -33,7 +33,7 @@ def timed(function: Callable[[], object]) -> float:
 
 
 def quickest(function: Callable[[], object], number: int) -> float:
-    return min(timeit.repeat(function, number=number, repeat=7)) / number
+    return min(timeit.repeat(function, timer=time.process_time, number=number, repeat=7)) / number
 
 
 def pace(algorithm: str, env_id: str, warm_up: int, steps: int) -> float:

@@ -92,7 +92,9 @@ class Shortcuts:
     #: Whether functions are replayed, as of the last :meth:`check`.
     can_record: bool
 
-    def __init__(self, policy: nn.Module, enabled: bool = True, compile: bool = False, unused: Sequence[nn.Module] = ()) -> None:
+    def __init__(
+        self, policy: nn.Module, enabled: bool = True, compile: bool = False, unused: Sequence[nn.Module] = ()
+    ) -> None:
         self.policy, self.enabled, self.compile, self.unused = policy, enabled, compile, unused
         self._changes = 0.0
         self.forget()
