@@ -45,8 +45,8 @@ class _Predictor:
     def __init__(self, policy: "GridPolicy", network: nn.Module | None, enabled: bool) -> None:
         self.policy, self.network, self.grid, self.shape = policy, network, policy.grid, policy.observation_space.shape
         acting = network or policy.predicting_network
-        _others = [child for child in policy.children() if child is not acting and [*child.parameters()]]
-        self.shortcuts, self.plain = Shortcuts(policy, enabled), Shortcuts(policy, False)
+        others = [child for child in policy.children() if child is not acting and [*child.parameters()]]
+        self.shortcuts, self.plain = Shortcuts(policy, enabled, unused=others), Shortcuts(policy, False, unused=others)
         #: NumPy takes longer to scale continuous actions than the network takes to choose them.
         self.scales_in_torch = self.grid.is_continuous and self.grid.values.dtype == np.float32
         # A recording has one place for its inputs, and a server may predict from several threads.
