@@ -6,7 +6,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_extra.common.buffers.tools import oldest_first
-from sb3_extra.common.saving.records import record
+from sb3_extra.common.exploration.state import FieldState
 from sb3_extra.sdac.networks import RULED_OUT
 
 NOVELTY, SAMPLE, ARGMAX = range(3)
@@ -15,9 +15,8 @@ _NEWEST, _SPARSE_SHARE, _ENOUGH_NEWS = 50_000, 0.02, 3
 _RATE_ONCE_FOUND = 0.2
 
 
-@record
 @dataclass
-class Explorer:
+class Explorer(FieldState):
     """The mode of each environment, and the step at which each bin was last used."""
 
     modes: np.ndarray
@@ -25,16 +24,16 @@ class Explorer:
     n_steps: int = 0
 
     @classmethod
-    def new(cls, n_envs: int, sizes: np.ndarray) -> "Explorer":
+    def new(cls, sizes: np.ndarray) -> "Explorer":
         exists = np.arange(sizes.max()) < sizes[:, None]
-        return cls(np.zeros(n_envs, np.int64), np.where(exists, -1, np.iinfo(np.int64).max))
+        return cls(np.zeros(0, np.int64), np.where(exists, -1, np.iinfo(np.int64).max))
 
     def choose(
         self, logits: np.ndarray, mode_probabilities: tuple[float, ...], interval: int, novelty_rate: float
     ) -> np.ndarray:
         """(n_envs, n, m) -> bins (n_envs, n)"""
         n_envs, n_dims, _ = logits.shape
-        if self.n_steps % interval == 0:
+        if self.n_steps % interval == 0 or len(self.modes) != n_envs:
             self.modes = np.random.choice(3, (n_envs,), p=np.divide(mode_probabilities, sum(mode_probabilities)))
         self.n_steps += 1
         # The argmax after adding Gumbel noise is a sample from the softmax.

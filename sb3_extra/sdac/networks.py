@@ -17,11 +17,10 @@ from sb3_extra.common.rl.support import AtomWeights
 # The logit of a bin that can't be chosen. Minus infinity would turn its share of the entropy into a NaN.
 RULED_OUT = -1e9
 # The logarithm of the temperature moves so many times as fast as a weight.
-_HEAT_RATE = 3.0
+_TEMPERATURE_RATE = 3.0
 # And that of an input's gain, up to this size.
 _GAIN_RATE, _LARGEST_LOG_GAIN = 5.0, 4.0
-# Where only a few bins are safe, the target entropy can't be had at any price. This is the most that a nat may cost.
-_HOTTEST = 0.1
+_LOWEST_TEMPERATURE = 1e-12
 # The critic's noise, in the temperature's unit of return. A dip of `_DEEP` nats counts at any temperature.
 _NOISE, _DEEP = 0.005, 2.0
 
@@ -48,10 +47,11 @@ class InputGains(nn.Module):
 
 
 class Actor(ActingNetwork):
-    """
+    """From features to the logits of each action dimension's bins.
+
     :param widths: Of the features, and then of each hidden layer.
-    :param is_normed: Whether the inputs have gains, and the hidden layers LayerNorm and weights of unit length.
-    :param temperature: Where the weight of the entropy starts, if it is learned.
+    :param temperature: The first weight of the entropy. With None this is the published actor, which has no temperature, no
+        gains on its inputs and no LayerNorm.
     """
 
     def __init__(
@@ -60,42 +60,43 @@ class Actor(ActingNetwork):
         widths: list[int],
         grid: ActionGrid,
         activation_fn: type[nn.Module],
-        is_normed: bool,
         temperature: float | None,
     ) -> None:
         super().__init__()
-        self.features_extractor = extractor
-        self.shape = -1, grid.n_dims, grid.width
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, grid.n_dims * grid.width]))
-        self.norms = nn.ModuleList(nn.LayerNorm(width) if is_normed else nn.Identity() for width in widths[1:])
-        self.gains = InputGains(widths[0]) if is_normed else nn.Identity()
-        self.activation, self.is_normed = activation_fn(), is_normed
-        self.rescale()
-        if self.is_normed:  # It starts near the uniform policy.
-            for tensor in self.layers[-1].parameters():
-                tensor.detach().mul_(0.1)
+        self.features_extractor, self.grid, self.is_normed = extractor, grid, temperature is not None
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise([*widths, int(grid.sizes.sum())]))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) if self.is_normed else nn.Identity() for width in widths[1:])
+        self.gains = InputGains(widths[0]) if self.is_normed else nn.Identity()
+        self.activation = activation_fn()
         if temperature is not None:
-            self.heat = nn.Parameter(th.tensor(math.log(temperature) / _HEAT_RATE))
-            self.most_heat = math.log(max(temperature, _HOTTEST)) / _HEAT_RATE
+            self.temperature_weight = nn.Parameter(th.tensor(math.log(temperature) / _TEMPERATURE_RATE))
+            for tensor in self.layers[-1].parameters():  # It starts near the uniform policy.
+                tensor.detach().mul_(0.1)
+        self.rescale()
 
     def rescale(self) -> None:
         _to_unit_length(list(self.layers)[:-1] if self.is_normed else [])
-        if hasattr(self, "heat"):
-            self.heat.detach().clamp_(max=self.most_heat)
 
-    def temperature(self) -> th.Tensor:
-        return (_HEAT_RATE * self.heat.detach()).exp()
+    def log_temperature(self) -> th.Tensor:
+        """The logarithm of the temperature, which weighs a nat against the return in tenths of the atoms' range."""
+        return _TEMPERATURE_RATE * self.temperature_weight
 
-    def shallow_dip(self) -> th.Tensor | float:
+    def limit_temperature(self, lowest: float, highest: float) -> None:
+        ends = (math.log(max(end, _LOWEST_TEMPERATURE)) / _TEMPERATURE_RATE for end in (lowest, highest))
+        self.temperature_weight.detach().clamp_(*ends)
+
+    def shallow_dip(self) -> th.Tensor:
         """In nats, a dip in the policy that stands for too little return to be more than the critic's noise."""
-        return (_NOISE / self.temperature()).clamp(max=_DEEP) if hasattr(self, "heat") else 0.0
+        return (_NOISE / self.log_temperature().detach().exp()).clamp(max=_DEEP)
 
     def forward(self, features: th.Tensor, legal: th.Tensor | None = None) -> th.Tensor:
-        """(B, features) -> logits (B, n, m)"""
-        features = self.gains(features)
+        """(B, features) -> logits (B, n, m), of which ``legal`` must rule out the bins that a dimension lacks."""
+        features, grid = self.gains(features), self.grid
         for layer, norm in zip(self.layers, self.norms, strict=False):
             features = self.activation(norm(layer(features)))
-        return among_legal(self.layers[-1](features).view(self.shape), legal, RULED_OUT)
+        logits = self.layers[-1](features)
+        logits = logits if grid.is_even else logits.index_select(1, grid.columns.flatten())
+        return among_legal(logits.view(-1, grid.n_dims, grid.width), legal, RULED_OUT)
 
 
 class StackedLinear(nn.Module):
@@ -144,7 +145,8 @@ class Critics(nn.Module):
         return self(*pairs[half])
 
     def atom_weights(self) -> list[AtomWeights]:
-        return [AtomWeights(tensor, -1, name == "bias") for name, tensor in self.layers[-1].named_parameters()]
+        last = list(self.layers)[-1:] or [self.obs_in, self.action_in]
+        return [AtomWeights(tensor, -1, name == "bias") for layer in last for name, tensor in layer.named_parameters()]
 
     def set_training_mode(self, mode: bool) -> None:
         self.train(mode)
@@ -156,6 +158,7 @@ class NormedLayer(nn.Module):
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
         self.linear, self.norm = nn.Linear(n_in, n_out, bias=False), nn.BatchNorm1d(n_out)
+        self.norm.num_batches_tracked = None
 
     def forward(self, inputs: th.Tensor, by_batch: bool) -> th.Tensor:
         norm = self.norm
@@ -177,7 +180,7 @@ class NormedCritics(nn.Module):
         hidden = list(pairwise([widths[0] + action_dim, *widths[1:-1]]))
         self.bodies: Any = nn.ModuleList(nn.ModuleList(NormedLayer(*pair) for pair in hidden) for _ in range(count))
         self.gains = InputGains(widths[0] + action_dim)
-        self.heads = nn.ModuleList(nn.Linear(widths[-2], widths[-1]) for _ in range(count))
+        self.heads = nn.ModuleList(nn.Linear(widths[-2] + action_dim * (not hidden), widths[-1]) for _ in range(count))
         self.rescale()
 
     def _logits(self, which: int, hidden: th.Tensor, bfloat16: bool, half: int | None = None) -> th.Tensor:

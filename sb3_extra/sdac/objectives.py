@@ -13,8 +13,10 @@ from sb3_extra.sdac.policies import SDACPolicy
 MOST_DIMS_TO_LEAP = 2
 # Times the temperature, which rises while the policy is narrower than it should be, and falls if leaps make it too wide.
 _LEAP_WEIGHT = 100.0
-# The temperature weighs the entropy, in nats, against the return, in this share of the atoms' range.
-_RETURN_UNIT = 0.1
+#: The temperature weighs the entropy, in nats, against the return in this share of the atoms' range.
+RETURN_UNIT = 0.1
+#: Where only a few bins are safe, the target entropy can't be had at any price. This is the most that a nat may cost.
+HIGHEST_TEMPERATURE = 0.1
 # Keeps -log(1 - F) finite where the critic is sure.
 _CDF_CEILING = 1 - 1e-4
 
@@ -46,20 +48,24 @@ class Choice:
 class MeanReturn(NamedTuple):
     """Raise the mean return and the entropy, at a temperature that keeps the entropy on its target."""
 
-    target_entropy: float
+    #: As a share of the largest possible. None leaves the temperature as it is.
+    target_entropy: float | None
+    highest_temperature: float
     cvar: float
     leaps: bool
 
     def loss(self, choice: Choice) -> tuple[th.Tensor, Metrics]:
         actor, logs = choice.policy.actor, choice.logs
-        atoms = th.linspace(0, 1 / _RETURN_UNIT, choice.policy.n_atoms, dtype=logs.dtype, device=logs.device)
+        atoms = th.linspace(0, 1 / RETURN_UNIT, choice.policy.n_atoms, dtype=logs.dtype, device=logs.device)
 
         def value_of(bins: th.Tensor | None = None) -> th.Tensor:
             return tail_mean(choice.judge(bins).softmax(-1), atoms, self.cvar)
 
-        value, temperature = value_of(), actor.temperature()
-        excess = choice.entropy.detach().mean() - self.target_entropy
-        loss = -(value + temperature * choice.nats).mean() + (actor.heat - actor.heat.detach()) * excess
+        value, log_temperature = value_of(), actor.log_temperature()
+        temperature = log_temperature.detach().exp()
+        loss = -(value + temperature * choice.nats).mean()
+        if self.target_entropy is not None:
+            loss = loss + (log_temperature - log_temperature.detach()) * (choice.entropy.detach().mean() - self.target_entropy)
         if self.leaps:
             loss = loss + _LEAP_WEIGHT * temperature * leap_loss(logs, choice.legal, value, value_of)
         return loss, {"ent_coef": temperature}

@@ -18,9 +18,9 @@ from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import AtomWeights, Support
-from sb3_extra.sdac.embedding import central_bins, draw, make_embedding
+from sb3_extra.sdac.embedding import make_embedding
 from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
-from sb3_extra.sdac.settings import first_temperature
+from sb3_extra.sdac.sampling import central_bins, draw
 
 
 class SDACPolicy(GridPolicy):
@@ -34,6 +34,8 @@ class SDACPolicy(GridPolicy):
     """
 
     default_extractor: ClassVar[type[BaseFeaturesExtractor]] = FlattenExtractor
+    #: The size of one unit of ``terminal_bonus``. It is a tensor, so that a recorded update follows it.
+    reward_unit: th.Tensor
 
     def __init__(
         self,
@@ -54,7 +56,7 @@ class SDACPolicy(GridPolicy):
         layer_norm: bool = False,
         normalize_observations: bool | str = False,
         batch_norm: bool = False,
-        ent_coef: float | str = 0.0,
+        temperature: float = 0.01,
         n_critics: int = 2,
         ordered: Sequence[bool] = (),
     ) -> None:
@@ -72,24 +74,24 @@ class SDACPolicy(GridPolicy):
         self.share_features_extractor = share_features_extractor
         self.n_bins, self.n_atoms, self.action_embedding = n_bins, n_atoms, action_embedding
         self.layer_norm, self.batch_norm, self.normalize_observations = layer_norm, batch_norm, normalize_observations
-        self.ent_coef, self.n_critics = ent_coef, n_critics
+        self.temperature, self.n_critics = temperature, n_critics
         check_int("n_critics", self.n_critics, 1)
 
         self.grid = ActionGrid(action_space, n_bins, continuous=action_embedding == "value")
         self.max_entropy = float(np.log(self.grid.sizes).sum()) or 1.0
         self.ordered, self.embedding = ordered, make_embedding(self.grid, action_embedding, ordered)
         self.support = Support(n_atoms)
+        self.register_buffer("reward_unit", th.ones(()), persistent=False)
         self.preprocess = self.make_preprocessor(normalize_observations)
         pi, qf = get_actor_critic_arch(list(self.net_arch) if isinstance(self.net_arch, tuple) else self.net_arch)
-        if not qf:
-            raise ValueError("`net_arch` must give the critics at least one hidden layer, where observation and action meet.")
         extractor = self.make_features_extractor()
         n_features = int(extractor.features_dim)
         shape = extractor, [n_features, *qf, n_atoms], self.embedding.output_dim, self.activation_fn, self.n_critics
         self.critic = NormedCritics(*shape) if batch_norm else Critics(*shape, layer_norm)
         extractor = extractor if share_features_extractor else self.make_features_extractor()
-        is_normed, temperature = action_embedding == "value", first_temperature(ent_coef)
-        self.actor = Actor(extractor, [n_features, *pi], self.grid, self.activation_fn, is_normed, temperature)
+        self.actor = Actor(
+            extractor, [n_features, *pi], self.grid, self.activation_fn, temperature if action_embedding == "value" else None
+        )
         self.actor_target, self.critic_target = copy.deepcopy((self.actor, self.critic))
         self._finish()
         self.actor_optimizer, self.critic_optimizer = (
@@ -117,11 +119,16 @@ class SDACPolicy(GridPolicy):
     ) -> th.Tensor:
         actor = network or self.predicting_network
         logits = self.logits(actor, obs, masks)
-        if self.grid.is_continuous:
-            return central_bins(logits, actor.shallow_dip()) if deterministic else draw(logits.softmax(-1))
         if deterministic:
-            return logits.argmax(-1)
-        return th.multinomial(logits.softmax(-1).flatten(0, 1), 1).view(logits.shape[:2])
+            return central_bins(logits, actor.shallow_dip()) if self.grid.is_continuous else logits.argmax(-1)
+        # The argmax after adding Gumbel noise is a sample from the softmax.
+        return (
+            draw(logits.softmax(-1)) if self.grid.is_continuous else (logits - (-th.rand_like(logits).log()).log()).argmax(-1)
+        )
+
+    def sample_bins(self, obs: PyTorchObs, masks: th.Tensor | None) -> th.Tensor:
+        """A draw from the actor that is being trained."""
+        return self.choose_bins(obs, False, masks, self.actor)
 
     @property
     def predicting_network(self) -> Actor:

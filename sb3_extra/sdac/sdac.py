@@ -1,6 +1,6 @@
 """SDAC: a distributional actor-critic over binned actions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -11,24 +11,24 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
-from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
+from stable_baselines3.common.utils import update_learning_rate
 
-from sb3_extra.common.base.algorithm import copy_settings
-from sb3_extra.common.base.beliefs import DistributionalAlgorithm
 from sb3_extra.common.buffers import Batch
-from sb3_extra.common.envs.door import AnyEnv
+from sb3_extra.common.envs.adapter import AnyEnv
+from sb3_extra.common.envs.images import ImageSize
+from sb3_extra.common.envs.masks import MaskSetting
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.sdac.defaults import (
-    BudgetBySize,
-    EarlyFall,
-    gains_from_bfloat16,
-    ordered_dimensions,
-    settle_defaults,
-    target_entropy,
-)
+from sb3_extra.common.fast.runtime import wants_threads
+from sb3_extra.common.nets.recurrent import WithMemory
+from sb3_extra.common.risk.distribution import DistributionalAlgorithm
+from sb3_extra.common.saving.records import Part
+from sb3_extra.common.settings import own_arguments
+from sb3_extra.common.training.learner import UpdateResult
+from sb3_extra.common.training.settings import within_the_buffer
+from sb3_extra.sdac.default_settings import entropy_share, ordered_dimensions, size_class, task_defaults
 from sb3_extra.sdac.exploration import Explorer, search_rate
 from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
-from sb3_extra.sdac.objectives import MOST_DIMS_TO_LEAP, MeanReturn, Published
+from sb3_extra.sdac.objectives import HIGHEST_TEMPERATURE, MOST_DIMS_TO_LEAP, RETURN_UNIT, MeanReturn, Published
 from sb3_extra.sdac.policies import (
     CnnLstmPolicy,
     CnnPolicy,
@@ -38,16 +38,25 @@ from sb3_extra.sdac.policies import (
     MultiInputPolicy,
     SDACPolicy,
 )
-from sb3_extra.sdac.settings import check_settings, fixed_ends
-from sb3_extra.sdac.update import UpdateSettings, update, with_terminal_bonus
+from sb3_extra.sdac.settings import SDACSettings, first_temperature
+from sb3_extra.sdac.update import UpdateSettings, update
+
+
+class _Budget:
+    """The steps of ``learn()``, unless a subclass or a model has its own: more for more numbers to look at and to choose."""
+
+    def __get__(self, model: "SDAC | None", _: type) -> int:
+        return (100_000, 300_000, 1_000_000)[0 if model is None else size_class(model.observation_space, model.action_space)]
 
 
 class SDAC(DistributionalAlgorithm):
     """A distributional actor-critic that bins each action dimension, so that its policy can have several modes.
 
     After arXiv 2510.17212. Arguments that SB3's SAC has too mean the same, and None is a default that depends on the spaces.
-    Discrete actions get the published update, and so does any argument that is marked as that update's. See docs/sdac.md.
+    See docs/sdac.md.
 
+    :param update: "pathwise" follows the critic's slope through a drawn action, and "published" is the paper's, which
+        discrete actions get by default. The arguments that are marked as published need it.
     :param gradient_steps: None makes one update for every two transitions, with any number of environments.
     :param n_steps: The length of the returns. It is 1 with a buffer that can't do more.
     :param cut_returns: End a return before an action that the policy would no longer take.
@@ -59,27 +68,32 @@ class SDAC(DistributionalAlgorithm):
     :param reward_scale: "auto" keeps the task's units and moves the atoms. A number fixes the scale, and
         "max_reward" is the published rule: the largest reward seen, and at least 1.
     :param terminal_bonus: Added to the scaled reward at a termination.
-    :param action_embedding: What the critic sees: a drawn action's "value", or as published the bins' probabilities, by
-        "square_wave" for ordered bins and "one_hot" for unordered ones. "auto" goes by the space.
-    :param ent_coef: "auto" learns a temperature, and "auto_0.1" starts it there. A number weighs the published entropy term.
+    :param action_embedding: Published: the critic sees the bins' probabilities by "square_wave", for ordered bins, or by
+        "one_hot".
+    :param ent_coef: "auto" learns the temperature, and a number fixes it in units of reward for each nat, as in SAC. Under the
+        published update, a number weighs the entropy term.
+    :param target_entropy: What a learned temperature aims at, as in SAC. None is that of a Gaussian with a deviation of 0.15.
     :param entropy_floor: Published: the share of the largest entropy that is kept at the lowest and at the highest return.
     :param policy_delay: Critic updates for each actor update.
     :param target_update_interval: Critic updates for each move of the targets.
     :param layer_norm: Normalise the critics' hidden layers by LayerNorm.
     :param batch_norm: Normalise them by BatchNorm, and keep their weights at unit length.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
-        deviation ("standard"), by that of the newest quarter ("recent"), or by their extremes as published ("range" or True).
-        "all" is "standard", and like "recent" also scales each cell of a byte image that is under 16 cells a side.
+        deviation ("standard"), by that of the newest quarter ("recent"), or by their extremes as published ("range").
+        "all" or True is "standard", and like "recent" also scales each cell of a byte image that is under 16 cells a side.
     :param exploration_modes: Published: the probabilities of sampling with novelty, of sampling, and of the argmax.
     :param exploration_interval: Published: steps for which an environment keeps its mode.
     :param novelty_rate: Published: the chance per step that a dimension takes its least recently used bin.
     :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
-        None bursts only while the reward is sparse.
     :param prioritized_replay: Replay transitions by the critics' error, with ``priority_alpha`` and ``priority_beta``.
     :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
-    :param action_masks: Where the legal actions come from: "method", "info" or "observation".
+    :param action_masks: Where the legal actions come from: "method", "info" or "observation". None obeys any mask that is
+        seen, and False ignores them.
+    :param image_size: The side, or (height, width), to which pictures are shrunk. None is 84 for large ones, and False
+        leaves them.
     :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
+    :param cost_limit: Learn the best return whose mean episode cost, the sum of ``info["cost"]``, is within this limit.
     :param bfloat16: Compute the hidden layers of a BatchNorm critic in bfloat16. None does so where the CPU gains from it.
     :param compile: Run the whole update through ``torch.compile``.
     :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
@@ -93,20 +107,14 @@ class SDAC(DistributionalAlgorithm):
         "CnnLstmPolicy": CnnLstmPolicy,
         "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
-    default_timesteps: ClassVar[Any] = BudgetBySize()
+    default_timesteps: ClassVar[Any] = _Budget()
+    settings_class = SDACSettings
+    settings: SDACSettings
     policy: SDACPolicy
-    # These may be None only until ``settle_defaults``.
-    normalize_observations: Any
-    cut_returns: Any
-    ent_coef: Any
-    burst_rate: Any
-    exploration_modes: Any
-    exploration_interval: Any
-    novelty_rate: Any
-    target_update_interval: Any
-    _n_critics: int
+    #: The critics that the policy was built with, so that a zip doesn't depend on today's default.
+    _n_critics: int | None = None
     #: Without a ``burst_rate``, the chance of a burst follows the rewards, until they turn out to be dense.
-    _may_search, _search_rate = False, 0.0
+    _may_search, _search_rate = True, 0.0
 
     def __init__(
         self,
@@ -126,6 +134,7 @@ class SDAC(DistributionalAlgorithm):
         optimize_memory_usage: bool = False,
         n_steps: int | None = None,
         *,
+        update: Literal["pathwise", "published"] | None = None,
         actor_learning_rate: float | Schedule | None = None,
         n_bins: int = 31,
         n_atoms: int = 64,
@@ -133,8 +142,9 @@ class SDAC(DistributionalAlgorithm):
         v_max: float | None = None,
         reward_scale: float | Literal["auto", "max_reward"] = "auto",
         terminal_bonus: float = 0.0,
-        action_embedding: Literal["auto", "value", "one_hot", "square_wave"] = "auto",
+        action_embedding: Literal["one_hot", "square_wave"] | None = None,
         ent_coef: float | str | None = None,
+        target_entropy: float | Literal["auto"] | None = None,
         entropy_floor: tuple[float, ...] | None = None,
         policy_delay: int = 2,
         target_update_interval: int | None = None,
@@ -151,12 +161,16 @@ class SDAC(DistributionalAlgorithm):
         priority_beta: float | None = None,
         sequence_length: int | None = None,
         burn_in: int | None = None,
-        action_masks: Literal["method", "info", "observation"] | None = None,
+        action_masks: MaskSetting = None,
+        image_size: ImageSize = None,
         cvar: float = 1.0,
+        cost_limit: float | None = None,
         bfloat16: bool | None = None,
         compile: bool = False,
         shortcuts: bool = True,
         use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
         stats_window_size: int = 100,
         tensorboard_log: str | None = None,
         policy_kwargs: dict[str, Any] | None = None,
@@ -165,73 +179,100 @@ class SDAC(DistributionalAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
     ) -> None:
+        arguments = own_arguments(locals())
+        if use_sde or use_sde_at_warmup or sde_sample_freq != -1:
+            raise ValueError("gSDE needs a Gaussian policy. Leave out `use_sde`, `sde_sample_freq` and `use_sde_at_warmup`.")
         super().__init__(
             policy,
             env,
             learning_rate,
-            buffer_size,
-            learning_starts,
-            batch_size,
-            tau,
-            gamma,
-            train_freq,
-            gradient_steps,  # type: ignore[arg-type]
-            action_noise,
-            replay_buffer_class,
-            copy_settings(replay_buffer_kwargs),
-            optimize_memory_usage,
-            n_steps,  # type: ignore[arg-type]
-            policy_kwargs=copy_settings(policy_kwargs),
+            action_noise=action_noise,
             stats_window_size=stats_window_size,
             tensorboard_log=tensorboard_log,
             verbose=verbose,
             device=device,
             seed=seed,
-            sequence_length=sequence_length,
-            burn_in=burn_in,
             action_masks=action_masks,
+            image_size=image_size,
             action_bins=n_bins,
             support_multi_env=True,
             sde_support=False,
         )
-        self.actor_learning_rate = actor_learning_rate
-        self.n_bins, self.action_embedding = n_bins, action_embedding
-        self.n_atoms, self.v_min, self.v_max = n_atoms, v_min, v_max
-        self.reward_scale, self.terminal_bonus = reward_scale, terminal_bonus
-        self.ent_coef, self.entropy_floor = ent_coef, entropy_floor
-        self.policy_delay, self.target_update_interval = policy_delay, target_update_interval
-        self.layer_norm, self.batch_norm, self.cut_returns = layer_norm, batch_norm, cut_returns
-        self.normalize_observations = normalize_observations
-        self.exploration_modes, self.exploration_interval = exploration_modes, exploration_interval
-        self.novelty_rate, self.burst_rate, self.use_sde, self.compile = novelty_rate, burst_rate, use_sde, compile
-        self.prioritized_replay, self.priority_alpha, self.priority_beta = prioritized_replay, priority_alpha, priority_beta
-        self.shortcuts, self.bfloat16 = shortcuts, bfloat16
-        self._explorer: Explorer | None = None
+        self._give(arguments | ({"target_entropy": None} if target_entropy == "auto" else {}))
         #: The size of one unit of ``v_min``, ``v_max`` and ``terminal_bonus``.
-        self._unit = 1.0
-        self.cvar = cvar
+        self._unit, self._may_search = 1.0, burst_rate is None
         if _init_setup_model:
             self._setup_model()
 
+    @property
+    def _ordered(self) -> list[bool]:
+        return ordered_dimensions(self.adapter.actions.own_space)
+
+    def _defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        has_memory = issubclass(self.policy_class, WithMemory)
+        defaults = task_defaults(self.observation_space, self.action_space, self._ordered, has_memory, given)
+        self._net_arch, self._n_critics = self._net_arch or defaults["net_arch"], self._n_critics or defaults["n_critics"]
+        defaults = {name: value for name, value in defaults.items() if name not in ("net_arch", "n_critics")}
+        return within_the_buffer(super()._defaults(given) | defaults, given, has_memory)
+
     def _check_settings(self) -> None:
-        settle_defaults(self)
         super()._check_settings()
-        check_settings(self)
+        if self.action_noise is not None and not isinstance(self.action_space, spaces.Box):
+            raise ValueError(f"`action_noise` needs Box actions, not {self.action_space}. Use `burst_rate` instead.")
 
     def _network_arguments(self) -> dict[str, Any]:
-        names = "n_bins", "n_atoms", "action_embedding", "layer_norm", "batch_norm", "ent_coef", "normalize_observations"
-        arguments = {name: getattr(self, name) for name in names}
-        if "n_critics" not in self.policy_kwargs:
-            arguments["n_critics"] = self._n_critics
-        is_mixed = self.action_embedding == "value" and not isinstance(self.action_space, spaces.Box)
-        return arguments | ({"ordered": ordered_dimensions(self)} if is_mixed else {})
+        names, settings = ("n_bins", "n_atoms", "layer_norm", "batch_norm", "normalize_observations"), self.settings
+        arguments = {name: value for name, value in vars(settings).items() if name in names}
+        arguments |= {"action_embedding": settings.action_embedding or "value", "ordered": self._ordered}
+        arguments |= {"temperature": first_temperature(settings.ent_coef) or 1.0}
+        return arguments if "n_critics" in self.policy_kwargs else arguments | {"n_critics": self._n_critics}
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        self._target_entropy = target_entropy(self._grid, ordered_dimensions(self))
+        self._explorer = Explorer.new(self._grid.sizes) if self.settings.update == "published" else None
+        self.policy.reward_unit.fill_(self._unit)
+        self._follow_settings()
+
+    def _parts(self) -> dict[str, Part]:
+        return super()._parts() | ({} if self._explorer is None else {"explorer": self._explorer})
+
+    def _on_settings_changed(self, names: set[str]) -> None:
+        super()._on_settings_changed(names)
+        if names & {"v_min", "v_max", "reward_scale", "terminal_bonus", "ent_coef"}:
+            self._return_scale.updates_until_refit = 0
+        if "ent_coef" in names and (start := first_temperature(self.settings.ent_coef)):
+            self.actor.limit_temperature(start, start)
+        self._follow_settings()
+
+    def _follow_settings(self) -> None:
+        settings = self.settings
         if isinstance(self.critic, NormedCritics) and isinstance(self.critic_target, NormedCritics):
-            bfloat16 = gains_from_bfloat16(self) if self.bfloat16 is None else self.bfloat16
-            self.critic.in_bfloat16 = self.critic_target.in_bfloat16 = bfloat16
+            # Small layers lose more to the casts than they gain, and so do all where the processor only emulates it.
+            gains = self.device.type == "cpu" and th.cpu._is_avx512_bf16_supported()
+            gains = gains and wants_threads(self.critic.bodies, settings.batch_size)
+            self.critic.in_bfloat16 = self.critic_target.in_bfloat16 = (
+                gains if settings.bfloat16 is None else settings.bfloat16
+            )
+        objective: MeanReturn | Published
+        if settings.entropy_floor is not None:
+            objective = Published(float(settings.ent_coef), *settings.entropy_floor, cvar=settings.cvar)  # type: ignore[misc]
+        else:
+            start = first_temperature(settings.ent_coef)
+            share = start and entropy_share(self._grid, self._ordered, settings.target_entropy)
+            leaps = self._grid.n_dims <= MOST_DIMS_TO_LEAP
+            objective = MeanReturn(share, max(start or 0, HIGHEST_TEMPERATURE), settings.cvar, leaps)
+        cut_returns = settings.cut_returns and settings.n_steps > 1
+        self._update_settings = UpdateSettings(settings.gamma, settings.tau, objective, cut_returns, settings.terminal_bonus)
+
+    @property
+    def log_ent_coef(self) -> th.Tensor | None:
+        """As in SAC, the logarithm of a learned temperature, and None for a fixed one."""
+        return self.actor.log_temperature().detach()[None] if isinstance(self.settings.ent_coef, str) else None
+
+    @property
+    def ent_coef_tensor(self) -> th.Tensor | None:
+        """As in SAC, a fixed ``ent_coef``, and None for a learned one."""
+        return None if isinstance(ent_coef := self.settings.ent_coef, str) else th.tensor(float(ent_coef), device=self.device)
 
     @property
     def actor(self) -> Actor:  # type: ignore[override]
@@ -261,76 +302,64 @@ class SDAC(DistributionalAlgorithm):
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         grid, warming_up = self._grid, self.num_timesteps < learning_starts
-        if self._explorer is None or len(self._explorer.modes) != n_envs:
-            self._explorer = Explorer.new(n_envs, grid.sizes)
-        choose = partial(grid.random, n_envs, self._last_masks) if warming_up else self._explore
-        bins = self._with_bursts(choose, self.burst_rate or self._search_rate, warming_up)
-        if action_noise is not None or grid.is_continuous:
-            noise = 0 if action_noise is None else np.reshape(action_noise(), (n_envs, -1)) * grid.per_unit
-            within = np.random.random(bins.shape) - 0.5 if grid.is_continuous else 0
-            bins = np.clip(bins + within + noise, 0, grid.sizes - 1)
-        self._explorer.note(nearest := np.rint(bins).astype(np.int64))
-        actions = grid.to_env(bins if grid.is_continuous else nearest)
-        return actions, grid.to_stored(grid.nearest(actions) if grid.is_continuous else nearest)
+        choose = partial(grid.random, n_envs, self._collector.masks) if warming_up else self._explore
+        bins = self._with_bursts(choose, self.settings.burst_rate or self._search_rate, warming_up)
+        if grid.is_continuous and bins.dtype.kind != "f":
+            bins = np.clip(bins + np.random.random(bins.shape) - 0.5, 0, grid.sizes - 1)
+        if action_noise is not None:
+            bins = np.clip(bins + np.reshape(action_noise(), (n_envs, -1)) * grid.per_unit, 0, grid.sizes - 1)
+            bins = bins if grid.is_continuous else np.rint(bins).astype(np.int64)
+        if self._explorer is not None:
+            self._explorer.note(bins)
+        actions = grid.to_env(bins)
+        is_rounded = grid.is_continuous and not (grid.is_even and actions.dtype.kind == "f")
+        return actions, grid.to_stored(grid.nearest(actions) if is_rounded else bins)
 
     def _explore(self) -> np.ndarray:
-        assert self._explorer is not None
-        logits = (
-            self._shortcuts.forward(self.policy.logits, self.policy.actor)(self._network_input, self._last_masks).cpu().numpy()
-        )
-        return self._explorer.choose(logits, self.exploration_modes, self.exploration_interval, self.novelty_rate)
+        policy, settings, inputs = self.policy, self.settings, (self._collector.network_input, self._collector.masks)
+        if self._explorer is None:
+            return self._shortcuts.forward(policy.sample_bins)(*inputs).cpu().numpy()
+        logits = self._shortcuts.forward(policy.logits, policy.actor)(*inputs).cpu().numpy()
+        return self._explorer.choose(logits, settings.exploration_modes, settings.exploration_interval, settings.novelty_rate)
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.critic_optimizer, self.policy.actor_optimizer]
 
-    def _rate_now(self) -> float:
-        if isinstance(schedule := self.learning_rate, EarlyFall):
-            return schedule(min(self._current_progress_remaining, 1 - self.num_timesteps / schedule.most_steps))
-        return super()._rate_now()
-
     def _update_learning_rate(self, optimizers: Any) -> None:
         super()._update_learning_rate(optimizers)
-        if self.actor_learning_rate is not None:
-            rate = FloatSchedule(self.actor_learning_rate)(self._current_progress_remaining)
-            update_learning_rate(self.policy.actor_optimizer, rate)
+        if self.settings.actor_learning_rate is not None:
+            update_learning_rate(self.policy.actor_optimizer, self._rate_of(self.settings.actor_learning_rate))
 
     def _has_ends_by_hand(self) -> bool:
-        return (self.v_min, self.v_max, self.reward_scale) != (None, None, "auto")
+        return (self.settings.v_min, self.settings.v_max, self.settings.reward_scale) != (None, None, "auto")
 
     def _fit_support(self) -> None:
-        normalizer, support = self._replay.normalizer, self.policy.support
-        if self._may_search and self._replay.n_stored:
+        settings, normalizer, support = self.settings, self._replay.normalizer, self.policy.support
+        if self._may_search and self._replay.n_stored and settings.update == "pathwise":
             self._search_rate = search_rate(self.replay_buffer)
             self._may_search = self._search_rate > 0
-        if self.reward_scale == "auto":
-            low, high = self._replay.return_range(self.gamma, self.terminal_bonus)
-            support.fit(low, high, self.v_min, self.v_max, self.policy.atom_weights())
-            return
-        if self.reward_scale == "max_reward":
-            for buffer in self._replay.filled():
-                self._unit = max(
-                    self._unit, float(buffer._normalize_reward(buffer.rewards[: buffer.size()], normalizer).max())
-                )
+        if settings.reward_scale == "max_reward":
+            rewards = (
+                buffer._normalize_reward(buffer.rewards[: buffer.size()], normalizer) for buffer in self._replay.filled()
+            )
+            self._unit = max(self._unit, *(float(each.max()) for each in rewards))
         else:
-            self._unit = float(self.reward_scale)
-        low, high = fixed_ends(self)
-        # As published, the critics are left to find out that the scale has changed.
-        support.move(low * self._unit, high * self._unit, [])
+            self._unit = 1.0 if settings.reward_scale == "auto" else float(settings.reward_scale)
+        self.policy.reward_unit.fill_(self._unit)
+        if settings.reward_scale == "auto":
+            low, high = self._replay.return_range(settings.gamma, settings.terminal_bonus)
+            support.fit(low, high, settings.v_min, settings.v_max, self.policy.atom_weights())
+        else:  # As published, the critics are left to find out that the scale has changed.
+            low, high = settings.fixed_ends
+            support.move(low * self._unit, high * self._unit, [])
+        if settings.update == "pathwise" and not isinstance(settings.ent_coef, str):
+            temperature = settings.ent_coef / (RETURN_UNIT * (support.ends[1] - support.ends[0]).item())
+            self.actor.limit_temperature(temperature, temperature)
 
-    def _objective(self) -> MeanReturn | Published:
-        if self.entropy_floor is not None:
-            first, last = self.entropy_floor
-            return Published(self.ent_coef, first, last, self.cvar)
-        # Offline, nothing would ever correct the critic's guess about a random action.
-        leaps = self._grid.n_dims <= MOST_DIMS_TO_LEAP and not self._replay.is_offline
-        return MeanReturn(self._target_entropy, self.cvar, leaps)
-
-    def _update(self, descents: list[Descent], batch: Batch) -> tuple[Any, ...]:
-        if self.terminal_bonus:
-            batch = with_terminal_bonus(batch, self.terminal_bonus * self._unit, self.gamma)
-        due = self._n_updates % self.policy_delay == 0, self._n_updates % self.target_update_interval == 0
-        settings = UpdateSettings(self.gamma, self.tau, self._objective(), self.cut_returns and self.n_steps > 1, *due)
-        return self._shortcuts.update(update, self.policy, *descents, settings)(batch)
+    def _update(self, descents: list[Descent], batch: Batch) -> UpdateResult:
+        settings, count = self.settings, self._n_updates
+        due = count % settings.policy_delay == 0, count % settings.target_update_interval == 0, self._replay.is_offline
+        return self._shortcuts.update(update, self.policy, *descents, self._update_settings, *due)(batch)
 
     @th.no_grad()
     def action_probabilities(
@@ -357,10 +386,8 @@ class SDAC(DistributionalAlgorithm):
         if "burst_rate" in changed:
             self._may_search, self._search_rate = False, 0.0
 
-    @classmethod
-    def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
-        super()._upgrade(data, tensors)
-        data["batch_norm"] = False
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_update_settings"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.actor_optimizer", "policy.critic_optimizer"], []

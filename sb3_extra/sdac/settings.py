@@ -1,77 +1,95 @@
-"""The checks of SDAC's own arguments."""
+"""SDAC's own settings, and their checks. One that would have no effect is an error."""
 
 import math
 import re
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from gymnasium import spaces
+from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number, check_schedule
-from sb3_extra.common.rl.support import check_support
-from sb3_extra.sdac.embedding import EMBEDDINGS
+from sb3_extra.common.checks import check_number
+from sb3_extra.common.rl.support import check_ends
+from sb3_extra.common.settings import FIXED, SCHEDULE, Rule, integer, number
+from sb3_extra.common.training.settings import OffPolicySettings
 
-
-def _numbers(name: str, values: Any, count: int, low: float) -> tuple[float, ...]:
-    if not isinstance(values, tuple | list | np.ndarray) or len(values) != count:
-        raise ValueError(f"`{name}` must be a tuple of {count} numbers, not {values!r}.")
-    for value in values:
-        check_number(name, value, low)
-    return tuple(map(float, values))
+_FIRST_TEMPERATURE = 0.01
 
 
-def first_temperature(ent_coef: Any) -> float | None:
-    """Where a learned temperature starts, in SAC's notation. None for a number."""
+def _numbers(count: int, low: float) -> Rule:
+    """The rule for a tuple, which YAML and JSON give as a list."""
+
+    def apply(name: str, values: Any) -> tuple[float, ...]:
+        if not isinstance(values, tuple | list | np.ndarray) or len(values) != count:
+            raise ValueError(f"`{name}` must be a tuple of {count} numbers, not {values!r}.")
+        return tuple(float(number(low)(name, value)) for value in values)
+
+    return apply
+
+
+def _reward_scale(name: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        check_number(name, value, 0, above=True)
+    elif value not in ("auto", "max_reward"):
+        raise ValueError(f'`{name}` must be a number, "auto" or "max_reward", not {value!r}.')
+    return value
+
+
+def first_temperature(ent_coef: float | str) -> float | None:
+    """Where a learned temperature starts, given in SAC's notation. A number, which fixes it, gives None."""
     if not isinstance(ent_coef, str):
         check_number("ent_coef", ent_coef, 0)
         return None
     found = re.fullmatch(r"auto(?:_(\d*\.?\d+(?:e-?\d+)?))?", ent_coef)
-    if found is None or not (start := float(found[1] or 0.01)):
+    if found is None or not (start := float(found[1] or _FIRST_TEMPERATURE)):
         raise ValueError(f'`ent_coef` must be a number, "auto", or "auto_0.1" to start from 0.1. Got {ent_coef!r}.')
     return start
 
 
-def check_settings(model: Any) -> None:
-    """Also turns lists, which YAML and JSON give, into tuples."""
-    check_int("n_bins", model.n_bins, 2)
-    check_support(model.n_atoms, model.v_min, model.v_max)
-    check_choice("action_embedding", model.action_embedding, ("auto", "value", *EMBEDDINGS))
-    if model.action_embedding == "value" and not model._actions.ordered.any():
-        raise ValueError(f'`action_embedding="value"` needs Box actions, not {model.action_space}. Leave it out.')
-    if isinstance(model.reward_scale, str):
-        check_choice("reward_scale", model.reward_scale, ("auto", "max_reward"))
-    else:
-        check_number("reward_scale", model.reward_scale, 0, above=True)
-    if model.reward_scale != "auto":
-        check_support(model.n_atoms, *fixed_ends(model))
-    check_number("terminal_bonus", model.terminal_bonus)
-    if first_temperature(model.ent_coef) is None:
-        model.entropy_floor = _numbers("entropy_floor", model.entropy_floor, 2, -math.inf)
-    elif model.entropy_floor is not None:
-        raise ValueError('`entropy_floor` has no effect with `ent_coef="auto"`. Leave one of them out.')
-    check_number("novelty_rate", model.novelty_rate, 0, 1)
-    for name in ("policy_delay", "target_update_interval", "exploration_interval"):
-        check_int(name, getattr(model, name), 1)
-    check_flag("layer_norm", model.layer_norm)
-    check_flag("batch_norm", model.batch_norm)
-    if model.layer_norm and model.batch_norm:
-        raise ValueError("`layer_norm` and `batch_norm` both normalise the critics' hidden layers. Leave one of them out.")
-    if model.bfloat16 is not None:
-        check_flag("bfloat16", model.bfloat16)
-    if model.bfloat16 and not model.batch_norm:
-        raise ValueError("`bfloat16` has no effect without `batch_norm=True`. Leave it out.")
-    if model.actor_learning_rate is not None:
-        check_schedule("actor_learning_rate", model.actor_learning_rate)
-    model.exploration_modes = _numbers("exploration_modes", model.exploration_modes, 3, 0)
-    if not math.isclose(sum(model.exploration_modes), 1, abs_tol=1e-6):
-        raise ValueError(f"`exploration_modes` are probabilities and must add up to 1, not {model.exploration_modes}.")
-    if model.use_sde:
-        raise ValueError("`use_sde` needs a Gaussian policy, and SDAC's is categorical. Use `exploration_modes` instead.")
-    if model.action_noise is not None and not isinstance(model.action_space, spaces.Box):
-        raise ValueError(f"`action_noise` needs Box actions, not {model.action_space}. Use `exploration_modes` instead.")
+@dataclass(frozen=True, kw_only=True)
+class SDACSettings(OffPolicySettings):
+    update: Annotated[Literal["pathwise", "published"], FIXED]
+    actor_learning_rate: Annotated[float | Schedule | None, SCHEDULE]
+    policy_delay: Annotated[int, integer(1)]
+    target_update_interval: Annotated[int, integer(1)]
+    ent_coef: float | str
+    target_entropy: Annotated[float | None, number()]
 
+    n_bins: Annotated[int, integer(2), FIXED]
+    n_atoms: Annotated[int, integer(2), FIXED]
+    v_min: Annotated[float | None, number()]
+    v_max: Annotated[float | None, number()]
+    reward_scale: Annotated[float | str, _reward_scale]
+    terminal_bonus: Annotated[float, number()]
+    layer_norm: Annotated[bool, FIXED]
+    batch_norm: Annotated[bool, FIXED]
+    bfloat16: bool | None
 
-def fixed_ends(model: Any) -> tuple[float, float]:
-    """``v_min`` and ``v_max`` in units of a ``reward_scale`` that isn't automatic."""
-    end = 200.0 if model.reward_scale == "max_reward" else 1.0
-    return -end if model.v_min is None else model.v_min, end if model.v_max is None else model.v_max
+    # Those of the published update.
+    action_embedding: Annotated[Literal["one_hot", "square_wave"] | None, FIXED]
+    entropy_floor: Annotated[tuple[float, ...] | None, _numbers(2, -math.inf)]
+    exploration_modes: Annotated[tuple[float, ...] | None, _numbers(3, 0)]
+    exploration_interval: Annotated[int | None, integer(1)]
+    novelty_rate: Annotated[float | None, number(0, 1)]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_ends(*((self.v_min, self.v_max) if self.reward_scale == "auto" else self.fixed_ends))
+        is_published, learns_temperature = self.update == "published", first_temperature(self.ent_coef) is not None
+        names = "action_embedding", "entropy_floor", "exploration_modes", "exploration_interval", "novelty_rate"
+        self.refuse_unused(is_published, '`update="published"`', *names)
+        self.refuse_unused(learns_temperature, '`ent_coef="auto"`', "target_entropy")
+        if is_published and learns_temperature:
+            raise ValueError('The published update learns no `ent_coef`. Give it a number, or pass `update="pathwise"`.')
+        if self.exploration_modes and not math.isclose(sum(self.exploration_modes), 1, abs_tol=1e-6):
+            raise ValueError(f"`exploration_modes` are probabilities and must add up to 1, not {self.exploration_modes}.")
+        if self.layer_norm and self.batch_norm:
+            raise ValueError("`layer_norm` and `batch_norm` both normalise the critics' hidden layers. Leave one of them out.")
+        if self.bfloat16 and not self.batch_norm:
+            raise ValueError("`bfloat16` has no effect without `batch_norm=True`. Leave it out.")
+
+    @property
+    def fixed_ends(self) -> tuple[float, float]:
+        """``v_min`` and ``v_max`` in units of a ``reward_scale`` that isn't automatic."""
+        end = 200.0 if self.reward_scale == "max_reward" else 1.0
+        return -end if self.v_min is None else self.v_min, end if self.v_max is None else self.v_max

@@ -1,6 +1,5 @@
 """One SDAC update, as a function of tensors alone. B is the batch, K the atoms, n by m the bins."""
 
-import math
 from typing import NamedTuple
 
 import torch as th
@@ -11,12 +10,11 @@ from sb3_extra.common.fast.descent import Descent, move_target
 from sb3_extra.common.rl.imitation import imitation_loss
 from sb3_extra.common.rl.legal import next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
+from sb3_extra.common.training.learner import UpdateResult
 from sb3_extra.sdac.networks import NormedCritics, Pairs
 from sb3_extra.sdac.objectives import Choice, MeanReturn, Metrics, Published
 from sb3_extra.sdac.policies import SDACPolicy
-
-# In nats. The log-probability of a draw from an n-dimensional Gaussian has a deviation of sqrt(n / 2).
-_STRAY_MARGIN = 1.4
+from sb3_extra.sdac.sampling import is_off_policy
 
 
 class UpdateSettings(NamedTuple):
@@ -24,15 +22,23 @@ class UpdateSettings(NamedTuple):
     tau: float
     objective: MeanReturn | Published
     cut_returns: bool
-    trains_actor: bool
-    moves_targets: bool
+    #: In units of ``reward_scale``.
+    terminal_bonus: float
 
 
 def update(
-    policy: SDACPolicy, critic_descent: Descent, actor_descent: Descent, settings: UpdateSettings, batch: Batch
-) -> tuple[Metrics, th.Tensor | None, th.Tensor | None]:
-    """Returns the metrics, the errors (B,) that set priorities, and which actions (B,) are to cut returns."""
+    policy: SDACPolicy,
+    critic_descent: Descent,
+    actor_descent: Descent,
+    settings: UpdateSettings,
+    trains_actor: bool,
+    moves_targets: bool,
+    is_offline: bool,
+    batch: Batch,
+) -> UpdateResult:
     policy.set_training_mode(True)
+    if settings.terminal_bonus:
+        batch = with_terminal_bonus(batch, settings.terminal_bonus * policy.reward_unit, settings.gamma)
     obs, bins = policy.preprocess(batch.observations), policy.grid.from_stored(batch.actions)
     legal, is_known = next_legal(batch, policy.grid)
     pairs = (
@@ -50,30 +56,26 @@ def update(
     metrics = {"critic_loss": loss, "clamped_mass": clamped_mass}
     errors = None if batch.weights is None else divergence(losses.detach() / policy.n_critics, target)
 
-    strays = None
-    if settings.trains_actor:
-        actor_metrics, logs = actor_loss(policy, obs, settings.objective, batch)
+    off_policy = None
+    if trains_actor:
+        objective = settings.objective
+        if is_offline and isinstance(objective, MeanReturn):  # Nothing would ever correct a guess about a random action.
+            objective = objective._replace(leaps=False)
+        actor_metrics, logs = actor_loss(policy, obs, objective, batch)
         metrics |= actor_metrics
         if settings.cut_returns:
-            strays = is_stray(logs.detach(), bins)
-            metrics["stray_share"] = strays.float().mean()
+            off_policy = is_off_policy(logs.detach(), bins)
+            metrics["off_policy_share"] = off_policy.float().mean()
         actor_descent.minimize(metrics["actor_loss"])
         policy.actor.rescale()
+        if isinstance(settings.objective, MeanReturn) and settings.objective.target_entropy is not None:
+            policy.actor.limit_temperature(0, settings.objective.highest_temperature)
 
-    if settings.moves_targets:
+    if moves_targets:
         shared = policy.actor.features_extractor if policy.share_features_extractor else None
         move_target(policy.critic, policy.critic_target, settings.tau)
         move_target(policy.actor, policy.actor_target, settings.tau, apart_from=shared)
-    return metrics, errors if errors is None or is_known is None else errors * is_known[:, 0], strays
-
-
-def is_stray(logs: th.Tensor, bins: th.Tensor) -> th.Tensor:
-    """Whether each action (B, n) is far less likely than a draw from the log-probabilities (B, n, m) would be. -> (B,)
-
-    A Gaussian policy would call about one in twenty of its own draws stray, with any number of dimensions.
-    """
-    own = logs.gather(2, (bins.round().long() if bins.is_floating_point() else bins)[..., None]).sum((1, 2))
-    return own < (logs.exp() * logs).sum((1, 2)) - _STRAY_MARGIN * math.sqrt(logs.shape[1])
+    return UpdateResult(metrics, errors if errors is None or is_known is None else errors * is_known[:, 0], off_policy)
 
 
 @th.no_grad()
@@ -106,7 +108,7 @@ def actor_loss(
     return metrics | {"entropy": choice.entropy.detach().mean(), "actor_loss": loss}, logs
 
 
-def with_terminal_bonus(batch: Batch, bonus: float, gamma: float) -> Batch:
+def with_terminal_bonus(batch: Batch, bonus: th.Tensor | float, gamma: float) -> Batch:
     """The bonus comes with the last reward of an n-step return, and is discounted like it."""
     discounts = batch.discounts / gamma if batch.discounts is not None and gamma else 1.0
     return batch._replace(rewards=batch.rewards + batch.dones * bonus * discounts)

@@ -21,7 +21,6 @@ def sized(n_observed):
     "given",
     [
         {"entropy_floor": (0.5, 0)},
-        {"ent_coef": 0.5},
         {"action_embedding": "square_wave"},
         {"exploration_modes": (0.5, 0.3, 0.2)},
         {"exploration_interval": 100},
@@ -29,8 +28,10 @@ def sized(n_observed):
     ],
     ids=lambda given: next(iter(given)),
 )
-def test_an_argument_of_the_published_update_selects_it(given):
-    model = SDAC("MlpPolicy", sized(20), buffer_size=10, **given)
+def test_an_argument_of_the_published_update_needs_it(given):
+    with pytest.raises(ValueError, match=f'{next(iter(given))}.*update="published"'):
+        SDAC("MlpPolicy", sized(20), **given)
+    model = SDAC("MlpPolicy", sized(20), buffer_size=10, update="published", **given)
     assert (model.action_embedding, model.batch_norm, model.policy.n_critics) == ("square_wave", False, 2)
     assert (model.ent_coef, model.entropy_floor, model.exploration_modes) == (0.5, (0.5, 0), (0.5, 0.3, 0.2))
     assert (model.cut_returns, model.normalize_observations) == (False, "all")
@@ -39,11 +40,11 @@ def test_an_argument_of_the_published_update_selects_it(given):
 
 def test_the_update_follows_the_spaces_and_an_argument_wins():
     small, large = (SDAC("MlpPolicy", sized(n), buffer_size=10) for n in (3, 20))
-    assert small.action_embedding == large.action_embedding == "value" and small.batch_size < large.batch_size
+    assert small.update == large.update == "pathwise" and small.batch_size < large.batch_size
     assert SDAC("MlpPolicy", "CartPole-v1", buffer_size=10).action_embedding == "one_hot"
     model = SDAC("MlpPolicy", sized(20), buffer_size=10, batch_size=7, layer_norm=True, ent_coef="auto_0.3")
     assert (model.batch_size, model.batch_norm, model.critic.layer_norm) == (7, False, True)
-    assert model.actor.temperature().item() == pytest.approx(0.3)
+    assert model.log_ent_coef.exp().item() == pytest.approx(0.3)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,7 @@ def test_the_default_rate_of_a_small_task_falls_within_20_000_steps(steps, total
     def rate_then(model):
         model.num_timesteps = steps
         model._update_current_progress_remaining(steps, total)
-        return model._rate_now()
+        return model._rate_of(model.learning_rate)
 
     SDAC("MlpPolicy", sized(2), buffer_size=10).save(tmp_path / "agent")
     assert rate_then(SDAC.load(tmp_path / "agent")) == pytest.approx(rate)

@@ -23,7 +23,7 @@ def cheese(change):
 
 
 def mass_near(model, value, width, action=None):
-    returns, probabilities = model.return_distribution(ZERO, action)
+    returns, probabilities = model.return_distribution(ZERO, action, raw=True)
     return probabilities[np.abs(returns - value) < width].sum()
 
 
@@ -41,7 +41,7 @@ def test_trap_cheese_and_its_distribution_in_any_units(factor, offset):
 def test_returns_are_in_the_tasks_units_behind_vec_normalize(tmp_path):
     env = VecNormalize(make_vec_env(lambda: cheese(lambda reward: 100 * reward)), norm_obs=False)
     SDAC("MlpPolicy", env, **SMALL).learn(1600).save(tmp_path / "model")
-    returns, probabilities = SDAC.load(tmp_path / "model").return_distribution(ZERO)
+    returns, probabilities = SDAC.load(tmp_path / "model").return_distribution(ZERO, raw=True)
     assert returns @ probabilities == pytest.approx(50, abs=10)
 
 
@@ -64,7 +64,7 @@ def test_a_time_limit_is_bootstrapped_and_a_termination_is_not(terminates, bonus
             return ZERO + (self.t % 2), 1.0, ended and terminates, ended and not terminates, {}
 
     model = SDAC("MlpPolicy", TwoSteps(length=2), gamma=0.8, tau=0.2, terminal_bonus=bonus, **SMALL).learn(1000)
-    returns, probabilities = model.return_distribution(ZERO)
+    returns, probabilities = model.return_distribution(ZERO, raw=True)
     assert returns @ probabilities == pytest.approx(expected, rel=0.06)
 
 

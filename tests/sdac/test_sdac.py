@@ -20,12 +20,13 @@ BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
         ({"n_bins": 1}, "n_bins.*at least 2"),
         ({"v_min": 1, "v_max": 1}, "v_min.*below.*v_max"),
         ({"v_min": 2, "reward_scale": 1}, "v_min.*below.*v_max"),
-        ({"action_embedding": "squarewave"}, "action_embedding.*Did you mean 'square_wave'"),
+        ({"update": "published", "action_embedding": "squarewave"}, "action_embedding.*Did you mean 'square_wave'"),
         ({"reward_scale": 0}, "reward_scale.*above 0"),
         ({"entropy_floor": 0.5}, "entropy_floor.*2 numbers"),
-        ({"exploration_modes": (1, 1, 1)}, "exploration_modes.*add up to 1"),
+        ({"update": "published", "exploration_modes": (1, 1, 1)}, "exploration_modes.*add up to 1"),
         ({"ent_coef": "automatic"}, "ent_coef.*auto_0.1"),
-        ({"ent_coef": "auto", "entropy_floor": (1, 0)}, "entropy_floor.*no effect"),
+        ({"ent_coef": "auto", "update": "published"}, "published.*ent_coef"),
+        ({"ent_coef": 0.1, "target_entropy": -1}, "target_entropy.*no effect"),
         ({"layer_norm": True, "batch_norm": True}, "layer_norm.*batch_norm"),
         ({"policy_kwargs": {"n_critics": 0}}, "n_critics.*at least 1"),
         ({"use_sde": True}, "use_sde"),
@@ -46,17 +47,17 @@ def test_unbounded_actions():
 
 
 @pytest.mark.parametrize("noise", [None, NormalActionNoise(np.zeros(2), np.full(2, 0.3))])
-@pytest.mark.parametrize("embedding", ["value", "square_wave"])
-def test_the_stored_bin_is_the_action_that_ran(noise, embedding):
+@pytest.mark.parametrize("update", ["pathwise", "published"])
+def test_the_stored_bin_is_the_action_that_ran(noise, update):
     env = RandomEnv(action_space=BOX)
-    model = tiny(SDAC, env, n_bins=5, action_noise=noise, action_embedding=embedding).learn(64)
-    assert (len(np.unique(np.array(env.actions)[:, 0])) > 5) == (embedding == "value")
+    model = tiny(SDAC, env, n_bins=5, action_noise=noise, update=update).learn(64)
+    assert (len(np.unique(np.array(env.actions)[:, 0])) > 5) == (update == "pathwise")
     bins = model.policy.grid.from_stored(model.replay_buffer.transitions(np.arange(64)).actions).numpy()
     np.testing.assert_allclose(env.actions, BOX.low + (BOX.high - BOX.low) * bins / 4, atol=1e-6)
 
 
 def test_predict_is_the_target_actor():
-    model = tiny(SDAC, RandomEnv(action_space=BOX), n_bins=5, action_embedding="square_wave")
+    model = tiny(SDAC, RandomEnv(action_space=BOX), n_bins=5, update="published")
     with th.no_grad():
         model.policy.actor_target.layers[-1].weight.zero_()
         model.policy.actor_target.layers[-1].bias.copy_(th.tensor([1, 1, 6, 1, 1, 0.1, 0.1, 0.1, 0.1, 9.6]).log())
@@ -67,7 +68,7 @@ def test_predict_is_the_target_actor():
 
 def test_exploration_modes_last_and_novelty_takes_the_stalest_bin():
     np.random.seed(0)
-    explorer, logits = Explorer.new(4000, np.array([4, 3])), np.tile(np.log([[0.6, 0.4, 1e-9, 1e-9]] * 2), (4000, 1, 1))
+    explorer, logits = Explorer.new(np.array([4, 3])), np.tile(np.log([[0.6, 0.4, 1e-9, 1e-9]] * 2), (4000, 1, 1))
     explorer.note(np.array([[0, 0], [1, 1], [2, 1]]))
     explorer.choose(logits, (0.5, 0.3, 0.2), 2, 0.4)
     modes = explorer.modes.copy()
@@ -111,6 +112,6 @@ def test_a_buffer_of_sac_serves_as_demonstrations(tmp_path):
 def test_the_plot_shows_both_distributions(tmp_path):
     model, obs = tiny(SDAC, RandomEnv(action_space=BOX)).learn(32), np.zeros(3, np.float32)
     left, right = model.plot_distributions(obs, tmp_path / "plot.png").axes
-    np.testing.assert_allclose([bar.get_height() for bar in left.patches], model.return_distribution(obs)[1])
+    np.testing.assert_allclose([bar.get_height() for bar in left.patches], model.return_distribution(obs, raw=True)[1])
     np.testing.assert_allclose([line.get_ydata() for line in right.lines], model.action_probabilities(obs)[1])
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

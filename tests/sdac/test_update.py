@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 from sb3_extra import SDAC
 from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.sdac import embedding
-from sb3_extra.sdac.embedding import MixedEmbedding, central_bins, draw
+from sb3_extra.sdac.embedding import MixedEmbedding
 from sb3_extra.sdac.objectives import MeanReturn, leap_loss
-from sb3_extra.sdac.update import UpdateSettings, is_stray, update
+from sb3_extra.sdac.sampling import central_bins, draw, is_off_policy
+from sb3_extra.sdac.update import UpdateSettings, update
 from tests.envs import RandomEnv, tiny
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
@@ -74,7 +74,7 @@ def slow_logits(critic, inputs, by_batch):
 def test_both_losses_are_as_the_manual_says(monkeypatch):
     model = tiny(SDAC, RandomEnv(action_space=BOX), n_atoms=9, gamma=0.9, n_steps=1, learning_rate=0.03).learn(96)
     policy, batch, u = model.policy, model.replay_buffer.transitions(np.arange(40)), 0.3
-    monkeypatch.setattr(embedding.th, "rand_like", lambda like: th.full_like(like, u))
+    monkeypatch.setattr(th, "rand_like", lambda like: th.full_like(like, u))
     atoms, obs, next_obs = policy.support.atoms, *map(policy.preprocess, (batch.observations, batch.next_observations))
 
     def act(logits):
@@ -92,12 +92,23 @@ def test_both_losses_are_as_the_manual_says(monkeypatch):
 
     losses, before = [], copy.deepcopy(policy.critic_target.heads[0].weight)
     no_step = types.SimpleNamespace(minimize=losses.append)
-    update(policy, no_step, no_step, UpdateSettings(0.9, 0.25, MeanReturn(0.6, 1.0, False), False, True, True), batch)
+    update(
+        policy,
+        no_step,
+        no_step,
+        UpdateSettings(0.9, 0.25, MeanReturn(0.6, 0.1, 1.0, False), False, 0),
+        True,
+        True,
+        False,
+        batch,
+    )
     values = slow_logits(policy.critic, th.cat([obs, act(policy.actor(obs))], 1), False).softmax(-1) @ atoms
     entropy = th.distributions.Categorical(logits=policy.actor(obs)).entropy().sum(1)
-    actor_loss = -(10 * (values - atoms[0]) / (atoms[-1] - atoms[0]) + policy.actor.temperature() * entropy).mean()
+    actor_loss = -(10 * (values - atoms[0]) / (atoms[-1] - atoms[0]) + policy.actor.log_temperature().exp() * entropy).mean()
     th.testing.assert_close(losses, [critic_loss, actor_loss], atol=1e-4, rtol=1e-4)
-    th.testing.assert_close(th.autograd.grad(losses[1], policy.actor.heat)[0], entropy.mean() / (2 * np.log(31)) - 0.6)
+    th.testing.assert_close(
+        th.autograd.grad(losses[1], policy.actor.temperature_weight)[0] / 3, entropy.mean() / (2 * np.log(31)) - 0.6
+    )
     th.testing.assert_close(policy.critic_target.heads[0].weight, 0.75 * before + 0.25 * policy.critic.heads[0].weight)
 
 
@@ -111,10 +122,9 @@ def test_a_leap_favours_each_better_bin_by_its_gain_and_no_illegal_one():
 
 @pytest.mark.parametrize(("ent_coef", "hottest"), [("auto", 0.1), ("auto_0.5", 0.5)])
 def test_an_entropy_that_is_out_of_reach_doesnt_heat_without_end(ent_coef, hottest):
-    model = tiny(SDAC, RandomEnv(action_space=BOX), ent_coef=ent_coef, learning_rate=0.3)
-    model._target_entropy = 2.0
+    model = tiny(SDAC, RandomEnv(action_space=BOX), ent_coef=ent_coef, learning_rate=0.3, target_entropy=9)
     model.learn(24).train(20)
-    assert model.actor.temperature().item() == pytest.approx(hottest)
+    assert model.actor.log_temperature().exp().item() == pytest.approx(hottest)
 
 
 def test_hidden_weights_keep_their_length():
@@ -128,8 +138,8 @@ def test_a_policys_own_draws_seldom_stray_and_distant_actions_do(n_dims):
     th.manual_seed(0)
     logs = (-((th.arange(31.0) - 15) ** 2) / 10).log_softmax(0).expand(4000, n_dims, 31)
     own = draw(logs.exp())
-    assert is_stray(logs, own).float().mean().item() == pytest.approx(0.05, abs=0.025)
-    assert is_stray(logs, (own + 9).clamp(max=30)).float().mean() > 0.9
+    assert is_off_policy(logs, own).float().mean().item() == pytest.approx(0.05, abs=0.025)
+    assert is_off_policy(logs, (own + 9).clamp(max=30)).float().mean() > 0.9
 
 
 @pytest.mark.parametrize("settings", [{}, {"prioritized_replay": True}, {"cut_returns": False}])
@@ -139,9 +149,9 @@ def test_strays_reach_the_buffer_though_only_every_second_update_finds_them(sett
     model.train(4)
     buffer = model.replay_buffer
     if model.cut_returns:
-        assert (buffer.strays[:32, 0] == (buffer.actions[:32, 0, 0] > -1 / 30)).all()
+        assert (buffer.off_policy[:32, 0] == (buffer.actions[:32, 0, 0] > -1 / 30)).all()
     else:
-        assert buffer.strays is None
+        assert buffer.off_policy is None
 
 
 def test_a_mixed_action_is_seen_as_one_that_could_be_stored():
@@ -149,7 +159,7 @@ def test_a_mixed_action_is_seen_as_one_that_could_be_stored():
     mixed = MixedEmbedding(ActionGrid(spaces.MultiDiscrete([3, 5])), [False, True])
     probabilities = th.tensor([[0.2, 0.0, 0.8, 0, 0], [0, 0, 0, 0.5, 0.5]], requires_grad=True)
     seen = mixed(probabilities.expand(4000, 2, 5))
-    th.testing.assert_close(mixed.of_bins(th.tensor([[2, 3]])), th.tensor([[-1 / 3, -1 / 3, 2 / 3, 0.5, 0, 0]]))
+    th.testing.assert_close(mixed.of_bins(th.tensor([[2, 3]])), th.tensor([[-1 / 3, -1 / 3, 2 / 3, 0.5]]))
     assert ((seen[:, :3] + 1 / 3).amax(1) > 0.999).all() and seen[:, 3].min() >= 0.25 and seen[:, 3].max() <= 1
     assert (seen.mean(0)[:3] + 1 / 3).tolist() == pytest.approx([0.2, 0, 0.8], abs=0.02)
     (slopes,) = th.autograd.grad(seen[:, 0].mean() + seen[:, 3].mean(), probabilities)
@@ -165,4 +175,4 @@ def test_bfloat16_rounds_an_update_and_nothing_that_is_kept_or_reported():
     assert th.bfloat16 not in {tensor.dtype for tensor in rounded.policy.state_dict().values()}
     exact.set_parameters(rounded.get_parameters())
     obs = exact.observation_space.sample()
-    np.testing.assert_array_equal(exact.return_distribution(obs), rounded.return_distribution(obs))
+    np.testing.assert_array_equal(exact.return_distribution(obs, raw=True), rounded.return_distribution(obs, raw=True))

@@ -50,6 +50,7 @@ def test_train_reproduces_the_vectors(float64, monkeypatch, shortcuts):
         "MlpPolicy",
         env,
         n_bins=sizes["n_bins"],
+        update="published",
         n_steps=1,
         shortcuts=shortcuts,
         layer_norm=False,
@@ -65,8 +66,9 @@ def test_train_reproduces_the_vectors(float64, monkeypatch, shortcuts):
     buffer.rewards, buffer.dones = buffer.rewards.astype(float), buffer.dones.astype(float)
     for row in zip(*(data[name] for name in ("obs", "next_obs", "bins", "reward", "terminated")), strict=True):
         buffer.add(row[0], row[1], model.policy.grid.to_stored(row[2]), row[3], row[4], [{}])
-    monkeypatch.setattr(buffer, "_draw", lambda *_: buffer.transitions(np.arange(8)))
-    batch, policy = buffer.transitions(np.arange(8)), model.policy
+    rows = buffer.transitions(np.arange(8))
+    monkeypatch.setattr(model._replay, "_batches", lambda *_: [rows])
+    batch, policy = rows, model.policy
     batch = with_terminal_bonus(batch, model.terminal_bonus * model.reward_scale, model.gamma)
 
     def check(actual, expected):
