@@ -111,7 +111,8 @@ def test_a_policy_that_blows_the_fuse_has_a_finding():
             blown = self.time > 2 and action[0] > 90
             return np.zeros(1, np.float32), -5.0 if blown else -1.0, blown, self.time == 30, {"heat": self.time}
 
-    report = Scripted(lambda _: 99, Fuse()).learn(400, info_keywords=["heat"]).report
+    report = Scripted(lambda _: 99, Fuse()).learn(info_keywords=["heat"]).report
+    assert report.stop_reason == "budget"
     assert (report.episode_length, report.terminated, report.success_rate, report.info) == (3, 1, None, {"heat": 3})
     assert list(report.findings) == ["penalty"] and "after 3 of 30 steps" in str(report) and "heat 3" in str(report)
 

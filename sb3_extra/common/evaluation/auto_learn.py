@@ -14,7 +14,9 @@ class AutoLearn(Evaluator):
         elif plan.stops and threshold is not None:
             goal = f"until the mean return is clearly above {threshold:g} and has stopped rising, {goal} at most"
         elif plan.stops:
-            goal = goal if self._stands_in else f"until the score stops improving, {goal} at most"
+            goal = (
+                goal if self._stands_in or self.arena.goal.is_self_play else f"until the score stops improving, {goal} at most"
+            )
             note = " The environment states no reward_threshold that applies."
         print(f"{type(self.model).__name__}: training {goal}.{note}", flush=True)
 

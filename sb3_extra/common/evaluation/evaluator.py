@@ -234,7 +234,7 @@ class Evaluator(BaseCallback):
             if self.plan.stops and not self._is_ending:
                 if (found := stopping.hopeful(arena)) and stopping.proves_itself(arena, found):
                     state.stop_reason, state.candidates = "solved", [found]
-                elif stopping.has_plateaued(arena, int(self._budget)):
+                elif stopping.has_plateaued(arena, episodes, int(self._budget)):
                     state.stop_reason = "plateau"
 
     def _record(self, policy: Snapshot, episodes: list[Episode], unseen: list[Episode]) -> None:

@@ -66,6 +66,12 @@ def ends_on_penalty(episodes: Sequence[Episode], limit: int | None = None, other
     return _PENALTY.format(share=len(failed) / len(episodes), length=length, full=full, penalty=number(penalty))
 
 
+def penalty_in(state: EvaluationState, episodes: Sequence[Episode], limit: int | None) -> str | None:
+    """:func:`ends_on_penalty`, by all that a run has seen."""
+    others = [each for played in state.rivals.values() for each in played]
+    return ends_on_penalty(episodes, max(limit or 0, state.longest), others)
+
+
 def over_limit(report: Report) -> dict[str, str]:
     if report.cost is None or report.cost_limit is None or report.cost <= report.cost_limit:
         return {}
@@ -94,7 +100,7 @@ def find(
         return {"no_reward": _NO_REWARD.format(score=number(ours))}
     found = over_limit(report)
     is_good = report.threshold is not None and report.score >= report.threshold
-    if not is_good and (words := ends_on_penalty(episodes, max(limit or 0, state.longest), others)):
+    if not is_good and (words := penalty_in(state, episodes, limit)):
         found["penalty"] = words
     for kind, rival in unbeaten.items():
         theirs, (name, advice) = rival.wanted().score, _RIVALS[kind]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_extra.common.envs.layers import games
 from sb3_extra.common.evaluation.history import Evaluation
 from sb3_extra.common.evaluation.playing import FEW_EPISODES
 
@@ -15,10 +16,13 @@ class Goal:
 
     cvar: float = 1.0
     cost_limit: float | None = None
+    #: In self-play the opponents grow stronger, so scores of different times can't be compared.
+    is_self_play: bool = False
 
     @classmethod
     def of(cls, model: BaseAlgorithm) -> "Goal":
-        return cls(getattr(model, "cvar", 1.0), getattr(model, "cost_limit", None))
+        is_self_play = model.env is not None and any(game.opponent is None for game in games(model.env))
+        return cls(getattr(model, "cvar", 1.0), getattr(model, "cost_limit", None), is_self_play)
 
     def excess(self, evaluation: Evaluation, caution: float = 0.0) -> float:
         """By how much the cost, plus so many of its standard errors, is over the limit."""
@@ -29,7 +33,7 @@ class Goal:
     def rank(self, evaluation: Evaluation, caution: float = 0.0) -> tuple[float, float, int]:
         """The lower, the better. A score counts less its standard error, and the later of two equals is better."""
         wanted = evaluation.wanted()
-        return self.excess(evaluation, caution), wanted.error - wanted.score, -evaluation.steps
+        return self.excess(evaluation, caution), 0.0 if self.is_self_play else wanted.error - wanted.score, -evaluation.steps
 
     def fewest_episodes(self, length: float) -> int:
         """Enough to see two of the tail, and to tell a cost from its limit where episodes are short."""

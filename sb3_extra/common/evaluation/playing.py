@@ -21,7 +21,7 @@ from sb3_extra.common.base.adapting import AdaptingAlgorithm
 from sb3_extra.common.envs.copies import second_env
 from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.envs.idle import IDLE_KEY
-from sb3_extra.common.envs.layers import all_layers
+from sb3_extra.common.envs.layers import all_layers, team_of
 from sb3_extra.common.evaluation import thresholds
 from sb3_extra.common.evaluation.baselines import Baseline, OtherModel, Rule
 from sb3_extra.common.evaluation.snapshots import copy_statistics
@@ -152,7 +152,7 @@ class Player:
             while len(episodes) < n_episodes and (self.n_steps < last_step or len(episodes) < FEW_EPISODES):
                 env, actor, masks = turns[turn := (seed + len(episodes)) % len(turns)]
                 first: dict[int, Episode] = {}
-                wanted = range(min(env.num_envs, n_episodes - len(episodes)))
+                wanted = range(1 if team_of(env) else min(env.num_envs, n_episodes - len(episodes)))
                 for ended in self._run(env, tallies[turn], actor, masks, seed + len(episodes), self.horizon):
                     if ended and (first := ended | first).keys() >= {*wanted}:
                         break
@@ -167,6 +167,7 @@ class Player:
         """Reset, and after each step give the episodes that ended, by their environment."""
         n_envs, guard = env.num_envs, FiniteGuard(env, unwrap_vec_normalize(env))
         is_monitored = not tallies and (is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0])
+        is_team = team_of(env) is not None
         for layer in all_layers(env):
             if isinstance(layer, EpisodicLifeEnv):
                 layer.was_real_done = True
@@ -188,29 +189,37 @@ class Player:
                 totals += rewards
             if self.counts_cost:
                 costs += [0 if IDLE_KEY in info else read_number(info, "cost", "cost_limit") for info in infos]
-            ended = {}
+            ended: dict[int, Episode] = {}
             for index, done in enumerate(starts.tolist()):
                 if not done and step < horizon:
                     continue
                 info, outcome = infos[index], tallies[index].finished if tallies else None
-                if not tallies and done and ("episode" in info or IDLE_KEY in info or not is_monitored):
+                if not tallies and done and IDLE_KEY not in info and ("episode" in info or not is_monitored):
                     outcome = info.get("episode", {"r": totals[index]})["r"], rewards[index]
-                if outcome is None and step < horizon:
-                    continue  # The loss of a life is no end of the episode.
-                if step >= horizon or (is_whole[index] and IDLE_KEY not in info):
-                    score, last_reward = outcome or (tallies[index].total if tallies else totals[index], 0)
-                    ended[index] = Episode(
-                        float(score),
-                        step - began[index],
-                        terminated=outcome is not None and not info.get("TimeLimit.truncated"),
-                        cut=outcome is None,
-                        last_reward=float(last_reward),
-                        success=None if info.get("is_success") is None else bool(info["is_success"]),
-                        cost=float(costs[index]) if self.counts_cost else None,
-                        info={} if outcome is None or IDLE_KEY in info else own_numbers(info, self.info_keywords),
-                    )
-                totals[index], costs[index], began[index], is_whole[index] = 0, 0, step, True
+                # The loss of a life is no end of the episode, and the rows of a team share one episode.
+                row, length = 0 if is_team else index, step - began[0 if is_team else index]
+                if outcome is not None and is_whole[index]:
+                    ended[row] = self._episode(*outcome, length, costs[index], info)
+                elif step >= horizon:
+                    score = tallies[index].total if tallies else totals[index]
+                    ended.setdefault(row, Episode(float(score), length, cut=True, cost=self._cost(costs[index])))
+                if outcome is not None or (IDLE_KEY in info and not is_team):
+                    totals[index], costs[index], began[row], is_whole[index] = 0, 0, step, True
             yield ended
+
+    def _cost(self, total: float) -> float | None:
+        return float(total) if self.counts_cost else None
+
+    def _episode(self, score: float, last_reward: float, length: int, cost: float, info: dict[str, Any]) -> Episode:
+        return Episode(
+            float(score),
+            length,
+            terminated=not info.get("TimeLimit.truncated"),
+            last_reward=float(last_reward),
+            success=None if info.get("is_success") is None else bool(info["is_success"]),
+            cost=self._cost(cost),
+            info=own_numbers(info, self.info_keywords),
+        )
 
 
 # TRANSITIONAL: all below goes once its callers use Player.

@@ -1,6 +1,7 @@
 """When a run without a step count has done enough."""
 
 from sb3_extra.common.evaluation.arena import PROOF, Arena
+from sb3_extra.common.evaluation.findings import penalty_in
 from sb3_extra.common.evaluation.history import Evaluation, has_levelled_off, is_still_rising
 from sb3_extra.common.evaluation.playing import Episode
 from sb3_extra.common.evaluation.state import Candidate
@@ -39,18 +40,24 @@ def proves_itself(arena: Arena, candidate: Candidate) -> bool:
             return False
 
 
-def has_plateaued(arena: Arena, budget: int) -> bool:
+def has_plateaued(arena: Arena, episodes: list[Episode], budget: int) -> bool:
     """Whether the score stands still above a random policy's, and above that of doing nothing, which is often learned first.
 
-    A rival whose cost is over the limit is no measure, and a policy whose cost is over it has more to learn.
+    A rival whose cost is over the limit is no measure, and a policy whose cost is over it has more to learn. So has one that
+    ends its episodes on a penalty.
+
+    :param episodes: Those of the last evaluation.
     """
     state, goal, latest = arena.state, arena.goal, arena.state.history[-1]
     start = state.start or 0
     if arena.threshold is not None or latest.steps - start < LEAST_SHARE_OF_BUDGET * budget or goal.excess(latest, -1):
+        return False
+    if goal.is_self_play:
         return False
     history, verdicts = [each.wanted() for each in state.history], list[bool]()
     for kind in ("random", "idle"):
         if all(verdicts):
             rival = arena.judge(arena.untaught(kind, _FEWEST_FOR_RIVAL))
             verdicts += [] if goal.excess(rival) else [has_levelled_off(history, start, rival.wanted())]
-    return bool(verdicts) and all(verdicts) and not goal.excess(state.candidates[0].evaluation)
+    is_stuck = goal.excess(state.candidates[0].evaluation) or penalty_in(state, episodes, arena.limit)
+    return bool(verdicts) and all(verdicts) and not is_stuck

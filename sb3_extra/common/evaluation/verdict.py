@@ -79,7 +79,9 @@ class Verdict:
         if self.stop_reason in ("solved", "plateau") and not has_limit:
             return [candidates[0].policy]
         floor = max((each.evaluation.wanted().score - each.evaluation.wanted().margin for each in candidates), default=0)
-        close = [each.policy for each in candidates if has_limit or each.evaluation.wanted().score >= floor]
+        close = [
+            each.policy for each in candidates if has_limit or goal.is_self_play or each.evaluation.wanted().score >= floor
+        ]
         policies = list({each.steps: each for each in [*(each.policy for each in candidates[:1]), last, *close]}.values())
         affordable = int(_PLAY_OFF_SHARE * self.steps / self.length)
         policies = policies if has_limit else policies[: max(affordable // 2, 2)]
