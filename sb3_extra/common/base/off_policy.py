@@ -21,7 +21,6 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.buffers import Batch, Step, TransitionBuffer
 from sb3_extra.common.buffers.packing import dump_buffer, read_buffer
-from sb3_extra.common.buffers.settings import settle_replay_settings, settle_sequence_settings
 from sb3_extra.common.buffers.tools import check_memory, cut_episodes
 from sb3_extra.common.checks import check_int, check_number
 from sb3_extra.common.envs.action_grid import ActionGrid
@@ -69,9 +68,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
 
     #: With ``gradient_steps=None``, one update is made for so many transitions, however many environments there are.
     _steps_per_update: ClassVar[int] = 2
-    _default_n_steps: ClassVar[int] = 1  # TRANSITIONAL
-    _default_prioritized_replay: ClassVar[bool] = False  # TRANSITIONAL
 
+    settings_class = OffPolicySettings
     settings: OffPolicySettings
     #: ``_annealing_remaining`` takes at least so many steps to fall to 0.
     min_anneal_steps: int = 0
@@ -88,10 +86,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     #: Whether the recordings have been compared with the policy since a callback could last change it.
     _is_checked = False
 
-    def __init__(
-        self, *args: Any, sequence_length: int | None = None, burn_in: int | None = None, device: Any = "auto", **kwargs: Any
-    ) -> None:
-        self.sequence_length, self.burn_in = sequence_length, burn_in  # TRANSITIONAL
+    def __init__(self, *args: Any, device: Any = "auto", **kwargs: Any) -> None:
         self._collector, self._replay, self._learner = Collector(), Replay(), Learner()
         self._bursts, self._return_scale, self._chooses_device = Bursts.none(), ReturnScale(), device == "auto"
         super().__init__(*args, device=device, **kwargs)
@@ -110,30 +105,16 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         """Whether ``_fit_support`` is called now and then."""
         return self._support is not None
 
-    # TRANSITIONAL
-    _buffer_fingerprint = None
-    _last_masks = property(lambda self: self._collector.masks)
-    _network_input = property(lambda self: self._collector.network_input)
-
     def _check_settings(self) -> None:
         super()._check_settings()
-        if "settings" not in vars(self):  # TRANSITIONAL
-            self.train_freq = tuple(self.train_freq) if isinstance(self.train_freq, list) else self.train_freq
-            self._convert_train_freq()
-            settle_replay_settings(self, self._default_n_steps, self._default_prioritized_replay)
-            settle_sequence_settings(self, issubclass(self.policy_class, WithMemory))
-        settings, has_memory = vars(self).get("settings", self), issubclass(self.policy_class, WithMemory)
+        settings, has_memory = self.settings, issubclass(self.policy_class, WithMemory)
         if settings.train_freq.unit == TrainFrequencyUnit.EPISODE and self.n_envs > 1:
             raise ValueError("A `train_freq` in episodes needs a single environment. Give it in steps.")
-        if "settings" in vars(self):
-            settings.refuse_unused(has_memory, 'a policy such as "MlpLstmPolicy"', "sequence_length", "burn_in")
-        self._check_buffer_class()
-
-    def _check_buffer_class(self) -> None:
-        if issubclass(cls := self.replay_buffer_class or TransitionBuffer, TransitionBuffer):
+        settings.refuse_unused(has_memory, 'a policy such as "MlpLstmPolicy"', "sequence_length", "burn_in")
+        if issubclass(cls := settings.replay_buffer_class or TransitionBuffer, TransitionBuffer):
             return
         for is_needed, need in (
-            (issubclass(self.policy_class, WithMemory), "A policy with memory replays sequences"),
+            (has_memory, "A policy with memory replays sequences"),
             (self.adapter.uses_masks, "The environment has action masks"),
             (self._uses_costs, "`cost_limit` needs each step's cost"),
         ):
@@ -141,10 +122,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
                 raise ValueError(f"{need}, which {cls.__name__} can't store. Leave `replay_buffer_class` out.")
 
     def _setup_model(self) -> None:
-        if issubclass(getattr(self, "settings_class", object), OffPolicySettings):
-            self._resolve_settings()
-        else:  # TRANSITIONAL
-            self._check_settings()
+        self._resolve_settings()
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         arguments = self._network_arguments()
@@ -193,7 +171,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         return self.action_space
 
     def _on_new_env(self) -> None:
-        self._check_buffer_class()
+        self._check_settings()
         if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
             self.action_noise = self.action_noise.base_noise  # SB3 makes a copy for each environment again.
         self._collector.env = self._collector.masks = None
@@ -384,11 +362,8 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     def _rate_of(self, learning_rate: float | Schedule) -> float:
         return self._learner.rate(learning_rate, self._current_progress_remaining, self.num_timesteps)
 
-    def _rate_now(self) -> float:  # TRANSITIONAL
-        return self._rate_of(self.lr_schedule)
-
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
-        self.logger.record("train/learning_rate", rate := self._rate_now())
+        self.logger.record("train/learning_rate", rate := self._rate_of(self.lr_schedule))
         for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
             update_learning_rate(optimizer, rate)
 
@@ -404,7 +379,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         raise NotImplementedError
 
     def _counted_update(self, descents: list[Descent], batch: Batch) -> UpdateResult:
-        result = UpdateResult(*self._update(descents, batch))  # TRANSITIONAL
+        result = self._update(descents, batch)
         self._learner.note(result.metrics)
         self._n_updates += 1
         return result
