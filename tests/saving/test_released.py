@@ -57,6 +57,8 @@ def test_a_zip_acts_as_it_did_trains_on_and_saves_again(path, tmp_path):
     assert not same_weights(model.learn(16, reset_num_timesteps=False), before)
     model.save(tmp_path / "again")
     assert same_weights(sb3_extra.load(tmp_path / "again"), model)
+    model.set_parameters(path)
+    assert same_weights(model, before)
 
 
 @pytest.mark.filterwarnings("error:Could not deserialize")

@@ -2,6 +2,7 @@ import gymnasium as gym
 import pytest
 
 from sb3_extra import DQN, resume
+from sb3_extra.common.checkpoint import objects
 from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
 from tests.envs import RandomEnv, same_weights
 from tests.saving.helpers import tiny
@@ -26,6 +27,12 @@ def test_a_secret_is_found_and_hidden(arguments):
     assert any("hunter2" in secret for secret in find_secrets(arguments).values())
     assert "hunter2" not in str(without_secrets(arguments)) and not find_secrets(without_secrets(arguments))
     assert "hunter2" not in redact(f"Can't make it with {arguments}.", find_secrets(arguments).values())
+
+
+def test_a_password_may_be_a_number():
+    assert without_secrets({"password": 123456, "token": 2}) == {"password": "***", "token": 2}
+    data = objects.dump([123456, 1234567], [], secrets=find_secrets({"password": 123456}))
+    assert objects.load(data, [], find_secrets({"password": 7777})) == [7777, 1234567]
 
 
 def test_the_tasks_own_arguments_stay():

@@ -43,6 +43,12 @@ def test_any_environment_gets_the_statistics_of_the_zips_own_moment(make_env, tm
     assert model.env.training and model.env.ret_rms.var == env.ret_rms.var
 
 
+def test_set_parameters_brings_the_statistics_of_a_zip(tmp_path):
+    tiny(SDAC, env := normalized()).learn(16).save(tmp_path / "model")
+    tiny(SDAC, other := used()).set_parameters(tmp_path / "model")
+    np.testing.assert_array_equal(other.normalize_obs(OBS / 90), env.normalize_obs(OBS / 90))
+
+
 def test_an_environment_for_playing_follows_the_model_and_gathers_nothing():
     model = tiny(SDAC, env := normalized())
     playing = model.wrap_env("Pendulum-v1")

@@ -16,7 +16,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extra import DQN, load
+from sb3_extra import DQN, REINFORCE, load
 from sb3_extra.common.saving.load import safe_objects
 from sb3_extra.common.saving.pickles import read_pickle
 from tests.envs import RandomEnv, same_weights
@@ -60,8 +60,10 @@ def noise_with(**attributes):
         f"c{__name__}\nEager\n(N(Vchanged\nI1\ndtb.".encode(),
         f"c{__name__}\nEager\n(Vran\nt\x81.".encode("latin1"),
         b"cthis\ns\n.",
+        cloudpickle.dumps(Call(np.ones(1).__reduce_ex__(5)[0], (np.array([None]), np.dtype("u1"), (8,), "C"))),
+        b"\x96" + (10**12).to_bytes(8, "little") + b".",
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_a_pickle_runs_nothing(content, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -136,8 +138,25 @@ def test_sb3_s_buffers_and_statistics_open(tmp_path):
     assert vars(read_pickle(tmp_path / "statistics.pkl").ret_rms) == vars(env.ret_rms)
 
 
+@pytest.mark.parametrize("cls", [DQN, REINFORCE])
+def test_a_policy_file_runs_nothing(cls, tmp_path):
+    policy, path = tiny(cls, RandomEnv()).policy, tmp_path / "policy.pt"
+    policy.save(path)
+    assert same_weights(type(policy).load(path).state_dict(), policy.state_dict())
+    th.save({"data": Call(os.mkdir, (str(tmp_path / "ran"),))}, path)
+    with pytest.raises(ValueError, match="allow_pickle"):
+        type(policy).load(path)
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("protocol", [2, 4, 5])
 def test_arrays_keep_their_types(protocol):
-    arrays = [np.arange(6, dtype=">i2").reshape(2, 3).T, np.array(["ab"]), np.zeros((0, 2), bool), np.float32(0.1)]
+    arrays = [
+        np.arange(6, dtype=">i2").reshape(2, 3).T,
+        np.arange(8).reshape(2, 2, 2).transpose(1, 0, 2),
+        np.array(["ab"]),
+        np.zeros((0, 2), bool),
+        np.float32(0.1),
+    ]
     for found, array in zip(read_pickle(io.BytesIO(pickle.dumps(arrays, protocol))), arrays, strict=True):
         assert np.array_equal(found, array) and found.dtype.name == array.dtype.name

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import dataclasses
+import math
 from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
@@ -18,7 +20,7 @@ from sb3_extra.common.saving import limits, overrides
 from sb3_extra.common.saving.environment import SavedEnvironment
 from sb3_extra.common.saving.files import Target
 from sb3_extra.common.saving.load import class_for, read_model
-from sb3_extra.common.saving.migrations import FORMAT_VERSION
+from sb3_extra.common.saving.migrations import FORMAT_VERSION, SavedModel
 from sb3_extra.common.saving.read import MAX_SIZE, ModelFile, open_model
 from sb3_extra.common.saving.records import Part
 from sb3_extra.common.saving.statistics import Statistics
@@ -180,6 +182,26 @@ class StoringAlgorithm(AdaptingAlgorithm):
                 part.set_state(part_states[name])
         model._on_load({name: saved.data.get(name) for name in changes})
         return model
+
+    def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
+        """As in SB3. A zip may be of any format, and the environment also gets the normalisation that its policy had."""
+        if isinstance(load_path_or_dict, dict):
+            return super().set_parameters(load_path_or_dict, exact_match, device)
+        with open_model(load_path_or_dict, math.inf) as file:
+            saved = (
+                read_model(type(self), file, False, dict.fromkeys(file.names()) | vars(self))
+                if file.manifest
+                else SavedModel(None, {}, file.tensors())
+            )
+        statistics = saved.data.get("_environment", SavedEnvironment()).statistics
+        if statistics is not None and self.env is not None:
+            statistics.check_wrappers(self.env, is_trained=False)
+        saved.tensors.pop("pytorch_variables", None)
+        super().set_parameters(saved.tensors, exact_match, device)
+        if statistics is not None:
+            self._environment = dataclasses.replace(self._environment, statistics=statistics)
+            if self.env is not None:
+                statistics.put_into(self.env)
 
     def _set_tensors(self, tensors: dict[str, Any], file_name: str) -> None:
         variables = tensors.pop("pytorch_variables", None) or {}

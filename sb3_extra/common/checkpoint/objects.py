@@ -30,6 +30,8 @@ Place = tuple[Hashable, ...]
 #: What a run is made of. These hold parts, and are none.
 MACHINERY = (gym.Env, gym.vector.VectorEnv, VecEnv, BaseCallback, BaseAlgorithm, Logger, ResultsWriter, types.ModuleType)
 _DEEPEST = 4
+#: What can hold a secret.
+_TEXTS = (str, bytes, int)
 
 
 def dump(
@@ -42,11 +44,11 @@ def dump(
         def persistent_id(self, obj: Any) -> Any:
             if isinstance(obj, refused) and id(obj) not in positions:
                 raise pickle.PicklingError(f"a {type(obj).__name__} would lose its state")
-            if secrets and type(obj) in (str, bytes):
-                plain = obj if isinstance(obj, str) else obj.decode("latin1")
+            if secrets and type(obj) in _TEXTS and (type(obj) is not int or obj >= 1000):
+                plain = obj.decode("latin1") if isinstance(obj, bytes) else str(obj)
                 if (masked := _masked(plain, secrets)) != plain:
-                    # As numbers, since pickle would ask about a text again.
-                    return isinstance(obj, str), list(map(ord, masked))
+                    # As small numbers, since pickle asks about each part of this too.
+                    return _TEXTS.index(type(obj)), list(masked.encode())
             return positions.get(id(obj))
 
     Pickler(file := io.BytesIO()).dump(value)
@@ -69,9 +71,8 @@ def load(data: bytes, anchors: Sequence[Any] = (), secrets: Mapping[str, str] | 
         def persistent_load(self, key: Any) -> Any:
             if isinstance(key, int):
                 return anchors[key]
-            is_text, numbers = key
-            text = re.sub("<secret ([0-9a-f]+)>", secret, "".join(map(chr, numbers)))
-            return text if is_text else text.encode("latin1")
+            kind, text = _TEXTS[key[0]], re.sub("<secret ([0-9a-f]+)>", secret, bytes(key[1]).decode())
+            return text.encode("latin1") if kind is bytes else kind(text)
 
     return Unpickler(io.BytesIO(data)).load()
 

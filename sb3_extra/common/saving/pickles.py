@@ -32,6 +32,7 @@ class TrustingUnpickler(pickle._Unpickler):
     #: The format of the file. A pickle that tells none goes through every step.
     version = 1
     stack: list[Any]
+    read: Callable[[int], bytes]
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{module}.{name}"
@@ -66,6 +67,13 @@ def _dtype(code: str, *_: Any) -> np.dtype:
     return np.dtype(code, copy=True)
 
 
+def _array(content: Any, dtype: np.dtype, shape: Any, order: Any = "C", axes: Any = None) -> np.ndarray:
+    if not isinstance(content, bytes | bytearray):  # The memory of an array of objects would do, and that holds pointers.
+        raise pickle.UnpicklingError("an array is made of something other than bytes")
+    array = np.frombuffer(content, dtype)
+    return array.reshape(shape, order=order) if axes is None else array.reshape(shape).transpose(axes)
+
+
 def _imported_in_place_of(_: Any, name: str, __: Any, members: dict[str, Any], *___: Any) -> Any:
     """cloudpickle stores a class of the main script as its code. The class that the process already has is used instead."""
     path = f"{members.get('__module__')}.{name}"
@@ -85,10 +93,8 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "_codecs.encode": lambda text, _: text.encode("latin1"),
     "numpy.dtype": _dtype,
     "numpy.multiarray._reconstruct": lambda *_: np.empty(0, np.int8),
-    "numpy.multiarray.scalar": lambda dtype, content: np.frombuffer(bytes.__add__(content, b""), dtype)[0],
-    "numpy.numeric._frombuffer": lambda content, dtype, shape, order: np.frombuffer(content, dtype).reshape(
-        shape, order=order
-    ),
+    "numpy.multiarray.scalar": lambda dtype, content: _array(content, dtype, ())[()],
+    "numpy.numeric._frombuffer": _array,
     "torch.device": th.device,
     "torch._utils._rebuild_tensor_v2": th._utils._rebuild_tensor_v2,
     "torch.storage._load_from_bytes": _tensor_storage,
@@ -157,19 +163,24 @@ class SafeUnpickler(TrustingUnpickler):
             if instance.size or len(content) != math.prod(shape) * (1 if dtype.hasobject else dtype.itemsize):
                 raise pickle.UnpicklingError("an array doesn't have the size that it states")
         elif type(state) is dict and (is_record(type(instance)) or type(instance) is collections.OrderedDict):
-            check_attributes(type(instance), state)
+            check_attributes(type(instance), [*vars(instance), *state])
             if isinstance(instance, spaces.Space):  # A space makes a new generator when it needs one.
                 state |= {name: None for name in ("_np_random", "np_random") if name in state}
         elif not isinstance(instance, Record):
             raise NeedsTrust(_name_of(instance))
-        if type(instance) is not collections.OrderedDict and "__setstate__" in getattr(instance, "__dict__", ()):
-            raise NeedsTrust(_name_of(instance))
         super().build()
+
+    def read_bytearray(self) -> None:
+        """Pickle would take all the memory that the file asks for before it reads any."""
+        size, content = int.from_bytes(self.read(8), "little"), bytearray()
+        while piece := self.read(min(size - len(content), 2**24)):
+            content += piece
+        self.stack.append(content)
 
     def refuse(self) -> NoReturn:
         raise pickle.UnpicklingError("it has an instruction that data doesn't need")
 
-    dispatch |= {pickle.REDUCE[0]: reduce, pickle.NEWOBJ[0]: new, pickle.BUILD[0]: build}
+    dispatch |= {pickle.REDUCE[0]: reduce, pickle.NEWOBJ[0]: new, pickle.BUILD[0]: build, pickle.BYTEARRAY8[0]: read_bytearray}
     dispatch |= dict.fromkeys(pickle.INST + pickle.OBJ + pickle.NEWOBJ_EX + pickle.EXT1 + pickle.EXT2 + pickle.EXT4, refuse)
     dispatch |= {
         opcode[0]: _filling(opcode, target)
@@ -217,7 +228,9 @@ def unpickle(file: IO[bytes], allow_pickle: bool = False, version: int = 1) -> A
     """Read one pickle. Without ``allow_pickle``, any part that isn't on the allow-list raises :class:`NeedsTrust`."""
     try:
         return unpickler_class(allow_pickle, version)(file).load()
-    except (EOFError, LookupError, TypeError, AttributeError, UnicodeError, struct.error) as error:
+    except NeedsTrust:
+        raise
+    except (EOFError, LookupError, TypeError, AttributeError, ValueError, struct.error) as error:
         raise pickle.UnpicklingError(f"{type(error).__name__}: {error}") from error
 
 
@@ -232,4 +245,4 @@ def read_pickle(path: Target, allow_pickle: bool = False, version: int = 1) -> A
                 f"{name} holds {part}, which is neither standard nor a class that is already imported. {TRUST_ADVICE}"
             ) from None
         except pickle.UnpicklingError as error:
-            raise ValueError(f"{name} is cut short, or is not a pickle ({error}).") from error
+            raise ValueError(f"{name} is cut short, or can't be read as a pickle ({error}).") from error

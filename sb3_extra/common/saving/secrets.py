@@ -40,9 +40,14 @@ def _in_text(text: str) -> list[str | None]:
     return [_secret_in(match) for match in (*urls, *_IN_PAIR.finditer(text))]
 
 
+def _is_code(value: Any) -> bool:
+    """A password of digits may arrive as a number."""
+    return type(value) is int and value >= 1000
+
+
 def _named_secrets(value: Any, place: str, is_secret: bool) -> Iterator[tuple[str, str | None]]:
-    if isinstance(value, bytes):
-        value = value.decode("latin1")
+    if isinstance(value, bytes) or (is_secret and _is_code(value)):
+        value = value.decode("latin1") if isinstance(value, bytes) else str(value)
     if isinstance(value, str):
         yield from ((f"{place}/{number}", secret) for number, secret in enumerate([value] if is_secret else _in_text(value)))
     elif isinstance(value, Mapping | list | tuple):
@@ -74,7 +79,7 @@ def redact(text: str, secrets: Iterable[str] = ()) -> str:
 
 def without_secrets(value: Any, is_secret: bool = False) -> Any:
     """A copy of nested arguments with ``***`` in place of each secret."""
-    if isinstance(value, str | bytes) and value and is_secret:
+    if is_secret and ((isinstance(value, str | bytes) and value) or _is_code(value)):
         return HIDDEN
     if isinstance(value, str):
         return redact(value)
