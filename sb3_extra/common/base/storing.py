@@ -62,6 +62,11 @@ class StoringAlgorithm(AdaptingAlgorithm):
         saved = self._environment.statistics
         return saved if self.env is None else Statistics.of(self.env, saved)
 
+    def _note_environment(self) -> None:
+        """Record the environment as it is now. Other processes can't be asked for their statistics once they are closed."""
+        if self.env is not None:
+            self._environment = SavedEnvironment.of(self.env, self.get_statistics())
+
     def wrap_env(self, env: AnyEnv) -> VecEnv:
         """Any environment as this model sees its own: a ``VecEnv`` with its spaces, its masks and its normalisation.
 
@@ -110,8 +115,7 @@ class StoringAlgorithm(AdaptingAlgorithm):
 
     def save(self, path: Target, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write an SB3 zip with a manifest. An earlier file stays whole unless this succeeds."""
-        if self.env is not None:
-            self._environment = SavedEnvironment.of(self.env, self.get_statistics())
+        self._note_environment()
         skipped = {*(exclude or ()), *self._excluded_save_params()} - {*(include or ())}
         self._part_states = {name: part.get_state() for name, part in self._parts().items()}
         try:

@@ -78,7 +78,8 @@ class Statistics:
                 for attribute in _GYM_ATTRIBUTES
                 if (members := _gym_statistics(env, attribute))
             }
-        except (RuntimeError, EOFError, OSError):  # A3C's workers have the pipes, or a signal has ended the processes.
+        except (RuntimeError, EOFError, OSError, TypeError):
+            # A3C's workers have the pipes, the processes have ended, or an interrupted step's answer is in the way.
             found.gym = earlier and earlier.gym
         if found.gym and "obs_rms" in found.gym:
             layers = list(gym_layers(gym_parts(env)[0])) if gym_parts(env) else [env.unwrapped]

@@ -1,7 +1,6 @@
 """Write a model's zip."""
 
 import contextlib
-import importlib.metadata
 import io
 import json
 import math
@@ -23,10 +22,11 @@ from sb3_extra.common.saving.known import algorithm_class, algorithm_name, class
 from sb3_extra.common.saving.migrations import FORMAT_VERSION
 from sb3_extra.common.saving.records import NeedsTrust
 from sb3_extra.common.saving.schedules import TabulatedSchedule
+from sb3_extra.version import __version__
 
 MANIFEST, STATE = "manifest.json", "state.json"
 VERSIONS = {
-    "sb3-extra": importlib.metadata.version("sb3-extra"),
+    "sb3-extra": __version__,
     **{package.__name__.replace("_", "-"): package.__version__ for package in (stable_baselines3, th, gymnasium, np)},
     "python": platform.python_version(),
 }
