@@ -361,6 +361,8 @@ class DQN(DistributionalAlgorithm):
         weights = self.q_net.output_weights() + self.q_net_target.output_weights()
         if self._support is not None:
             self._support.fit(low, high, settings.v_min, settings.v_max, weights)
+            if not self._n_updates:
+                self._support.start_hopeful(weights)
         if self.policy.unit is not None:
             self.policy.unit.fit(low, high, weights)
 

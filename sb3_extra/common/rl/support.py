@@ -25,6 +25,8 @@ _MOST_OUTLIERS = 32
 _NEXT_TO_NOTHING = 1e-12
 # The ends move when they miss by this share of their width, or when this share of it is idle.
 _GROW_AT, _SHRINK_AT = 0.04, 0.2
+# A start at 0 lowers each logit by this much for each atom between it and 0, up to a limit.
+_LOGIT_PER_ATOM, _LARGEST_DROP = 3.0, 10.0
 # A value unit is this share of the returns' range. Adam's steps then cross that range in a few hundred updates.
 _UNIT_SHARE = 0.05
 
@@ -174,6 +176,17 @@ class Support(nn.Module):
         )
         if outgrown or stale or high - low < (1 - _SHRINK_AT) * width:
             self.move(low, high, heads)
+
+    @th.no_grad()
+    def start_hopeful(self, heads: Iterable[AtomWeights]) -> None:
+        """Make untrained output layers predict about 0, as a scalar network does, if the middle of the atoms is below that.
+
+        Even logits would make all that is untried look worse than what is known, and a greedy policy would keep away from it.
+        """
+        if self.ends.sum() < 0:
+            n_atoms_away = (self.atoms.abs() - self.atoms.abs().min()) / (self.atoms[1] - self.atoms[0])
+            for tensor in (head.tensor for head in heads if head.is_bias):
+                tensor.view(-1, len(self.atoms)).sub_((_LOGIT_PER_ATOM * n_atoms_away).clamp(max=_LARGEST_DROP))
 
     @th.no_grad()
     def move(self, low: float, high: float, heads: Iterable[AtomWeights]) -> None:
