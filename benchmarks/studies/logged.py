@@ -17,7 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.envs import Inventory
 from sb3_extra import SDAC, Rainbow
-from sb3_extra.common.evaluation.playing import play
+from sb3_extra.common.evaluation.playing import Player
 
 Policy = Callable[[Any], Any]
 
@@ -41,7 +41,8 @@ def mean_return(episodes: list[list[Any]]) -> int:
 
 
 def score(model: Any, env_id: str, n_episodes: int) -> int:
-    return round(np.mean(play(model, make_vec_env(env_id, min(n_episodes, 50), seed=10_000), n_episodes)[0]))
+    player = Player(model, make_vec_env(env_id, min(n_episodes, 50)))
+    return round(np.mean([episode.score for episode in player.play(n_episodes, seed=10_000)]))
 
 
 def curve(model: Any, env_id: str, steps: list[int], n_episodes: int) -> dict[int, int]:

@@ -8,8 +8,9 @@ examples:
 import argparse
 import contextlib
 import statistics
+import sys
 
-from sb3_extra.cli.parsing import at_least, name_unused
+from sb3_extra.cli.parsing import at_least
 from sb3_extra.cli.saved import add_model_arguments, find_model, load_model
 
 
@@ -21,17 +22,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    name_unused(args, ["verbose"], "here")
     found, path = find_model(args)
-    from sb3_extra.common.logged.recording import record_episodes
+    from sb3_extra.common.evaluation.playing import Player
+    from sb3_extra.common.logged.recording import attach_logs, first_episodes, spec_of
     from sb3_extra.common.logged.sources import new_dataset_folder, write_dataset
 
     folder = new_dataset_folder(args.dataset)
     agent = load_model(args, found, path)
     with contextlib.closing(agent.env):
-        episodes, *spaces = record_episodes(agent.model, agent.env, args.episodes, agent.deterministic)
+        logs = attach_logs(agent.env)
+        Player(agent.model, agent.env, deterministic=agent.deterministic).play(args.episodes, args.seed)
+    recorded, env = first_episodes(logs, args.episodes), logs[0].env
+    if not recorded:
+        raise ValueError("No episode came to an end. Give the task a time limit, as with --env-kwargs max_episode_steps:1000.")
+    try:
+        spec = spec_of(env)
+    except ValueError as reason:
+        spec = None
+        print(f"The dataset's recover_environment() can't make this environment, since {reason}.", file=sys.stderr)
+    episodes, infos = [episode.steps for episode in recorded], [episode.infos() for episode in recorded]
     description = f"{'Deterministic' if agent.deterministic else 'Sampled'} actions in {found.env_id}, with seed {args.seed}."
-    write_dataset(args.dataset, episodes, *spaces, algorithm_name=type(agent.model).__name__, description=description)
+    details = {"algorithm_name": type(agent.model).__name__, "description": description}
+    write_dataset(args.dataset, episodes, env.observation_space, env.action_space, infos, spec, **details)
     mean = statistics.fmean(sum(step[2] for step in episode) for episode in episodes)
     print(f"Wrote {len(episodes)} episodes of {path} to {folder}: {sum(map(len, episodes)):,} steps, mean return {mean:.2f}")
     print(f"Learn from them with: sb3-extra train --env {found.env_id} --demos {args.dataset}")

@@ -30,6 +30,7 @@ def test_a_dataset_holds_raw_steps_that_a_new_run_learns_from(cli):
         np.testing.assert_allclose(observations, episode.observations[1:], atol=1e-4)
         np.testing.assert_allclose(rewards, episode.rewards, atol=1e-4)
         assert episode.truncations.tolist() == [False] * 4 + [True] and not episode.terminations.any()
+    assert dataset.recover_environment().spec.max_episode_steps == 5
     cli(f"{train} --demos plant/agent-v0")
     without, with_them = (load(f"logs/sdac/Pendulum-v1_{number}/Pendulum-v1.zip")._n_updates for number in (1, 2))
     assert with_them > without
@@ -41,6 +42,7 @@ def test_nested_spaces_and_masks_go_there_and_back(cli):
     cli(train)
     cli("record --dataset tools-v0 --episodes 2")
     assert [episode.actions["tool"].tolist() for episode in minari.load_dataset("tools-v0")] == [[0, 1, 2]] * 2
+    assert minari.load_dataset("tools-v0")[0].infos["action_mask"][:3].tolist() == np.eye(3, 4).tolist()
     cli(f"{train} --demos tools-v0")
 
 

@@ -131,8 +131,8 @@ def test_a_logged_sequence_starts_from_what_the_policy_recalls_of_its_episode(cl
             with th.no_grad():
                 state = policy.in_context(th.tensor(obs[None]), state, None, policy.collecting_network)[1]
     model.train(max(map(len, episodes)))
-    np.testing.assert_allclose(log.buffer.memory_states[:, 0], expected, atol=1e-5)
-    assert not np.allclose(before[:, 0], expected, atol=1e-3)
+    np.testing.assert_allclose(log.buffer.memory_states[: len(expected), 0], expected, atol=1e-5)
+    assert not np.allclose(before[: len(expected), 0], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("cls", [SDAC, Rainbow])

@@ -1,17 +1,23 @@
 """Logged transitions, which are never overwritten and keep a share of each batch (RLPD, arXiv 2302.02948)."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_extra.common.buffers.replay import Batch, TransitionBuffer
-from sb3_extra.common.envs.dict_obs import by_key, map_obs, take_rows
+from sb3_extra.common.buffers.batches import Batch, Transitions
+from sb3_extra.common.buffers.packing import pack, unpack
+from sb3_extra.common.buffers.replay import TransitionBuffer
+from sb3_extra.common.buffers.tools import all_transitions
+from sb3_extra.common.envs.adapter import Adapter
+from sb3_extra.common.envs.dict_obs import map_obs
+from sb3_extra.common.logged.masks import mask_pairs
+from sb3_extra.common.logged.wrappers import normalize_stacks, normalizers_of, update_statistics
 from sb3_extra.common.nets.memory import Sequences
 from sb3_extra.common.nets.recurrent import WithMemory
-from sb3_extra.common.rl.returns import discounted_sums
 
 # The model's own transitions get their full share of a batch once there are this many for each of their places in it.
 _TRANSITIONS_PER_PLACE = 8
@@ -39,6 +45,29 @@ def _like(batch: Batch, other: Batch) -> Batch:
     return batch._replace(**ones, indices=None)
 
 
+class LogBuffer(TransitionBuffer):
+    """Holds values that no ``VecNormalize`` has scaled, so that they always get the statistics that the policy gets."""
+
+    #: Those whose *scaled* values the model's own buffer stores, as when a frame stack lies outside them.
+    inner_normalizers: Sequence[VecNormalize] = ()
+
+    def _normalize_obs(self, obs: Any, env: VecNormalize | None = None) -> Any:  # type: ignore[override]
+        for normalizer in self.inner_normalizers:
+            obs = normalize_stacks(normalizer, obs)
+        return super()._normalize_obs(obs, env)
+
+    def _normalize_reward(self, reward: np.ndarray, env: VecNormalize | None = None) -> np.ndarray:  # type: ignore[override]
+        for normalizer in self.inner_normalizers:
+            reward = normalizer.normalize_reward(reward)
+        return super()._normalize_reward(reward, env)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pack(self, vars(self) | {"inner_normalizers": ()})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(unpack(state))
+
+
 @dataclass
 class Demonstrations:
     """
@@ -46,10 +75,37 @@ class Demonstrations:
     :param imitation: The weight of staying near the logged actions, while the model has no experience of its own.
     """
 
-    buffer: TransitionBuffer
+    buffer: LogBuffer
     share: float
     imitation: float
     updates_until_recall: int = 0
+
+    def follow(self, env: VecEnv | None, normalizer: VecNormalize | None, adapter: Adapter) -> None:
+        """Take another environment, or masks that the model has found in an ``info`` since the log was added.
+
+        :param normalizer: The one that is given to the buffers with each draw.
+        """
+        log = self.buffer
+        log.inner_normalizers = [layer for layer in normalizers_of(env) if layer is not normalizer]
+        if adapter.uses_masks and log.action_masks is None:
+            pairs = mask_pairs(all_transitions(log), adapter.actions)
+            log.action_masks = np.zeros((log.buffer_size, 1, *pairs.shape[1:]), bool)
+            log.action_masks[: log.size(), 0] = pairs
+
+    def add(self, runs: list[Transitions], build: Callable[[int], LogBuffer], env: VecEnv | None) -> None:
+        """Append steps, and count them in the statistics of the environment's ``VecNormalize``. Call ``follow`` next.
+
+        :param build: Makes an empty buffer of a given size. Each is twice as large as it need be, so that growth is linear.
+        """
+        old, size = self.buffer, self.buffer.size() + sum(len(run.rewards) for run in runs)
+        if size > old.buffer_size:
+            self.buffer = build(2 * size)
+            if old.size():
+                self.buffer.extend(all_transitions(old))
+        for run in runs:
+            self.buffer.extend(run)
+            update_statistics(normalizers_of(env), run.observations, run.rewards, run.dones)
+        self.updates_until_recall = 0
 
     def n_own(self, batch_size: int, n_stored: int) -> int:
         """How many of a batch come from the model's own ``n_stored`` transitions. A handful mustn't be learnt by heart."""
@@ -85,14 +141,4 @@ def mix(own: Batch, logged: Batch) -> Batch:
     return Batch(*map(_join, _like(own, logged), _like(logged, own)))._replace(indices=own.indices)
 
 
-def update_normalizer(normalizer: VecNormalize, log: TransitionBuffer) -> None:
-    """Move the statistics as playing the logged steps would have."""
-    if not normalizer.training:
-        return
-    for start in range(0, log.size(), 1000) if normalizer.norm_obs else ():
-        obs = by_key(take_rows(log.observations, (np.arange(start, min(start + 1000, log.size())), 0)))
-        for key, statistics in by_key(normalizer.obs_rms).items():
-            statistics.update(obs[key])
-    # VecNormalize sums rewards from the episode's start on.
-    rewards, goes_on = log.rewards[: log.size(), 0], np.roll(log.dones[: log.size(), 0], 1) == 0
-    normalizer.ret_rms.update(discounted_sums(rewards[::-1].astype(np.float64), normalizer.gamma * goes_on[::-1]))
+update_normalizer: Any = None  # TRANSITIONAL

@@ -1,73 +1,114 @@
-"""Turn logged values into arrays, or say at which episode and step one is wrong."""
+"""Turn logged values into arrays, or say at which step one is wrong."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_extra.common.envs.translation import Path, describe, leaves, pick
-
-#: From a position among the values, to the episode and the step.
-Locate = Callable[[int], tuple[int, int]]
-# A bound that was logged in another precision is still inside.
-_ROUNDING = 1e-6
+#: From a position among the values to the words that name it, such as "episode 3, step 5".
+Locate = Callable[[int], str]
+# Actions that typically lie this many widths outside their bounds are in other units, and were not merely clipped.
+_WIDTHS_OUTSIDE = 3
 
 
-def fault(place: tuple[int, int], what: str) -> ValueError:
-    return ValueError(f"In episode {place[0]}, step {place[1]} (counting from 0), {what}. Nothing was added.")
+def fault(place: str, what: str) -> ValueError:
+    return ValueError(f"In {place} (counting from 0), {what}. Nothing was added.")
 
 
-def _first(is_wrong: np.ndarray) -> int | None:
-    return next(iter(np.flatnonzero(is_wrong.reshape(len(is_wrong), -1).any(1)).tolist()), None)
+def first(is_wrong: np.ndarray) -> int | None:
+    """The first row that has a True."""
+    rows = np.flatnonzero(is_wrong.any(tuple(range(1, is_wrong.ndim))))
+    return int(rows[0]) if len(rows) else None
 
 
 def check_finite(name: str, values: np.ndarray, locate: Locate) -> None:
-    if values.dtype.kind == "f" and (index := _first(~np.isfinite(values))) is not None:
-        raise fault(locate(index), f"`{name}` has a NaN or an infinity: {values[index]}")
+    if values.dtype.kind == "f" and (index := first(~np.isfinite(values))) is not None:
+        raise fault(locate(index), f"`{name}` is empty, or has a NaN or an infinity: {values[index]}")
 
 
 def check_inside(name: str, values: np.ndarray, space: Any, locate: Locate) -> None:
-    """:param values: A batch."""
-    low: Any
-    high: Any
+    """Check a batch from a space of whole numbers."""
     if isinstance(space, spaces.Box):
-        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = 0, 1
     else:
-        low = getattr(space, "start", 0)
-        high = 1 if isinstance(space, spaces.MultiBinary) else low + getattr(space, "nvec", getattr(space, "n", 0)) - 1
+        low = np.asarray(space.start, np.int64)
+        high = low + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
     values = values.reshape(len(values), *space.shape)
-    slack = _ROUNDING * np.maximum(np.abs(low), np.abs(high)) if space.dtype.kind == "f" else 0
-    is_wrong = (values < low - slack) | (values > high + slack)
-    if space.dtype.kind != "f" and values.dtype.kind == "f":
+    is_wrong = (values < low) | (values > high)
+    if values.dtype.kind == "f":
         is_wrong |= values != np.rint(values)
-    if (index := _first(is_wrong)) is not None:
+    if (index := first(is_wrong)) is not None:
         raise fault(locate(index), f"`{name}` is {values[index]}, which is outside {space}")
 
 
-def _array(name: str, item: Any, path: Path, shape: tuple[int, ...], place: tuple[int, int]) -> np.ndarray:
+def clipped(name: str, actions: np.ndarray, space: spaces.Box) -> np.ndarray:
+    """A batch of actions as an environment takes them, which is within its bounds."""
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    inside = actions.clip(low, high)
+    if np.any((np.median(np.abs(actions - inside), axis=0) > _WIDTHS_OUTSIDE * (high - low)) & (high > low)):
+        raise ValueError(
+            f"Most values of `{name}` lie far outside {space}: they go from {actions.min():g} to {actions.max():g}. Convert "
+            "them to the environment's units. Nothing was added."
+        )
+    return inside
+
+
+def _from_text(text: str) -> Any:
+    """A number, or a list or an array as pandas writes one into a cell."""
+    if not text.lstrip().startswith(("[", "(")):
+        return float({"true": "1", "false": "0"}.get(text.strip().lower(), text))
+    return [_from_text(word) for word in re.sub(r"np\.\w+|[][(),]", " ", text).split()]
+
+
+def _number_array(name: str, item: Any, shape: tuple[int, ...] | None, place: Callable[[], str]) -> np.ndarray:
     try:
-        array = np.asarray(pick(item, path))
-    except (LookupError, TypeError, ValueError):
-        raise fault(place, f"`{name}` is missing or ragged: {item!r}") from None
+        array = np.asarray(_from_text(item) if isinstance(item, str) else item)
+    except ValueError:
+        array = np.asarray(None)
     if array.dtype.kind not in "biuf":
-        raise fault(place, f"`{name}` isn't made of numbers: {array}")
-    # One number may come with or without brackets.
-    if array.shape != shape and not (array.size == np.prod(shape) == 1 and array.ndim <= 1):
-        raise fault(place, f"`{name}` has shape {array.shape}, where the model takes {shape}")
-    return array.reshape(shape)
+        advice = ". For a file with decimal commas, pass pandas.read_csv(path, sep=';', decimal=',')" * isinstance(item, str)
+        raise fault(place(), f"`{name}` is missing or isn't made of numbers: {item!r}{advice}")
+    if shape is not None and not _fits(array.shape, shape):
+        raise fault(place(), f"`{name}` has shape {array.shape}, where the model takes {shape}")
+    return array.reshape(-1 if shape is None else shape)
 
 
-def stacked(root: str, items: Sequence[Any], space: spaces.Space, locate: Locate) -> dict[Path, np.ndarray]:
-    """A checked batch for each part of the space. A float observation may leave its bounds, as those of real plants do."""
-    parts = {}
-    for path, part in leaves(space):
-        name = describe(root, path)
-        values = np.stack([_array(name, item, path, part.shape, locate(index)) for index, item in enumerate(items)])
-        check_finite(name, values, locate)
-        if root == "action" or part.dtype.kind != "f":
-            check_inside(name, values, part, locate)
-        with np.errstate(over="ignore"):
-            parts[path] = values.astype(part.dtype)
-        check_finite(name, parts[path], locate)
-    return parts
+def _fits(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    """A value may be laid out flat, and a lone number may come with or without brackets."""
+    return given == shape or (len(given) <= 1 and np.prod(given) == np.prod(shape))
+
+
+def numbers(name: str, values: Any, shape: tuple[int, ...] | None, locate: Locate) -> np.ndarray:
+    """One finite array of shape (steps, *shape) from a value for each step. With no ``shape``, each value is laid out flat."""
+    try:
+        array = np.asarray(values)
+    except ValueError:  # They are ragged.
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf" or not (shape is None or _fits(array.shape[1:], shape)):
+        items = []
+        for index, item in enumerate(values):
+            items.append(_number_array(name, item, shape, lambda index=index: locate(index)))  # type: ignore[misc]
+            shape = items[0].shape
+        array = np.stack(items)
+    check_finite(name, array, locate)
+    return array.reshape(len(array), *((-1,) if shape is None else shape))
+
+
+def in_space(name: str, values: Any, space: Any, locate: Locate, clip: bool = False) -> np.ndarray:
+    """A checked batch in the space's dtype. A float observation may leave its bounds, as those of real plants do.
+
+    :param clip: Bring the values of a Box within its bounds.
+    """
+    array = numbers(name, values, space.shape, locate)
+    if clip and isinstance(space, spaces.Box):
+        array = clipped(name, array, space)
+    if space.dtype.kind != "f":
+        check_inside(name, array, space, locate)
+    with np.errstate(over="ignore"):
+        array = array.astype(space.dtype, copy=False)
+    check_finite(name, array, locate)
+    return array

@@ -1,208 +1,260 @@
 """Bring logged data from any source into the form in which a model's replay buffer stores its own steps."""
 
 import os
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, vector
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
-from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_extra.common.buffers.replay import MASKS_KEY, TransitionBuffer
-from sb3_extra.common.buffers.tools import cut_episodes, transfer
-from sb3_extra.common.envs.dict_obs import by_key, join_obs, map_obs, space_parts, take_rows, unkeyed
-from sb3_extra.common.envs.layers import vec_layers
-from sb3_extra.common.envs.translation import flat_key, leaves, pick
+from sb3_extra.common.buffers.batches import Transitions
+from sb3_extra.common.buffers.packing import read_buffer
+from sb3_extra.common.buffers.tools import all_transitions, check_fits
+from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.envs.adapter import Adapter
+from sb3_extra.common.envs.dict_obs import by_key, space_parts, take_rows, unkeyed
+from sb3_extra.common.envs.layers import all_layers
+from sb3_extra.common.envs.translation import Actions, describe, flat_key, leaves
 from sb3_extra.common.logged import sources
-from sb3_extra.common.logged.checking import Locate, check_finite, check_inside, fault, stacked
-from sb3_extra.common.saving.environment import normalizer_of
+from sb3_extra.common.logged.checking import check_finite, check_inside, clipped, fault, in_space
+from sb3_extra.common.logged.forms import SOURCES, read_file, tables_of
+from sb3_extra.common.logged.masks import mask_pairs, masks_in_observations, masks_in_table
+from sb3_extra.common.logged.tables import Table
+from sb3_extra.common.logged.wrappers import normalizers_of, pass_through, wrappers_of
 
-_FIELDS = "(observation, action, reward, next_observation, terminated, truncated)"
-_SOURCES = f"The source must be a Minari dataset or its id, a saved replay buffer, or episodes, each a list of {_FIELDS}."
-_REWARD, _FLAG = spaces.Box(-np.inf, np.inf, (), np.float32), spaces.Discrete(2)
+_NUMBER, _FLAG = spaces.Box(-np.inf, np.inf, (), np.float32), spaces.Discrete(2)
+_RUNNING_WRAPPERS = (NormalizeObservation, NormalizeReward, vector.NormalizeObservation, vector.NormalizeReward)
 
 
-def read_log(source: Any, model: Any) -> TransitionBuffer:
-    """A full buffer of one environment, in which every episode has ended. ``model`` is not changed."""
-    if model.env is None and normalizer_of(model) is not None:
-        raise ValueError("The model was trained under VecNormalize, which must scale the log too. Pass `env` to `load`.")
+@dataclass(frozen=True)
+class LogForm:
+    """How a model sees and stores its steps.
+
+    :param observation_space: The model's, after all wrappers.
+    :param grid: The policy's bins.
+    :param normalizer: The ``VecNormalize`` whose raw values the model's replay buffer stores.
+    :param ignores_masks: Whether the model was told to ignore them. Otherwise it may yet find some in an ``info``.
+    """
+
+    env: VecEnv | None
+    observation_space: spaces.Space
+    adapter: Adapter
+    grid: ActionGrid
+    stored_action_space: spaces.Space
+    normalizer: VecNormalize | None
+    ignores_masks: bool
+    needs_costs: bool
+
+    @property
+    def actions(self) -> Actions:
+        return self.adapter.actions
+
+    @property
+    def stores_scaled_values(self) -> bool:
+        return any(layer is not self.normalizer for layer in normalizers_of(self.env))
+
+
+def read_log(source: Any, form: LogForm, allow_pickle: bool = False) -> list[Transitions]:
+    """Runs of checked steps, in the last of which an episode ends. No ``VecNormalize`` has scaled them."""
+    _refuse_running_wrappers(form.env)
     if isinstance(source, str | os.PathLike):
-        source = _open(os.fspath(source), model)
+        source = _open(Path(source), allow_pickle)
     if isinstance(source, ReplayBuffer):
-        return _from_buffer(source, model)
-    if hasattr(source, "iterate_episodes"):
-        source = sources.dataset_episodes(source)
-    if not isinstance(source, Iterable) or isinstance(source, Mapping):
-        raise TypeError(f"{_SOURCES} Got a {type(source).__name__}.")
-    episodes = [_Episode(index, steps, model) for index, episode in enumerate(source) if (steps := _steps(index, episode))]
-    buffer = _new_buffer(sum(len(episode.rewards) for episode in episodes), model)
-    for episode in episodes:
-        for step in episode.steps():
-            buffer.add(*step)
-    return buffer
-
-
-def _open(name: str, model: Any) -> Any:
-    if not (Path(name).is_file() or Path(f"{name}.pkl").is_file() or name.endswith(".pkl")):
-        return sources.open_dataset(name)
-    try:
-        return model._replay.read(name)
-    except ValueError as error:
-        raise ValueError(f"{error} {_SOURCES}") from error
-
-
-def _steps(number: int, episode: Any) -> list[Any]:
-    steps = list(episode) if isinstance(episode, Iterable) else [episode]
-    for index, step in enumerate(steps):
-        if not (isinstance(step, tuple | list) or getattr(step, "dtype", None) == np.dtype(object)) or len(step) != 6:
-            raise fault((number, index), f"a step must be {_FIELDS}, not {step!r}. `source` is a list of lists of those")
-    observations = [step[field] for step in steps for field in (0, 3)]
-    if len(steps) > 1 and isinstance(steps[0][0], np.ndarray | dict) and len(set(map(id, observations))) == 1:
-        warnings.warn(
-            "All the observations of a logged episode are one object, so they all have its last value. If the environment "
-            "writes into that, log copies.",
-            stacklevel=2,
-        )
-    return steps
-
-
-def _new_buffer(size: int, model: Any) -> TransitionBuffer:
-    if not size:
+        runs = [_from_buffer(source, form)] if source.size() else []
+    else:
+        if hasattr(source, "iterate_episodes"):
+            sources.check_same_actions(source, form.actions.own_space)
+        runs = [run for table in tables_of(source) if (run := _from_table(table, form)) is not None]
+    if not runs:
         raise ValueError("`source` holds no steps.")
-    return model._replay.build_plain(size)
+    if form.needs_costs and any(run.costs is None for run in runs):
+        raise ValueError('`cost_limit` needs the cost of each logged step: a column `costs`, or info["cost"].')
+    return runs if form.needs_costs else [run._replace(costs=None) for run in runs]
 
 
-def _from_buffer(source: ReplayBuffer, model: Any) -> TransitionBuffer:
-    model._replay.check_fits(source, "The buffer")
-    buffer = _new_buffer(source.size() * source.n_envs, model)
-
-    def locate(index: int) -> tuple[int, int]:
-        ends = np.flatnonzero(buffer.dones[:index])
-        return len(ends), int(index - 1 - ends.max(initial=-1))
-
-    # Wider than the stored type, so that nothing wrong is rounded into the space.
-    dtype, buffer.actions = buffer.actions.dtype, buffer.actions.astype(np.float64)
-    transfer(source, buffer)
-    cut_episodes(buffer)
-    for name, stores in (("observation", buffer.observations), ("next_observation", buffer.next_observations)):
-        for store in by_key(stores).values():
-            if isinstance(store, np.ndarray):
-                check_finite(name, store, locate)
-    check_finite("reward", buffer.rewards, locate)
-    check_finite("action", buffer.actions, locate)
-    check_inside("action", buffer.actions[: buffer.size()], buffer.action_space, locate)
-    buffer.actions = buffer.actions.astype(dtype)
-    return buffer
-
-
-def _fits(obs: Any, space: spaces.Space) -> bool:
-    try:
-        return all(np.shape(pick(obs, path)) == part.shape for path, part in leaves(space))
-    except (LookupError, TypeError, ValueError):
-        return False
-
-
-class _Episode:
-    """Checked arrays, with the observations as they leave the ``VecEnv`` wrappers."""
-
-    def __init__(self, number: int, steps: list[Any], model: Any) -> None:
-        def locate(index: int) -> tuple[int, int]:
-            return number, index
-
-        obs, actions, rewards, next_obs, terminated, truncated = zip(*steps, strict=True)
-        self.model, self.actions = model, self._stored_actions(actions, model, locate)
-        self.rewards = stacked("reward", rewards, _REWARD, locate)[()]
-        self.terminated = stacked("terminated", terminated, _FLAG, locate)[()] > 0
-        self.dones = self.terminated | (stacked("truncated", truncated, _FLAG, locate)[()] > 0)
-        space, wrappers = self._entry(obs[0])
-        self.obs, self.next_obs = (
-            self._flat(stacked(name, items, space, locate))
-            for name, items in (("observation", obs), ("next_observation", next_obs))
-        )
-        # No return may run across a gap in the log, or past its end.
-        for key, part in by_key(self.obs).items():
-            self.dones[:-1] |= (part[1:] != by_key(self.next_obs)[key][:-1]).reshape(len(part) - 1, part[0].size).any(1)
-        self.dones[-1] = True
-        for wrapper in wrappers:
-            self._pass_through(wrapper)
-        self.obs, self.next_obs = self._channels_first(self.obs), self._channels_first(self.next_obs)
-
-    @staticmethod
-    def _stored_actions(actions: Any, model: Any, locate: Locate) -> np.ndarray:
-        translation, stored_space = model._actions, model._replay.action_space
-        parts = stacked("action", actions, translation.own_space, locate)
-        if translation.is_needed:
-            return np.hstack([translation.grids[path].nearest(part) for path, part in parts.items()])
-        values, space = parts[()].reshape(len(actions), -1), model.action_space
-        if not isinstance(stored_space, spaces.Box):
-            return values
-        if space.dtype.kind != "f":
-            return model._grid.to_stored(model._grid.nearest(values))
-        low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-        return np.clip(2 * (values - low) / np.where(high > low, high - low, 1) - 1, -1, 1)
-
-    def _entry(self, first: Any) -> tuple[spaces.Space, list[Any]]:
-        """The space that the log is in, and the wrappers that its observations have yet to pass, from the inside out."""
-        model = self.model
-        if _fits(first, model._observations.own_space) and model._observations.is_needed:
-            return model._observations.own_space, []
-        layers = [] if model.env is None else list(vec_layers(model.env))
-        kinds = VecFrameStack | VecTransposeImage | VecNormalize
-        wrappers = [layer for layer in reversed(layers) if isinstance(layer, kinds) and layer is not model._replay.normalizer]
-        space = wrappers[0].venv.observation_space if wrappers else model.observation_space
-        if _fits(first, model.observation_space) and not _fits(first, space):
-            return model.observation_space, []
-        return (model._observations.own_space if model._observations.is_needed and not wrappers else space), wrappers
-
-    def _flat(self, parts: dict[Any, np.ndarray]) -> Any:
-        if () in parts:
-            return parts[()]
-        return {flat_key(path) if self.model._observations.is_needed else path[0]: part for path, part in parts.items()}
-
-    def _pass_through(self, wrapper: Any) -> None:
-        if isinstance(wrapper, VecFrameStack):
-            self._stack_frames(wrapper)
-        elif isinstance(wrapper, VecNormalize):
-            self.obs, self.next_obs = wrapper.normalize_obs(self.obs), wrapper.normalize_obs(self.next_obs)
-            self.rewards = wrapper.normalize_reward(self.rewards)
-        else:
-            self.obs, self.next_obs = wrapper.transpose_observations(self.obs), wrapper.transpose_observations(self.next_obs)
-
-    def _stack_frames(self, wrapper: VecFrameStack) -> None:
-        model_stack = wrapper.stacked_obs
-        stacks = getattr(model_stack, "sub_stacked_observations", {None: model_stack})
-        order = unkeyed({key: "first" if part.channels_first else "last" for key, part in stacks.items()})
-        stack: Any = StackedObservations(1, model_stack.n_stack, wrapper.venv.observation_space, order)  # type: ignore[arg-type]
-        before, after = list[Any](), list[Any]()
-        for index in range(len(self.rewards)):
-            rows = slice(index, index + 1)
-            is_start = index == 0 or self.dones[index - 1]
-            before.append(map_obs(np.copy, stack.reset(take_rows(self.obs, rows))) if is_start else after[-1])
-            after.append(map_obs(np.copy, stack.update(take_rows(self.next_obs, rows), np.zeros(1, bool), [{}])[0]))
-        self.obs, self.next_obs = join_obs(before), join_obs(after)
-
-    def _channels_first(self, obs: Any) -> Any:
-        shapes = {key: part.shape for key, part in space_parts(self.model.observation_space).items()}
-        return unkeyed(
-            {key: part if part.shape[1:] == shapes[key] else np.moveaxis(part, -1, 1) for key, part in by_key(obs).items()}
-        )
-
-    def steps(self) -> Iterator[tuple[Any, ...]]:
-        """The arguments of ``ReplayBuffer.add``."""
-        translation, masks = self.model._actions, None
-        if self.model.action_masks == "observation":
-            sides = [
-                translation.masks(translation.masks_in(obs), len(self.rewards), True) for obs in (self.obs, self.next_obs)
-            ]
-            masks = np.stack([sides[0], sides[1] | self.terminated[:, None]], axis=1)
-        for index, done in enumerate(self.dones):
-            rows = slice(index, index + 1)
-            info = {"TimeLimit.truncated": done and not self.terminated[index]} | (
-                {} if masks is None else {MASKS_KEY: masks[index]}
+def _refuse_running_wrappers(env: VecEnv | None) -> None:
+    for kind in _RUNNING_WRAPPERS if env is not None else ():
+        assert env is not None
+        if any(isinstance(layer, kind) for layer in all_layers(env)) or env.env_is_wrapped(kind)[0]:
+            raise ValueError(
+                f"The environment has Gymnasium's {kind.__name__}, and a log doesn't say whether or by what statistics it was "
+                "scaled. Take that wrapper off, or use SB3's VecNormalize in its place, and pass the log in raw units."
             )
-            obs, next_obs = take_rows(self.obs, rows), take_rows(self.next_obs, rows)
-            yield obs, next_obs, self.actions[rows], self.rewards[rows], self.dones[rows], [info]
+
+
+def _open(path: Path, allow_pickle: bool) -> Any:
+    if (columns := read_file(path)) is not None:
+        return columns
+    if not (path.is_file() or Path(f"{path}.pkl").is_file() or path.suffix == ".pkl"):
+        return sources.open_dataset(path.as_posix())
+    try:
+        return read_buffer(path, allow_pickle)
+    except ValueError as error:
+        raise ValueError(f"{error} {SOURCES}") from error
+
+
+def _from_buffer(source: ReplayBuffer, form: LogForm) -> Transitions:
+    check_fits(source, form.observation_space, form.stored_action_space, "The buffer")
+    if form.stores_scaled_values:
+        raise ValueError(
+            "With VecNormalize inside another wrapper, a replay buffer holds values that were scaled by statistics which it "
+            "doesn't keep. Make VecNormalize the outermost wrapper, or pass the raw episodes."
+        )
+    rows = all_transitions(source)
+
+    def locate(index: int) -> str:
+        ends = np.flatnonzero(rows.dones[:index])
+        return f"episode {len(ends)}, step {index - 1 - ends.max(initial=-1)}"
+
+    for name in ("observations", "next_observations", "rewards", "actions"):
+        for part in by_key(getattr(rows, name)).values():
+            check_finite(name[:-1], part, locate)
+    if isinstance(space := form.stored_action_space, spaces.Box):
+        rows = rows._replace(actions=clipped("action", rows.actions.reshape(-1, *space.shape), space))
+    else:
+        check_inside("action", rows.actions, space, locate)
+    if form.ignores_masks or rows.action_masks is not None:
+        return rows._replace(action_masks=None) if form.ignores_masks else rows
+    return _with_masks(rows, form, (None, None), locate)
+
+
+def _with_masks(rows: Transitions, form: LogForm, sides: Any, locate: Any) -> Transitions:
+    if form.adapter.mask_source == "observation":
+        sides = masks_in_observations(rows, form.actions)
+    elif not form.adapter.uses_masks and sides[0] is None and sides[1] is None:
+        return rows
+    return rows._replace(action_masks=mask_pairs(rows, form.actions, sides, locate))
+
+
+def _from_table(table: Table, form: LogForm) -> Transitions | None:
+    if not (size := len(table.values("reward"))):
+        return None
+
+    def read(field: str, space: Any, path: Any = (), spare: int = 0) -> np.ndarray:
+        """:param spare: How many values it may have beyond one for each step."""
+        name, values = describe(field, path), table.values(field, path)
+        if not size <= len(values) <= size + spare:
+            raise fault(table.locate(min(len(values), size - 1)), f"`{name}` has {len(values)} values for {size} rewards")
+        return in_space(name, values, space, table.locate, clip=field == "action")
+
+    actions = {path: read("action", part, path) for path, part in leaves(form.actions.own_space)}
+    rewards, (terminated, dones) = read("reward", _NUMBER), _ends(table, read)
+    space, wrappers = _entry(table, form)
+
+    def read_observations(field: str, spare: int) -> Any:
+        parts = {path: read(field, part, path, spare) for path, part in leaves(space)}
+        return unkeyed({flat_key(path) if path else None: part for path, part in parts.items()})
+
+    if "next_observation" in table:
+        obs, next_obs = read_observations("observation", 0), read_observations("next_observation", 0)
+        is_whole = np.ones(size, bool)
+        _refuse_reused_arrays(table, space, obs, next_obs, dones)
+        dones[:-1] |= _differs(take_rows(obs, slice(1, None)), take_rows(next_obs, slice(-1)))  # No return may cross a gap.
+    else:
+        seen = read_observations("observation", 1)
+        n_seen = min(map(len, by_key(seen).values()))
+        obs, next_obs = take_rows(seen, slice(size)), take_rows(seen, np.minimum(np.arange(1, size + 1), n_seen - 1))
+        # The row after a time limit begins the next episode, so where that step led is unknown.
+        is_whole = terminated | ~dones
+        is_whole[-1] |= n_seen > size
+
+    costs = read("cost", _NUMBER, spare=1)[-size:] if form.needs_costs and "cost" in table else None
+    rows = Transitions(obs, next_obs, _stored(actions, form), rewards, dones, dones & ~terminated, None, costs)
+    if not form.ignores_masks and not form.actions.ordered.all():
+        rows = _with_masks(rows, form, masks_in_table(table, form.actions, size), table.locate)
+    obs, next_obs = (_as_stored(side, form) for side in pass_through(wrappers, obs, next_obs, dones))
+    dones[:-1] |= ~is_whole[1:]
+    rows = rows._replace(observations=obs, next_observations=next_obs, timeouts=dones & ~terminated)
+    if is_whole.all():
+        return rows
+    return Transitions(*(None if part is None else take_rows(part, is_whole) for part in rows)) if is_whole.any() else None
+
+
+def _ends(table: Table, read: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each step terminated its episode, and whether the episode ends there in any way."""
+    if "terminal" not in table and "done" in table:
+        if "timeout" not in table:
+            raise ValueError(
+                "The log's `dones` don't say whether an episode terminated or met a time limit. Add `timeouts`, or call the "
+                "column `terminals` if no episode met one."
+            )
+        terminated = read("done", _FLAG) > read("timeout", _FLAG)
+    else:
+        terminated = read("terminal", _FLAG) > 0
+    dones = np.any([terminated, *(read(field, _FLAG) > 0 for field in ("timeout", "done") if field in table)], axis=0)
+    dones[-1] = True
+    if "episode" in table:
+        names = np.asarray(table.values("episode"))
+        changes = names[1:] != names[:-1]
+        if "next_observation" not in table and changes.sum() >= len(set(names.tolist())):
+            raise ValueError("The log mixes the rows of several episodes, and has no `next_observations`. Sort it by episode.")
+        dones[:-1] |= changes
+    return terminated, dones
+
+
+def _entry(table: Table, form: LogForm) -> tuple[spaces.Space, list[Any]]:
+    """The space that the log is in, and the wrappers that its observations have yet to pass."""
+
+    def fits(space: spaces.Space) -> bool:
+        try:
+            return all(np.shape(table.values("observation", path)[0]) == part.shape for path, part in leaves(space))
+        except ValueError:
+            return False
+
+    wrappers = wrappers_of(form.env)
+    space, own = form.adapter.observations.own_space, form.adapter.observations
+    if wrappers and not (own.is_needed and fits(space)):
+        space = wrappers[0].venv.observation_space
+    if not form.stores_scaled_values and space != form.observation_space and not fits(space) and fits(form.observation_space):
+        return form.observation_space, []
+    return space, wrappers
+
+
+def _differs(first: Any, second: Any) -> np.ndarray:
+    changes = [part != by_key(second)[key] for key, part in by_key(first).items()]
+    return np.any([change.any(tuple(range(1, change.ndim))) for change in changes], axis=0)
+
+
+def _refuse_reused_arrays(table: Table, space: spaces.Space, obs: Any, next_obs: Any, dones: np.ndarray) -> None:
+    """An environment may write each observation into one array. A log that didn't copy it holds only later values."""
+    going_on = np.flatnonzero(~dones)
+    if not len(going_on):
+        return
+
+    def is_one_array(field: str) -> bool:
+        if not isinstance(table.whole(field), list | tuple):
+            return False
+        columns = [table.values(field, path) for path, _ in leaves(space)]
+        pairs = ((column[index], column[index + 1]) for index in going_on for column in columns)
+        return all(isinstance(one, np.ndarray) and np.may_share_memory(one, other) for one, other in pairs)
+
+    stands_still = not _differs(obs, next_obs)[going_on].any()
+    moves_between = stands_still and _differs(take_rows(obs, going_on), take_rows(obs, going_on + 1)).any()
+    if moves_between or is_one_array("observation") or is_one_array("next_observation"):
+        raise ValueError(
+            "The log's observations were overwritten: those of an episode are one array, or each equals its next one. "
+            "The environment probably writes into the array that it returns, so log copies. Nothing was added."
+        )
+
+
+def _stored(actions: dict[Any, np.ndarray], form: LogForm) -> np.ndarray:
+    if form.actions.is_needed:
+        return np.hstack([form.actions.grids[path].nearest(part) for path, part in actions.items()])
+    values, space = actions[()].reshape(len(actions[()]), -1), form.actions.own_space
+    if not isinstance(space, spaces.Box):
+        return values
+    if space.dtype.kind != "f":
+        return form.grid.to_stored(form.grid.nearest(values))
+    low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+    return np.clip(2 * (values - low) / np.where(high > low, high - low, 1) - 1, -1, 1)
+
+
+def _as_stored(obs: Any, form: LogForm) -> Any:
+    """Shrink and transpose images, where the model has no environment whose wrappers would."""
+    parts = by_key(obs if form.adapter.pictures is None else form.adapter.pictures.convert(obs))
+    shapes = {key: part.shape for key, part in space_parts(form.observation_space).items()}
+    return unkeyed({key: part if part.shape[1:] == shapes[key] else np.moveaxis(part, -1, 1) for key, part in parts.items()})
