@@ -1,6 +1,7 @@
 """The algorithm as the user sees it. This process runs the callbacks and the logger, and the workers do the learning."""
 
 import contextlib
+import dataclasses
 import multiprocessing
 import os
 from collections.abc import Iterator
@@ -13,20 +14,22 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 
-from sb3_extra.a3c.envs import EnvShare, check_divisible, lend, undivided_layers
+from sb3_extra.a3c.envs import EnvShare, check_divisible, checksums, is_harmless, lend
 from sb3_extra.a3c.local_transport import LocalTransport
-from sb3_extra.a3c.protocol import Job, Report, Steps, Transport, WorkerSettings, copy_to_cpu
+from sb3_extra.a3c.protocol import Job, Orders, Report, Steps, Transport, copy_to_cpu
 from sb3_extra.a3c.ray_transport import RayTransport, import_ray
+from sb3_extra.a3c.settings import OF_THE_WORKERS, A3CSettings
 from sb3_extra.a3c.statistics import Statistics
 from sb3_extra.a3c.store import Applier, Mirror, Store
 from sb3_extra.a3c.supervisor import Supervisor
-from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.base.on_policy import PolicyGradientAlgorithm
-from sb3_extra.common.base.policy_runner import scaling_statistics
-from sb3_extra.common.checks import check_choice, check_flag, check_int, check_number
+from sb3_extra.common.checks import check_choice
+from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.envs.dict_obs import take_rows
-from sb3_extra.common.envs.door import AnyEnv
-from sb3_extra.common.envs.layers import is_single, log_writers
+from sb3_extra.common.envs.images import ImageSize
+from sb3_extra.common.envs.layers import is_single, log_writers, source_of, undivided_layers
+from sb3_extra.common.envs.masks import MaskSetting
+from sb3_extra.common.settings import own_arguments
 
 FEWEST_WORKERS, MOST_WORKERS = 2, 4
 LEARNING_RATE = LinearSchedule(1.5e-3, 3e-4, 1.0)
@@ -36,7 +39,8 @@ class A3C(PolicyGradientAlgorithm):
     """Asynchronous advantage actor-critic (arXiv 1602.01783). Arguments that are not listed are those of SB3's A2C.
 
     :param env: An id, a function that makes an environment, an environment to copy, or a ``VecEnv`` to divide.
-    :param n_workers: By default one for each environment of a ``VecEnv``, and otherwise one for each core, from 2 to 4.
+    :param n_workers: By default one for each environment of a ``VecEnv``, one for an instance of your own class, and
+        otherwise one for each core, from 2 to 4.
     :param backend: ``"local"`` for processes that share memory, or ``"ray"`` for Ray actors.
     :param ray_address: The cluster to join. Without it or ``RAY_ADDRESS``, a local Ray runs for the length of ``learn``.
     :param start_method: ``"fork"`` or ``"spawn"``. By default fork on Linux without a GPU.
@@ -44,17 +48,21 @@ class A3C(PolicyGradientAlgorithm):
     :param worker_timeout: Seconds after which a silent worker is replaced. None waits for ever.
     :param staleness_tolerance: A gradient that is this many updates old takes half a step. None never shortens one.
     :param device: Where ``predict`` runs. Workers always use the CPU.
+    :param image_size: The side, or (height, width), to which pictures are shrunk. None is 84 for large ones, and False
+        leaves them.
+    :param cost_limit: Refused. SDAC and the DQN family take one.
     """
 
     default_timesteps: ClassVar[int] = 300_000
     _default_log_interval: ClassVar[int] = 100
 
-    _resumes_mid_episode = False
+    resumes_mid_episode = _resumes_mid_episode = False
 
+    settings_class = A3CSettings
+    settings: A3CSettings
     #: Set while workers run.
     _mirror: Mirror | None = None
-    _store: Store
-    _scaling: list[th.Tensor]
+    _statistics: Statistics
 
     def __init__(
         self,
@@ -86,94 +94,61 @@ class A3C(PolicyGradientAlgorithm):
         device: th.device | str = "auto",
         _init_setup_model: bool = True,
         *,
-        normalize_observations: bool | None = None,
+        normalize_observations: bool | str | None = None,
         normalize_returns: bool | None = None,
         normalize_actions: bool | None = None,
-        action_masks: str | None = None,
+        action_masks: MaskSetting = None,
+        image_size: ImageSize = None,
         staleness_tolerance: float | None = 12.0,
         shortcuts: bool = True,
+        cost_limit: None = None,
     ) -> None:
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            n_steps=n_steps,
-            gamma=gamma,
-            gae_lambda=gae_lambda,
-            ent_coef=ent_coef,
-            vf_coef=vf_coef,
-            max_grad_norm=max_grad_norm,  # type: ignore[arg-type]
-            use_sde=use_sde,
-            sde_sample_freq=sde_sample_freq,
-            stats_window_size=stats_window_size,
-            tensorboard_log=tensorboard_log,
-            policy_kwargs=copy_settings(policy_kwargs),
-            verbose=verbose,
-            seed=seed,
-            device=device,
-            _init_setup_model=False,
-            action_masks=action_masks,
-        )
-        self.rms_prop_eps = rms_prop_eps
-        self.use_rms_prop = use_rms_prop
-        self.normalize_advantage = normalize_advantage
-        self.normalize_observations = normalize_observations
-        self.normalize_returns = normalize_returns
-        self.normalize_actions = normalize_actions
-        self.shortcuts = shortcuts
-        self.n_workers = n_workers
-        self.backend = backend
-        self.ray_address = ray_address
-        self.start_method = start_method
-        self.max_restarts = max_restarts
-        self.worker_timeout = worker_timeout
-        self.staleness_tolerance = staleness_tolerance
+        super().__init__(own_arguments(locals()), n_steps, gae_lambda)
         if _init_setup_model:
             self._setup_model()
             self._check_can_train()
 
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        check_int("n_steps", self.n_steps, 1)
-        check_number("gae_lambda", self.gae_lambda, 0, 1)
-        check_number("rms_prop_eps", self.rms_prop_eps, 0, above=True)
-        check_flag("use_rms_prop", self.use_rms_prop)
-        check_choice("backend", self.backend, ("local", "ray"))
-        check_choice("start_method", self.start_method, (None, "fork", "spawn"))
-        check_int("max_restarts", self.max_restarts, 0)
-        if self.n_workers is not None:
-            check_int("n_workers", self.n_workers, 1)
-        for name in ("worker_timeout", "staleness_tolerance"):
-            if getattr(self, name) is not None:
-                check_number(name, getattr(self, name), 0, above=True)
+    def change_settings(self, **changes: Any) -> None:
+        for name in OF_THE_WORKERS if self._mirror is not None else ():
+            if name in changes and changes[name] != getattr(self.settings, name):
+                raise ValueError(f"`{name}` can't change while A3C's workers run. Change it between two calls of `learn`.")
+        super().change_settings(**changes)
 
-    @classmethod
-    def _upgrade(cls, data: dict[str, Any], tensors: dict[str, Any]) -> None:
-        super()._upgrade(data, tensors)
-        data["staleness_tolerance"] = None
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._on_new_env()
+
+    def _on_new_env(self) -> None:
+        super()._on_new_env()
+        if self.env is not None:  # It stays with the environment, which a checkpoint may hold.
+            vars(self.env.unwrapped).setdefault("first_checksums", checksums(self.env))
 
     def _check_can_train(self) -> None:
         """What a zip need not meet to be loaded and played, on another machine or with another number of environments."""
         if self.env is not None:
             check_divisible(self.env, self._count_workers())
-        if self.backend == "ray":
+        if self.settings.backend == "ray":
             import_ray()
-        elif self.ray_address is not None:
+        elif self.settings.ray_address is not None:
             raise ValueError('`ray_address` has no effect without `backend="ray"`. Set that too, or leave the address out.')
-        elif self.start_method is not None:
-            check_choice("start_method", self.start_method, multiprocessing.get_all_start_methods())
+        elif self.settings.start_method is not None:
+            check_choice("start_method", self.settings.start_method, multiprocessing.get_all_start_methods())
 
     def _policy_settings(self) -> dict[str, Any]:
         settings = super()._policy_settings()
-        if self.use_rms_prop and "optimizer_class" not in settings:
-            options = {"alpha": 0.99, "eps": self.rms_prop_eps} | (settings.get("optimizer_kwargs") or {})
+        if self.settings.use_rms_prop and "optimizer_class" not in settings:
+            options = {"alpha": 0.99, "eps": self.settings.rms_prop_eps} | (settings.get("optimizer_kwargs") or {})
             settings.update(optimizer_class=th.optim.RMSprop, optimizer_kwargs=options)
         return settings
 
     def _count_workers(self) -> int:
         assert self.env is not None
-        if self.n_workers is not None or not is_single(self.env):
-            return self.n_workers or (1 if undivided_layers(self.env)[-1:] == [self.env.unwrapped] else self.env.num_envs)
+        if self.settings.n_workers is not None:
+            return self.settings.n_workers
+        if not is_single(self.env):
+            return 1 if undivided_layers(self.env)[-1:] == [self.env.unwrapped] else self.env.num_envs
+        if source_of(self.env) is None and not is_harmless(self.env):
+            return 1  # It may be a real device, which copies would all drive at once.
         n_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         return min(max(n_cores, FEWEST_WORKERS), MOST_WORKERS)
 
@@ -181,14 +156,13 @@ class A3C(PolicyGradientAlgorithm):
         """As in SB3. Inside a callback, the workers go on from these parameters."""
         super().set_parameters(load_path_or_dict, exact_match, device)
         if self._mirror is not None:
-            self._mirror = Mirror(self._store, self.policy)
+            self._mirror = Mirror(self._mirror.store, self.policy)
             self._mirror.push()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_mirror", "_store", "_scaling"]
+        return [*super()._excluded_save_params(), "_mirror", "_statistics"]
 
     def _learn(self, total_timesteps: int, callback: Any, log_interval: int | None, **arguments: Any) -> None:  # type: ignore[override]
-        self._check_settings()
         self._check_can_train()
         total_timesteps, callback = self._setup_learn(total_timesteps, callback, **arguments)
         callback.on_training_start(locals(), globals())
@@ -201,72 +175,61 @@ class A3C(PolicyGradientAlgorithm):
     def _workers(self) -> Iterator[Supervisor]:
         env, n_workers = self.env, self._count_workers()
         assert env is not None
-        store = Store(self.policy, n_workers, self.shortcuts)
+        store, self._statistics = Store(self.policy, n_workers, self.settings.shortcuts), Statistics(env)
+        # Copies keep every change that was made to an environment, so workers make their own only where they must.
+        as_made = None if source_of(env) is None or is_harmless(env) else vars(env.unwrapped)["first_checksums"]
 
         def make_job(index: int) -> Job:
-            seed, share = int(np.random.randint(2**30)), EnvShare(env, index, n_workers)
+            seed, share = int(np.random.randint(2**30)), EnvShare(env, index, n_workers, as_made)
             policy = self.policy if self.device.type == "cpu" else copy_to_cpu(self.policy)
-            actions, settings = self._actions if self._uses_masks else None, self._worker_settings(self.num_timesteps)
-            return Job(index, seed, share, policy, actions, self.n_steps, self.sde_sample_freq, self.shortcuts, settings)
+            return Job(index, seed, share, policy, self.adapter, self._orders(self.num_timesteps))
 
         transport: Transport
-        if self.backend == "ray":
-            transport = RayTransport(Applier(store, copy_to_cpu(self.policy)), n_workers, self.ray_address)
+        if self.settings.backend == "ray":
+            transport = RayTransport(Applier(store, copy_to_cpu(self.policy)), n_workers, self.settings.ray_address)
         else:
-            transport = LocalTransport(store, self.start_method)
+            transport = LocalTransport(store, self.settings.start_method)
         try:
             with lend(env), contextlib.closing(transport):
-                self._store, self._mirror, self._scaling = store, Mirror(store, self.policy), scaling_statistics(self.policy)
-                supervisor = Supervisor(transport, make_job, self.max_restarts, self.worker_timeout)
+                self._mirror, supervisor = Mirror(store, self.policy), Supervisor(transport, make_job)
                 for index in range(n_workers):
                     supervisor.start(index)
                 yield supervisor
         finally:
-            for name in ("_store", "_mirror", "_scaling"):
-                vars(self).pop(name, None)
+            self._mirror = None
 
-    def _worker_settings(self, received: int) -> WorkerSettings:
+    def _orders(self, received: int) -> Orders:
         """:param received: ``num_timesteps``, plus the reported steps that the callbacks have yet to see."""
-        assert self.env is not None
+        assert self.env is not None and self._mirror is not None
         self._update_current_progress_remaining(received, self._total_timesteps)
         # Steps are counted n_envs at a time.
         last_step = self._total_timesteps + (self.num_timesteps - self._total_timesteps) % self.n_envs
-        return WorkerSettings(
-            learning_rate=self.lr_schedule(self._current_progress_remaining),
-            gamma=self.gamma,
-            gae_lambda=self.gae_lambda,
-            ent_coef=self.ent_coef,
-            vf_coef=self.vf_coef,
-            max_grad_norm=self.max_grad_norm,
-            staleness_tolerance=self.staleness_tolerance,
-            normalize_advantage=self.normalize_advantage,
-            num_timesteps=received,
-            steps_left=last_step - received,
-            statistics=Statistics(self.env).get(),
-            scaling=[tensor.cpu().numpy().copy() for tensor in self._scaling],
-        )
+        rate = float(self.lr_schedule(self._current_progress_remaining))
+        settings = dataclasses.replace(self.settings, learning_rate=rate, policy_kwargs={})
+        scaling = [tensor.cpu().numpy().copy() for tensor in self._mirror.scaling]
+        return Orders(settings, received, last_step - received, self._statistics.get(), scaling)
 
     def _follow(self, supervisor: Supervisor, callback: BaseCallback, log_interval: int | None) -> None:
         """Take reports until the budget is spent or a callback says stop. To callbacks, each report is a rollout."""
         assert self.env is not None
-        statistics, writers, first_update = Statistics(self.env), log_writers(self.env), self._n_updates
+        writers, first_update = log_writers(self.env), self._n_updates
         left_over: Steps | None = None
         staleness: list[int] = []
         while self.num_timesteps < self._total_timesteps:
             callback.on_rollout_start()
-            if (message := supervisor.next_report()) is None:
+            if (message := supervisor.next_report(self.settings)) is None:
                 callback.on_rollout_end()
                 continue
             index, report = message
             steps = report.steps if left_over is None else Steps.join([left_over, report.steps])
-            statistics.add(report.statistics)
+            self._statistics.add(report.statistics)
             self._runner.observe(report.steps.new_obs, report.steps.rewards, self.gamma)
-            settings = self._worker_settings(self.num_timesteps + len(steps.infos))
-            supervisor.reply(index, settings)
+            orders = self._orders(self.num_timesteps + len(steps.infos))
+            supervisor.transport.reply(index, orders)
             assert self._mirror is not None
             self._mirror.pull()
-            self._n_updates = first_update + self._store.version()
-            update_learning_rate(self.policy.optimizer, settings.learning_rate)
+            self._n_updates = first_update + self._mirror.store.version()
+            update_learning_rate(self.policy.optimizer, orders.settings.learning_rate)  # type: ignore[arg-type]
             for writer, row in report.monitor_rows:
                 writers[writer].write_row(row)
             before = self.num_timesteps
@@ -278,7 +241,7 @@ class A3C(PolicyGradientAlgorithm):
             staleness += report.staleness
             is_due = len(staleness) >= (log_interval or self._default_log_interval)
             if is_due or self.num_timesteps >= self._total_timesteps:
-                self._record(report, staleness, settings, supervisor)
+                self._record(report, staleness, orders, supervisor)
                 staleness.clear()
             if is_due and log_interval is not None:
                 self.dump_logs(self._n_updates - first_update)
@@ -307,9 +270,9 @@ class A3C(PolicyGradientAlgorithm):
                 return False
         return True
 
-    def _record(self, report: Report, staleness: list[int], settings: WorkerSettings, supervisor: Supervisor) -> None:
+    def _record(self, report: Report, staleness: list[int], orders: Orders, supervisor: Supervisor) -> None:
         self._record_losses(*report.losses)
-        self.logger.record("train/learning_rate", settings.learning_rate)
+        self.logger.record("train/learning_rate", orders.settings.learning_rate)
         self.logger.record("train/staleness_mean", float(np.mean(staleness)))
         self.logger.record("train/staleness_max", max(staleness))
         self.logger.record("train/worker_restarts", supervisor.restarts.total())

@@ -1,45 +1,40 @@
-"""Divide the model's ``VecEnv`` among the workers, and rebuild its wrappers around each share."""
+"""Divide the model's ``VecEnv`` among the workers."""
 
 import contextlib
+import pickle
+import types
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import gymnasium as gym
-from stable_baselines3.common import vec_env
-from stable_baselines3.common.env_util import is_wrapped
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from sb3_extra.common.envs.copies import Changes
-from sb3_extra.common.envs.door import make_member
-from sb3_extra.common.envs.layers import all_layers, gym_layers, is_single, log_writers, members, source_of, vec_layers
-from sb3_extra.common.envs.masks import RecordLastMask, record_last_masks
-from sb3_extra.common.envs.translated import VecTranslated
-
-# Wrappers whose state for each environment is rebuilt by a reset, or by _resize_stack.
-_DIVISIBLE = (
-    VecTranslated,
-    vec_env.VecNormalize,
-    vec_env.VecFrameStack,
-    vec_env.VecTransposeImage,
-    vec_env.VecMonitor,
-    vec_env.VecCheckNan,
-    vec_env.VecExtractDictObs,
+from sb3_extra.common.envs.adapter import make_member
+from sb3_extra.common.envs.copies import second_env
+from sb3_extra.common.envs.layers import (
+    DIVISIBLE,
+    all_layers,
+    gym_layers,
+    is_single,
+    log_writers,
+    members,
+    rewrap,
+    source_of,
+    undivided_layers,
 )
+from sb3_extra.common.trees import leaves
+
+_PLAIN = (int, float, str, np.generic, np.ndarray)
 
 
-class TemplateVecEnv(DummyVecEnv):
-    """What the checkpoints of format 1 hold for a single environment."""
-
-    is_single = True
-    source = property(lambda self: self.factory)
-
-
-def undivided_layers(env: VecEnv) -> list[VecEnv]:
-    """Those that only one worker can have, from the outside in."""
-    *wrappers, base = vec_layers(env)
-    unknown = [layer for layer in wrappers if not isinstance(layer, _DIVISIBLE)]
-    return unknown if isinstance(base, DummyVecEnv | SubprocVecEnv) else [*unknown, base]
+def is_harmless(env: VecEnv) -> bool:
+    """Whether it is known that copies of this environment touch nothing outside themselves."""
+    if (second := second_env(env)) is not None:
+        second.close()
+    return second is not None
 
 
 def check_divisible(env: VecEnv, n_workers: int) -> None:
@@ -52,8 +47,24 @@ def check_divisible(env: VecEnv, n_workers: int) -> None:
     if (unknown := undivided_layers(env)) and n_workers > 1:
         raise ValueError(
             f"A3C can't divide a {type(unknown[0]).__name__} among workers. It knows DummyVecEnv, SubprocVecEnv, "
-            f"{', '.join(cls.__name__ for cls in _DIVISIBLE)}. Use a Gymnasium wrapper on each environment, or `n_workers=1`."
+            f"{', '.join(cls.__name__ for cls in DIVISIBLE)}. Use a Gymnasium wrapper on each environment, or `n_workers=1`."
         )
+
+
+def _layers(member: gym.Env) -> list[dict[str, Any]]:
+    """The attributes of the environment, and then those of each wrapper."""
+    return [vars(layer) for layer in gym_layers(member)][::-1]
+
+
+def checksums(env: VecEnv) -> list[dict[str, int]]:
+    """Of the attributes that are made of numbers, texts and arrays, in each layer of an environment that a function made."""
+
+    def is_plain(value: Any) -> bool:
+        parts = (part for part in leaves([value]) if part is not None)
+        return all(isinstance(part, _PLAIN) and np.asarray(part).dtype != object for part in parts)
+
+    layers = [] if source_of(env) is None else _layers(members(env)[0])
+    return [{name: zlib.crc32(pickle.dumps(value)) for name, value in layer.items() if is_plain(value)} for layer in layers]
 
 
 @dataclass
@@ -71,25 +82,27 @@ class RowRelay:
 
 
 class EnvShare:
-    """One worker's environments. Under fork it is inherited as it is, and otherwise pickled."""
+    """One worker's environments. Under fork it is inherited as it is, and otherwise pickled.
 
-    def __init__(self, env: VecEnv, index: int, n_workers: int) -> None:
-        *wrappers, base = vec_layers(env)
-        is_template = is_single(env)
-        size = 1 if is_template else env.num_envs // n_workers
+    :param as_made: For a worker that is to make its own environment, the :func:`checksums` that the model's had when
+        it was made. The attributes that have changed since are changed in the worker's too.
+    """
+
+    def __init__(self, env: VecEnv, index: int, n_workers: int, as_made: list[dict[str, int]] | None = None) -> None:
+        base, size = env.unwrapped, 1 if is_single(env) else env.num_envs // n_workers
         self.first_index = index * size
-        part = slice(None) if is_template else slice(self.first_index, self.first_index + size)
-        self.factory = source_of(env) if is_template else None
+        part = slice(None) if is_single(env) else slice(self.first_index, self.first_index + size)
+        self.factory = source_of(env) if as_made else None
+        self.changes = [
+            {name: layer[name] for name in now if now[name] != made.get(name)}
+            for layer, now, made in (zip(_layers(members(env)[0]), checksums(env), as_made, strict=False) if as_made else ())
+        ]
         self.members = [] if self.factory else members(env)[part]
-        self.changes = Changes(env, list(gym_layers(members(env)[0]))) if self.factory else None
         self.pipes = list(_pipes(base)[part]) if isinstance(base, SubprocVecEnv) else []
         self.whole = None if isinstance(base, DummyVecEnv | SubprocVecEnv) else base
-        self.records_masks = any(is_wrapped(member, RecordLastMask) for member in members(env))
         self.spaces = base.observation_space, base.action_space
-        self.wrappers = [
-            (type(layer), {name: value for name, value in vars(layer).items() if name not in ("venv", "class_attributes")})
-            for layer in reversed(wrappers)
-        ]
+        #: The wrappers, around a stand-in for the environments.
+        self.wrappers = rewrap(env, types.SimpleNamespace(num_envs=size))  # type: ignore[arg-type]
         self.writers = log_writers(env)
         # A factory may ask for an id that the user's script registered, and a new process has not run that script.
         specs = [member.unwrapped.spec for member in members(env)] if self.factory else []
@@ -97,19 +110,9 @@ class EnvShare:
 
     def build(self, rows: list[tuple[int, dict[str, Any]]]) -> VecEnv:
         """Call in the worker. What monitors would write to their files is appended to ``rows``."""
-        env = self._build_base()
-        if self.records_masks:
-            record_last_masks(env)
-        if self.changes is not None:
-            self.changes.apply(list(gym_layers(members(env)[0])))
-        for cls, state in self.wrappers:
-            wrapper: Any = object.__new__(cls)
-            vars(wrapper).update(state)
-            VecEnvWrapper.__init__(wrapper, env, state["observation_space"], state["action_space"])
-            if isinstance(wrapper, vec_env.VecFrameStack):
-                _resize_stack(wrapper.stacked_obs, env.num_envs)
-            env = wrapper
+        env = rewrap(self.wrappers, self._build_base())
         for layer in all_layers(env):
+            _give_back(layer)
             if (writer := vars(layer).get("results_writer")) is not None and writer in self.writers:
                 vars(layer)["results_writer"] = RowRelay(self.writers.index(writer), rows)
         return env
@@ -119,7 +122,9 @@ class EnvShare:
             return self.whole
         if self.factory is not None:
             gym.registry.update(self.specs)
-            return DummyVecEnv([lambda: make_member(self.factory)])
+            self.members = [make_member(self.factory)]
+            for layer, changes in zip(_layers(self.members[0]), self.changes, strict=False):
+                layer.update(changes)
         if not self.pipes:
             return DummyVecEnv([lambda member=member: member for member in self.members])  # type: ignore[misc]
         env = object.__new__(SubprocVecEnv)
@@ -130,11 +135,6 @@ class EnvShare:
         return env
 
 
-def _resize_stack(stack: Any, n_envs: int) -> None:
-    for part in getattr(stack, "sub_stacked_observations", {"": stack}).values():
-        part.stacked_obs = part.stacked_obs[:n_envs].copy()
-
-
 def _drain(pipe: Any, timeout: float | None) -> None:
     """Discard the answers that a killed worker left unread. Only this question has a bool for its answer."""
     pipe.send(("has_attr", "spec"))
@@ -142,31 +142,43 @@ def _drain(pipe: Any, timeout: float | None) -> None:
         pass
 
 
-def _pipes(env: SubprocVecEnv) -> Any:
-    return getattr(env.remotes, "lent", env.remotes)
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise RuntimeError(
+        "A3C's workers are using the environments, each in its own process, so a callback can't reach them. Read "
+        "`locals['infos']` instead, and make any change between two calls of `learn`."
+    )
 
 
 @dataclass
 class _LentPipes:
     lent: Any
+    __getitem__ = _refuse
 
-    def __getitem__(self, index: Any) -> NoReturn:
-        raise RuntimeError("A3C's workers are using this SubprocVecEnv, so a callback can't. Read `locals['infos']` instead.")
+
+def _pipes(env: SubprocVecEnv) -> Any:
+    return env.remotes.lent if isinstance(env.remotes, _LentPipes) else env.remotes
+
+
+def _give_back(layer: Any) -> None:
+    for name in [name for name, value in vars(layer).items() if value is _refuse]:
+        delattr(layer, name)
 
 
 @contextlib.contextmanager
 def lend(env: VecEnv) -> Iterator[None]:
-    """Keep the parent off the pipes of a ``SubprocVecEnv`` while the workers talk through them."""
-    base = env.unwrapped
-    if not isinstance(base, SubprocVecEnv):
-        yield
-        return
-    pipes = base.remotes
-    vars(base)["remotes"] = _LentPipes(pipes)
+    """While the workers run, refuse calls that would not reach their environments, or would get into their pipes."""
+    base: Any = env.unwrapped
+    pipes = base.remotes if isinstance(base, SubprocVecEnv) else []
+    if pipes:
+        base.remotes = _LentPipes(pipes)
+    else:
+        base.set_attr = base.env_method = _refuse
     try:
         yield
     finally:
-        base.remotes = pipes
+        _give_back(base)
+        if pipes:
+            base.remotes = pipes
         for pipe in pipes:
             with contextlib.suppress(EOFError, OSError):
                 _drain(pipe, 5.0)

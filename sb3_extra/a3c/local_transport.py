@@ -16,7 +16,7 @@ from typing import Any
 
 import torch.multiprocessing
 
-from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, WorkerSettings, dumps
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Orders, Report, dumps
 from sb3_extra.a3c.store import Applier, Store
 from sb3_extra.a3c.worker import GradientWorker
 from sb3_extra.common.fast.runtime import default_start_method
@@ -104,8 +104,8 @@ class LocalTransport:
         self.processes[index].join(0.5)
         return Lost(f"ended with exit code {self.processes[index].exitcode}")
 
-    def reply(self, index: int, settings: WorkerSettings) -> None:
-        self._send(index, dumps(settings))
+    def reply(self, index: int, orders: Orders) -> None:
+        self._send(index, dumps(orders))
 
     def kill(self, index: int) -> None:
         self.pipes.pop(index).close()
@@ -126,10 +126,8 @@ class LocalTransport:
                 self.kill(index)
 
 
-def _listen(
-    pipe: Connection, parent: int, inbox: "queue.SimpleQueue[WorkerSettings | None]", stopped: threading.Event
-) -> None:
-    """Take settings until the parent closes the pipe or dies, and then end this process even if its environment is stuck."""
+def _listen(pipe: Connection, parent: int, inbox: "queue.SimpleQueue[Orders | None]", stopped: threading.Event) -> None:
+    """Take orders until the parent closes the pipe or dies, and then end this process even if its environment is stuck."""
     with contextlib.suppress(Exception):
         while os.name != "posix" or os.getppid() == parent:
             if pipe.poll(0.5):
@@ -157,7 +155,7 @@ def _serve(
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     for end in parent_ends:
         end.close()
-    inbox: queue.SimpleQueue[WorkerSettings | None] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
     stopped = threading.Event()
     try:
         job = job or pickle.loads(pipe.recv_bytes())
@@ -174,7 +172,7 @@ def _work(
     worker: GradientWorker,
     applier: Applier,
     pipe: Connection,
-    inbox: "queue.SimpleQueue[WorkerSettings | None]",
+    inbox: "queue.SimpleQueue[Orders | None]",
     stopped: threading.Event,
 ) -> None:
     store, is_first = applier.store, True
@@ -188,10 +186,10 @@ def _work(
             if stopped.is_set():
                 return
             staleness.append(applier.apply(worker.job.index, update))
-        settings = worker.settings if is_first else inbox.get()
-        if settings is None:
+        orders = worker.orders if is_first else inbox.get()
+        if orders is None:
             return
         report, is_first = worker.report(staleness), False
         pipe.send_bytes(dumps(report))
-        worker.adopt(settings, report)
+        worker.adopt(orders, report)
     stopped.wait()

@@ -15,11 +15,12 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from torch import nn
 
 from sb3_extra.a3c.envs import EnvShare
+from sb3_extra.a3c.settings import A3CSettings
 from sb3_extra.a3c.statistics import Moments
 from sb3_extra.a3c.store import step_hooks
-from sb3_extra.common.envs.copies import EnvPickler, checked_copy
+from sb3_extra.common.envs.adapter import Adapter
+from sb3_extra.common.envs.copies import EnvPickler
 from sb3_extra.common.envs.dict_obs import join_obs, take_rows
-from sb3_extra.common.envs.translation import Actions
 
 
 class WorkerError(RuntimeError):
@@ -27,21 +28,17 @@ class WorkerError(RuntimeError):
 
 
 @dataclass
-class WorkerSettings:
-    """The parent's answer to a report. Schedules and a callback's changes reach the workers this way."""
+class Orders:
+    """The parent's answer to a report. Schedules and a callback's changes reach the workers this way.
 
-    learning_rate: float
-    gamma: float
-    gae_lambda: float
-    ent_coef: float
-    vf_coef: float
-    max_grad_norm: float | None
-    staleness_tolerance: float | None
-    normalize_advantage: bool | str
+    :param settings: The model's, with the present learning rate as a number.
+    :param scaling: The policy's own statistics of observations and rewards, over all reports.
+    """
+
+    settings: A3CSettings
     num_timesteps: int
     steps_left: int
     statistics: list[Moments]
-    #: The policy's own statistics of observations and rewards, over all reports.
     scaling: list[np.ndarray]
 
 
@@ -82,23 +79,17 @@ class Job:
     """All that a new worker needs.
 
     :param policy: The model's own, with its layers, hooks and optimizer, on the CPU. The worker's process gets a copy.
-    :param masked_actions: What reads the environments' action masks, if they are used.
     """
 
     index: int
     seed: int
     envs: EnvShare
     policy: ActorCriticPolicy
-    masked_actions: Actions | None
-    n_steps: int
-    sde_sample_freq: int
-    shortcuts: bool
-    settings: WorkerSettings
+    adapter: Adapter
+    orders: Orders
 
     def dumps(self) -> bytes:
         try:
-            if self.envs.members or self.envs.whole is not None:
-                checked_copy([self.envs.members, self.envs.whole])
             return _pickle(self)
         except Exception as error:
             raise ValueError(
@@ -134,14 +125,14 @@ class Report:
 
     :param losses: The policy loss, value loss and entropy of the last rollout.
     :param staleness: For each gradient, how many others were applied between reading the weights and applying it.
-    :param statistics: The samples that it added to ``VecNormalize``.
+    :param statistics: The samples that it added to each of the wrappers' running statistics.
     :param monitor_rows: What its monitors would have written, and to which file.
     """
 
     steps: Steps
     losses: list[float]
     staleness: list[int]
-    statistics: list[Moments]
+    statistics: list[list[Moments]]
     monitor_rows: list[tuple[int, dict[str, Any]]]
 
 
@@ -188,7 +179,7 @@ class Transport(Protocol):
     def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
         """The next message and its worker's index. Workers take turns when several are ready."""
 
-    def reply(self, index: int, settings: WorkerSettings) -> None: ...
+    def reply(self, index: int, orders: Orders) -> None: ...
 
     def kill(self, index: int) -> None: ...
 

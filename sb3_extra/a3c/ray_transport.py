@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 import torch as th
 
-from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, WorkerSettings, dumps
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Orders, Report, dumps
 from sb3_extra.a3c.store import Applier
 from sb3_extra.a3c.worker import GradientWorker
 
@@ -59,7 +59,7 @@ class RayWorker:
     """The actor. It returns its exceptions, so that whatever Ray raises means that the actor is gone."""
 
     def work(self, index: int, message: bytes, weights: np.ndarray, buffers: np.ndarray, version: int) -> bytes:
-        """:param message: The job at the first call, and settings from then on."""
+        """:param message: The job at the first call, and orders from then on."""
         try:
             instructions = pickle.loads(message)
             if isinstance(instructions, Job):
@@ -120,8 +120,8 @@ class RayTransport:
         self.actors[job.index] = self.actor_class.remote()
         self._call(job.index, message)
 
-    def reply(self, index: int, settings: WorkerSettings) -> None:
-        self._call(index, dumps(settings))
+    def reply(self, index: int, orders: Orders) -> None:
+        self._call(index, dumps(orders))
 
     def _call(self, index: int, message: bytes) -> None:
         weights, buffers = self.store.weights.numpy(), self.store.buffers.numpy()

@@ -1,4 +1,4 @@
-"""Keep the ``VecNormalize`` statistics of the workers and of the parent in step.
+"""Keep the statistics of the workers' normalising wrappers, and of the parent's, in step.
 
 A worker reports the moments of the samples that it has added, and gets the merged statistics back.
 """
@@ -6,10 +6,9 @@ A worker reports the moments of the samples that it has added, and gets the merg
 from typing import Any, NamedTuple
 
 import numpy as np
-from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_extra.common.envs.layers import running_statistics, vec_layers
+from sb3_extra.common.envs.layers import gym_layers, gym_parts, running_statistics, vec_layers
 
 
 class Moments(NamedTuple):
@@ -29,22 +28,40 @@ def added_since(before: Moments, now: Moments) -> Moments:
 
 
 class Statistics:
-    """The running statistics of every ``VecNormalize`` around an environment."""
+    """Those of each ``VecNormalize``, and of Gymnasium's normalising wrappers, which all the environments come to share."""
 
     def __init__(self, env: VecEnv) -> None:
-        self.normalizers = [layer for layer in vec_layers(env) if isinstance(layer, VecNormalize)]
-
-    def _members(self) -> list[RunningMeanStd]:
-        return [member for layer in self.normalizers for member in running_statistics(layer)]
+        normalizers = [layer for layer in vec_layers(env) if isinstance(layer, VecNormalize)]
+        by_env = [
+            [vars(layer)[name] for layer in gym_layers(part) for name in ("obs_rms", "return_rms") if name in vars(layer)]
+            for part in gym_parts(env)
+        ]
+        #: The running statistics that are kept equal.
+        self.groups = [(running,) for layer in normalizers for running in running_statistics(layer)]
+        self.groups += zip(*by_env, strict=True)
+        self._known = self.get()
 
     def get(self) -> list[Moments]:
-        return [Moments(member.mean, member.var, member.count) for member in self._members()]
+        return [_moments(group[0]) for group in self.groups]
 
     def set(self, moments: list[Moments]) -> None:
-        for member, values in zip(self._members(), moments, strict=True):
-            member.mean, member.var, member.count = values
+        self._known = moments
+        for group, values in zip(self.groups, moments, strict=True):
+            for running in group:
+                running.mean, running.var, running.count = values
 
-    def add(self, moments: list[Moments]) -> None:
-        for member, values in zip(self._members(), moments, strict=True):
-            if values.n:
-                member.update_from_moments(*values)
+    def added(self) -> list[list[Moments]]:
+        """The samples that the wrappers have seen since the last ``set`` or ``add``."""
+        pairs = zip(self.groups, self._known, strict=True)
+        return [[added_since(known, _moments(running)) for running in group] for group, known in pairs]
+
+    def add(self, added: list[list[Moments]]) -> None:
+        for group, parts in zip(self.groups, added, strict=True):
+            for values in parts:
+                if values.n:
+                    group[0].update_from_moments(*values)
+        self.set(self.get())
+
+
+def _moments(running: Any) -> Moments:
+    return Moments(running.mean, running.var, running.count)

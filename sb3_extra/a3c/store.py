@@ -1,24 +1,18 @@
 """The one copy of the weights and of the optimizer's statistics, to which all gradients are applied."""
 
+import inspect
 import math
 from typing import Any, NamedTuple
-from unittest import mock
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from sb3_extra.common.base.policy_runner import scaling_statistics
+from sb3_extra.common.base.policy_runner import scaling_statistics, views
 
 # These treat each number by itself, so one step on a flat tensor equals a step on each parameter.
 _ELEMENTWISE = (th.optim.RMSprop, RMSpropTFLike, th.optim.Adam, th.optim.AdamW, th.optim.SGD)
-
-
-def views(flat: th.Tensor, like: list[th.Tensor]) -> list[th.Tensor]:
-    """The parts of a flat tensor, in the shapes of ``like``."""
-    parts = flat.split([tensor.numel() for tensor in like]) if like else []
-    return [part.view(tensor.shape) for part, tensor in zip(parts, like, strict=True)]
 
 
 def saved_buffers(policy: BasePolicy) -> list[th.Tensor]:
@@ -51,8 +45,8 @@ def _create_state(policy: BasePolicy) -> None:
         parameter.grad = th.zeros_like(parameter)
     for group in optimizer.param_groups:
         group.update({"weight_decay": 0.0} if "weight_decay" in group else {})
-    with mock.patch.dict(vars(optimizer), {name: {} for name in step_hooks(optimizer)}):  # No hook may see it.
-        type(optimizer).step(optimizer)
+    with th.no_grad():
+        inspect.unwrap(type(optimizer).step)(optimizer)  # Beneath the wrapper that calls hooks.
     optimizer.zero_grad()
     for group, settings in zip(optimizer.param_groups, groups, strict=True):
         group.update(settings)
@@ -123,6 +117,7 @@ class Mirror:
 
     def __init__(self, store: Store, policy: BasePolicy) -> None:
         parameters, buffers, pairs = [p.data for p in policy.parameters()], saved_buffers(policy), store.state_pairs(policy)
+        self.store, self.scaling = store, scaling_statistics(policy)
         self.own = [*parameters, *buffers, *(state[name] for state, name, _ in pairs)]
         self.stored = [*views(store.weights, parameters), *views(store.buffers, buffers), *(part for *_, part in pairs)]
 
@@ -148,8 +143,8 @@ class Applier:
             shared = {name: flat[0] if name == "step" else flat for name, flat in store.state.items()}
             state = self.optimizer.state[parameters[0]] | shared
             self.optimizer.state.clear()
-            self.optimizer.state[store.weights] = state
-            parameters = self.optimizer.param_groups[0]["params"] = [store.weights]
+            parameters = self.optimizer.param_groups[0]["params"] = [store.weights.detach()]
+            self.optimizer.state[parameters[0]] = state
             if isinstance(self.optimizer, th.optim.Adam):  # One pass over the memory, with no temporary tensors.
                 self.optimizer.param_groups[0].update(fused=True, foreach=False)
         #: What the optimizer steps, and the memory to lend it meanwhile.

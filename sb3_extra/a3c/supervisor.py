@@ -5,15 +5,16 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 
-from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, Transport, WorkerError, WorkerSettings
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, Transport, WorkerError
+from sb3_extra.a3c.settings import A3CSettings
 
 # The longest that the parent goes without calling its callbacks, which may have a signal to act on.
 POLL_SECONDS = 0.5
 
 
 class Supervisor:
-    def __init__(self, transport: Transport, make_job: Callable[[int], Job], max_restarts: int, timeout: float | None) -> None:
-        self.transport, self.make_job, self.max_restarts, self.timeout = transport, make_job, max_restarts, timeout
+    def __init__(self, transport: Transport, make_job: Callable[[int], Job]) -> None:
+        self.transport, self.make_job = transport, make_job
         self.restarts: Counter[int] = Counter()
         #: Seconds spent waiting for reports. Time in callbacks is left out, since workers stand still in it.
         self.clock = 0.0
@@ -25,8 +26,9 @@ class Supervisor:
         self.last_heard[index] = self.clock
         self.starting.add(index)
 
-    def next_report(self) -> tuple[int, Report] | None:
-        """A report and its worker's index, or None if there was none for a while. Answer each with ``reply``."""
+    def next_report(self, settings: A3CSettings) -> tuple[int, Report] | None:
+        """A report and its worker's index, or None if there was none for a while. Each needs a reply."""
+        self.max_restarts, self.timeout = settings.max_restarts, settings.worker_timeout
         before = time.monotonic()
         index, message = self.transport.receive(POLL_SECONDS) or (-1, None)
         self.clock += min(time.monotonic() - before, 2 * POLL_SECONDS)  # The machine may have slept.
@@ -40,9 +42,6 @@ class Supervisor:
         if self.timeout is not None:
             self._replace_silent(self.clock - self.timeout)
         return (index, message) if isinstance(message, Report) else None
-
-    def reply(self, index: int, settings: WorkerSettings) -> None:
-        self.transport.reply(index, settings)
 
     def _replace_silent(self, since: float) -> None:
         silent = [index for index, heard in self.last_heard.items() if heard < since]

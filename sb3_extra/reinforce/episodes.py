@@ -1,15 +1,11 @@
-"""Whole episodes, their returns and their baselines."""
+"""Cut the steps of a ``VecEnv`` into whole episodes."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sb3_extra.common.envs.dict_obs import join_obs
-from sb3_extra.common.rl.returns import discounted_sums
-
-#: The observation, the action, the reward and the mask or None. All but the reward are batches of one.
-Step = tuple[Any, np.ndarray, float, np.ndarray | None]
+from sb3_extra.common.envs.dict_obs import join_obs, map_obs
 
 
 @dataclass
@@ -23,28 +19,38 @@ class Episode:
     observations: Any
     actions: np.ndarray
     rewards: np.ndarray
-    cut_off_obs: Any = None
     masks: np.ndarray | None = None
-
-    @classmethod
-    def of(cls, steps: list[Step], cut_off_obs: Any) -> "Episode":
-        observations, actions, rewards, masks = zip(*steps, strict=True)
-        all_masks = None if masks[0] is None else np.concatenate(masks)
-        return cls(join_obs(observations), np.concatenate(actions), np.array(rewards), cut_off_obs, all_masks)
+    cut_off_obs: Any = None
 
     def __len__(self) -> int:
         return len(self.rewards)
 
 
-def discounted_returns(rewards: np.ndarray, gamma: float, last_value: float = 0.0) -> np.ndarray:
-    """The return from each step onward, with ``last_value`` standing for all that follows the last."""
-    return discounted_sums(np.append(rewards, last_value), np.full(len(rewards) + 1, gamma))[:-1]
+class Tape:
+    """Keeps the first ``n_episodes`` episodes to *start*, and one of each environment, so that length plays no part."""
 
+    def __init__(self, n_envs: int, n_episodes: int) -> None:
+        #: The observations, actions, rewards and masks (or None) of all environments, for each step.
+        self.steps: list[tuple[Any, ...]] = []
+        #: The first step of each episode that is wanted and still going on, by its environment.
+        self.starts = dict.fromkeys(range(n_envs), 0)
+        self._n_envs, self._to_start = n_envs, n_episodes - n_envs
+        self._ended: list[tuple[int, slice, Any]] = []
 
-def mean_of_others(returns: list[np.ndarray]) -> list[np.ndarray]:
-    """For each step of each episode, the mean return at that step of the other episodes that got so far, or 0."""
-    totals, counts = np.zeros((2, max(map(len, returns))))
-    for values in returns:
-        totals[: len(values)] += values
-        counts[: len(values)] += 1
-    return [(totals[: len(values)] - values) / np.maximum(counts[: len(values)] - 1, 1) for values in returns]
+    def skip(self, index: int) -> None:
+        """This environment's last step was no transition."""
+        self.starts[index] = len(self.steps)
+
+    def end(self, index: int, cut_off_obs: Any) -> None:
+        """This environment's last step ended its episode."""
+        self._ended.append((index, slice(self.starts.pop(index), len(self.steps)), cut_off_obs))
+        if self._to_start > 0:
+            self.starts[index], self._to_start = len(self.steps), self._to_start - 1
+
+    def episodes(self) -> list[Episode]:
+        columns = [None if column[0] is None else join_obs(column) for column in zip(*self.steps, strict=True)]
+
+        def rows(column: Any, index: int, steps: slice) -> Any:
+            return None if column is None else map_obs(lambda part: part[index :: self._n_envs][steps], column)
+
+        return [Episode(*(rows(column, *place) for column in columns), last) for *place, last in self._ended]  # type: ignore[call-arg, misc]

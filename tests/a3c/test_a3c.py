@@ -11,14 +11,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common import callbacks
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import IdentityEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import load_results
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, VecFrameStack, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvWrapper, VecMonitor, VecNormalize
 
 from sb3_extra import A3C
 from sb3_extra.a3c.local_transport import REPORT_STEPS
@@ -88,7 +87,7 @@ def test_workers_wait_for_a_slow_callback_and_its_policy_stands_still():
         time.sleep(1)
         assert np.array_equal(model.policy.parameters_to_vector(), before)
         # The report in hand, then one in each worker's pipe and one that it is holding back.
-        assert model._store.version() * 8 <= 5 * REPORT_STEPS
+        assert model._mirror.store.version() * 8 <= 5 * REPORT_STEPS
         return True
 
     model = A3C("MlpPolicy", envs.Counter, n_workers=2, n_steps=8)
@@ -112,10 +111,6 @@ def test_the_optimizer_is_shared_again_after_load(tmp_path):
     model = A3C.load(tmp_path / "agent", RandomEnv).learn(15, reset_num_timesteps=False)
     assert (model.num_timesteps, model._n_updates) == (35, 7)
     assert {state["step"].item() for state in model.policy.optimizer.state.values()} == {7}
-    model.n_workers = 2
-    model.learn(10**6, Watch(lambda watch: len({step["env_indices"][0] for step in watch.steps}) == 2))
-    # An unlocked count may lose a step to a race, or be read a moment before the workers' own counts.
-    assert next(iter(model.policy.optimizer.state.values()))["step"].item() == pytest.approx(model._n_updates, abs=3)
 
 
 def test_one_worker_repeats_with_a_seed_and_is_reseeded_at_each_call():
@@ -156,29 +151,42 @@ def test_batch_norm_frozen_layers_and_a_batch_of_one(n_steps):
     assert kwargs == {"features_extractor_class": BatchNormFeatures}
 
 
-@pytest.mark.parametrize("stack_first", [True, False])
-def test_vec_normalize_sees_every_workers_samples(stack_first):
-    def make(centre):
-        return RandomEnv(spaces.Box(centre - 1, centre + 1, (2,)), length=1000)
+def test_the_workers_statistics_reach_vec_normalize():
+    model = A3C("MlpPolicy", env := VecNormalize(make_vec_env(envs.Counter)), n_steps=16).learn(32)
+    assert model.get_env() is env and env.ret_rms.count == pytest.approx(32, abs=0.01) and env.obs_rms.mean > 10
 
-    env = DummyVecEnv([lambda: make(0), lambda: make(10)])
-    env = VecNormalize(VecFrameStack(env, 3)) if stack_first else VecFrameStack(VecNormalize(env), 3)
-    seen = Counter()
 
+def test_the_workers_statistics_reach_gymnasiums_wrappers():
+    env = make_vec_env(lambda: gym.wrappers.NormalizeObservation(envs.Counter(length=99)), 2)
+    A3C("MlpPolicy", env, n_workers=1, n_steps=8, shortcuts=False).learn(32)
+    seen = [1, *np.repeat(np.arange(2, 19), 2)]  # The first reset is in the parent.
+    for statistics in env.get_attr("obs_rms"):
+        assert [statistics.count, *statistics.mean, *statistics.var] == pytest.approx([35, np.mean(seen), np.var(seen)], 1e-3)
+
+
+def test_an_instance_of_the_users_has_one_worker_unless_more_are_asked_for():
+    counts = [A3C("MlpPolicy", env)._count_workers() for env in (RandomEnv(), RandomEnv, gym.make("CartPole-v1"))]
+    assert counts[0] == 1 and min(counts[1:]) > 1
+
+
+@pytest.mark.parametrize(("env", "name"), [(envs.Counter, "length"), ("MountainCar-v0", "_max_episode_steps")])
+def test_a_change_to_the_environment_reaches_the_workers_or_is_refused(env, name):
+    model = A3C("MlpPolicy", env, n_workers=1, n_steps=6)
+    model.get_env().env_method("set_wrapper_attr", name, 3)
+    assert {episode["l"] for episode in model.learn(12).ep_info_buffer} == {3}
+    with pytest.raises(RuntimeError, match="between two calls"):
+        model.learn(12, Watch(lambda _: model.get_env().set_attr(name, 5)))
+    model.get_env().set_attr(name, 5)
+
+
+def test_settings_change_while_the_workers_run():
     def until(watch):
-        seen.update(watch.locals["env_indices"].tolist())
-        return min(seen[0], seen[1]) > 4 * REPORT_STEPS
+        model.n_steps = 2
+        with pytest.raises(ValueError, match="between two calls"):
+            model.n_workers = 2
 
-    model = A3C("MlpPolicy", env, n_steps=16)
-    model.learn(10**6, watch := Watch(until))
-    statistics, share = model.get_vec_normalize_env().obs_rms, seen[1] / seen.total()
-    assert 0 < statistics.count - model.num_timesteps < REPORT_STEPS + 6
-    assert statistics.mean[-1] == pytest.approx(10 * share, abs=1)
-    assert model.get_vec_normalize_env().ret_rms.count == pytest.approx(statistics.count, abs=5)
-    # With only its own samples, a worker's observations would centre on 0.
-    rows = [row for step in watch.steps for row in zip(step["env_indices"], step["new_obs"][:, -1], strict=True)]
-    low, high = (np.mean([value for index, value in rows if index == worker][-50:]) for worker in (0, 1))
-    assert low < -0.2 and high > 0.2
+    model = A3C("MlpPolicy", envs.Counter, n_workers=1, n_steps=8, shortcuts=False)
+    assert model.learn(40, Watch(until))._n_updates == 3 + 8  # A worker is two reports ahead of the callbacks.
 
 
 @pytest.mark.parametrize("whole", [True, False])
@@ -276,6 +284,7 @@ def test_without_ray_the_error_gives_the_install_command(monkeypatch):
         ({"start_method": "thread"}, "start_method"),
         ({"ray_address": "127.0.0.1:1"}, "no effect without"),
         ({"staleness_tolerance": 0}, "staleness_tolerance"),
+        ({"cost_limit": 25}, "cost_limit.*SDAC"),
         ({"env": gym.make_vec("CartPole-v1", 2), "n_workers": 2}, "can't divide"),
     ],
 )

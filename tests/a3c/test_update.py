@@ -1,5 +1,7 @@
 """One worker's updates against SB3's A2C on the same rollouts, and the statistics' merge against NumPy."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch as th
@@ -8,15 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3 import A2C
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from sb3_extra import A3C
 from sb3_extra.a3c.envs import EnvShare
-from sb3_extra.a3c.protocol import Job
-from sb3_extra.a3c.statistics import Moments, added_since
-from sb3_extra.a3c.store import Applier, Store, Update
+from sb3_extra.a3c.protocol import Job, Orders, copy_to_cpu
+from sb3_extra.a3c.statistics import Moments, Statistics, added_since
+from sb3_extra.a3c.store import Applier, Mirror, Store, Update
 from sb3_extra.a3c.worker import GradientWorker
-from sb3_extra.common.base.policy_runner import scaling_statistics
+from sb3_extra.common.base.policy_runner import scaling_statistics, views
 from sb3_extra.common.fast.runtime import training_runtime
 from sb3_extra.common.nets.actor_critic import NORMALIZATIONS
 from tests.a3c.helpers import Watch
@@ -108,16 +110,60 @@ def test_a_stale_gradient_takes_a_shorter_step(tolerance, shares):
 
 def test_a_memory_is_trained_on_what_it_recalled_while_acting():
     model = A3C("MlpLstmPolicy", DummyVecEnv([lambda: RandomEnv(length=4)] * 2), n_workers=1, n_steps=7, seed=0)
-    model._scaling, model._total_timesteps = scaling_statistics(model.policy), 100
-    job = Job(0, 0, EnvShare(model.env, 0, 1), model.policy, None, 7, -1, True, model._worker_settings(0))
+    orders = Orders(model.settings, 0, 100, [], [part.numpy() for part in scaling_statistics(model.policy)])
+    job = Job(0, 0, EnvShare(model.env, 0, 1), model.policy, model.adapter, orders)
     with training_runtime(threads=False):
         worker = GradientWorker(job)
         _, rollout = worker._collect(), worker._collect()
     dones, size = rollout.steps.dones, len(rollout.steps.dones)
     assert rollout.cut_rows and rollout.states[:2].any() and rollout.states[size + 2 :].any(1).all()
     assert rollout.states[2 : size + 2].any(1).tolist() == (~dones).tolist()
-    step_by_step = worker.runner.values(worker.runner.one_step(rollout.obs, rollout.states))
-    np.testing.assert_allclose(worker.runner.values(worker._inputs(rollout)), step_by_step[:size], atol=1e-5)
+    step_by_step = worker._values(rollout)
+    np.testing.assert_allclose(worker.runner.values(worker._inputs(rollout), False), step_by_step[:size], atol=1e-5)
+
+
+@pytest.mark.parametrize("stack_first", [True, False])
+def test_vec_normalize_sees_every_workers_samples(stack_first):
+    env = DummyVecEnv(
+        [lambda centre=centre: RandomEnv(spaces.Box(centre - 1, centre + 1, (2,)), length=99) for centre in (0, 10)]
+    )
+    env = VecNormalize(VecFrameStack(env, 3)) if stack_first else VecFrameStack(VecNormalize(env), 3)
+    model = A3C("MlpPolicy", env, 0.001, n_steps=16, seed=0, normalize_observations=False, shortcuts=False)
+    merged, store = Statistics(model.env), Store(model.policy, 2)
+
+    def orders():
+        return Orders(model.settings, 0, 10**6, merged.get(), [part.numpy() for part in scaling_statistics(model.policy)])
+
+    with training_runtime(threads=False):
+        jobs = [Job(index, index, EnvShare(model.env, index, 2), model.policy, model.adapter, orders()) for index in (0, 1)]
+        workers, answers, newest = [GradientWorker(pickle.loads(job.dumps())) for job in jobs], [orders(), orders()], {}
+        for index in (1, 1, 0, 1, 0, 1, 1, 1, 0, 1):
+            workers[index].compute(store.weights, store.buffers, 0)
+            report = workers[index].report([])
+            workers[index].adopt(answers[index], report)  # A worker goes on before its report is answered.
+            merged.add(report.statistics)
+            answers[index], newest[index] = orders(), report.steps.new_obs[:, -1].mean()
+    statistics = model.get_vec_normalize_env()
+    assert (statistics.obs_rms.count, statistics.ret_rms.count) == pytest.approx((162, 160), abs=0.01)
+    assert statistics.obs_rms.mean[-1] == pytest.approx(7, abs=0.2)
+    # With only its own samples, a worker's observations would centre on 0.
+    assert newest[0] < -0.5 and newest[1] > 0.4
+
+
+def test_all_workers_step_one_optimizer():
+    policy = A3C("MlpPolicy", RandomEnv).policy
+    store, reference = Store(policy, 2), copy_to_cpu(policy)
+    appliers = [Applier(store, copy_to_cpu(policy)) for _ in range(2)]
+    for worker, gradient in zip((0, 1, 1, 0, 1), th.randn(5, len(store.weights)), strict=True):
+        appliers[worker].apply(worker, Update(gradient.numpy(), np.zeros(0), store.version(), 0.01, None))
+        for parameter, part in zip(parameters := list(reference.parameters()), views(gradient, parameters), strict=True):
+            parameter.grad = part
+        reference.optimizer.param_groups[0]["lr"] = 0.01
+        reference.optimizer.step()
+    Mirror(store, policy).pull()
+    assert store.applied.tolist() == [2, 3]
+    th.testing.assert_close(policy.state_dict(), reference.state_dict())
+    th.testing.assert_close(*(each.optimizer.state_dict()["state"] for each in (policy, reference)))
 
 
 @given(st.integers(1, 10_000), st.integers(1, 50), st.sampled_from([0.0, 1e3]))

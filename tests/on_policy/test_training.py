@@ -7,10 +7,11 @@ import torch as th
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.policies import ActorCriticPolicy as StockPolicy
 
 import sb3_extra
 from sb3_extra import A3C, REINFORCE
-from sb3_extra.common.evaluation.playing import player
+from sb3_extra.common.evaluation.playing import Player
 from tests.environments.test_masks import Strict
 from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, has_trained, parameters, weights
 
@@ -71,15 +72,28 @@ def test_hooks_and_a_replaced_optimizer_take_effect(cls):
     assert moved == {"mlp_extractor.policy_net.0.bias", "action_net.weight", "action_net.bias"}
 
 
-@pytest.mark.parametrize(
-    ("source", "policy"), [("method", "MlpPolicy"), ("info", "MlpLstmPolicy"), ("observation", "MlpPolicy")]
-)
+@pytest.mark.parametrize(("source", "policy"), [(None, "MlpPolicy"), ("info", "MlpLstmPolicy"), ("observation", "MlpPolicy")])
 def test_no_mixed_action_is_illegal(cls, source, policy, tmp_path):
     env = Strict(mixed=True)
     small(cls, env, policy, action_masks=source).learn(24).save(tmp_path / "model")
     model = sb3_extra.load(tmp_path / "model", env, allow_pickle=False)
-    with player(model, 0, True) as play:
-        assert len(play(3)[0]) == 3
+    assert len(Player(model, model.env).play(3, seed=0)) == 3
+
+
+def test_masks_in_an_info_are_obeyed_unasked(cls):
+    class Hinting(RandomEnv):
+        def reset(self, **arguments):
+            return super().reset(**arguments)[0], {"action_mask": np.int8([0, 1, 0])}
+
+        def step(self, action):
+            assert action == 1
+            return *super().step(action)[:4], {"action_mask": np.int8([0, 1, 0])}
+
+    model = small(cls, Hinting(), shortcuts=False).learn(16)
+    with pytest.raises(ValueError, match="obeys action masks"):
+        model.predict(np.zeros(3))
+    with pytest.raises(ValueError, match="action_masks=False"):
+        cls(StockPolicy, Hinting()).learn(16)
 
 
 def test_masks_reach_the_loss(cls):

@@ -11,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.policies import ActorCriticPolicy as StockPolicy
 
 from sb3_extra import REINFORCE
+from sb3_extra.reinforce.update import passes, policy_gradient
 from tests.envs import RandomEnv
 
 # Three states in a row. An action pays REWARD, and then the episode goes on with probability GO_ON.
@@ -46,6 +47,11 @@ def collect(model):
     return list(model.rollout_buffer)
 
 
+def gradient_of(model, episodes):
+    model._runner.check(model.policy.optimizer)
+    return policy_gradient(model._runner, episodes, model.settings, model._normalize_advantages).flat
+
+
 def gradient(policy):
     return th.cat([th.zeros(p.numel()) if p.grad is None else p.grad.flatten() for p in policy.parameters()])
 
@@ -63,8 +69,7 @@ def test_mean_gradient_is_exact_and_baselines_only_lower_the_variance():
     for _ in range(300):
         episodes = collect(model)
         for model.baseline, found in samples.items():
-            model._backward(episodes)
-            found.append(-table.grad.numpy().copy())
+            found.append(-gradient_of(model, episodes)[: table.numel()].view_as(table).numpy())
 
     for found in samples.values():
         error = np.std(found, axis=0) / np.sqrt(len(found))
@@ -107,7 +112,8 @@ def slow_gradient(model, episodes):
 @pytest.mark.parametrize("baseline", ["value", "mean", None])
 @pytest.mark.parametrize("weighting", ["steps", "equal"])
 @pytest.mark.parametrize("normalize", [False, True])
-def test_gradient_matches_a_plain_loop_together_and_episode_by_episode(baseline, weighting, normalize):
+def test_gradient_matches_a_plain_loop_in_chunks_together_and_by_episode(baseline, weighting, normalize, monkeypatch):
+    monkeypatch.setattr("sb3_extra.reinforce.update._CHUNK", 16)
     settings = {"baseline": baseline, "episode_weighting": weighting, "normalize_advantage": normalize}
     settings |= {"ent_coef": 0.3, "vf_coef": 0.7, "policy_kwargs": {"net_arch": [4]}}
     model = REINFORCE("MlpPolicy", RandomEnv(), n_episodes=6, gamma=0.9, seed=1, **settings)
@@ -115,12 +121,13 @@ def test_gradient_matches_a_plain_loop_together_and_episode_by_episode(baseline,
     episodes = collect(model)
     assert {episode.cut_off_obs is None for episode in episodes} == {True, False}
     expected, batches = slow_gradient(model, episodes), []
+    th.testing.assert_close(gradient_of(model, episodes), expected, atol=1e-4, rtol=1e-4)
+    assert model._runner.can_take_chunks and sum(map(len, episodes)) % 16
     model.policy.action_net.register_forward_hook(lambda module, inputs, output: batches.append(len(output)))
     lengths = [len(episode) for episode in episodes]
     for model.backward_separately, sizes in [(False, [sum(lengths)]), (True, lengths)]:
         batches.clear()
-        model._backward(episodes)
-        th.testing.assert_close(gradient(model.policy), expected, atol=1e-4, rtol=1e-4)
+        th.testing.assert_close(gradient_of(model, episodes), expected, atol=1e-4, rtol=1e-4)
         assert batches == sizes
 
 
@@ -128,9 +135,10 @@ def test_a_memory_is_trained_on_what_it_recalled_while_acting():
     env = make_vec_env(lambda: RandomEnv(action_space=gym.spaces.Box(-99, 99, (1,))), 2)
     model = REINFORCE("MlpLstmPolicy", env, n_episodes=5, policy_kwargs={"log_std_init": -8}, seed=0)
     episodes, runner = collect(model), model._runner
-    inputs, actions = model._inputs([e.observations for e in episodes]), np.concatenate([e.actions for e in episodes])
+    obs, actions = np.concatenate([e.observations for e in episodes]), np.concatenate([e.actions for e in episodes])
+    ((inputs, _, _),) = passes(runner, obs, list(map(len, episodes)), separately=False)
     # So narrow a Gaussian finds an action likely only in the very state in which it was drawn.
-    assert runner.call(runner.score, is_regular=False)(inputs, actions, None).log_probs.min() > 0
+    assert runner.score(inputs._make(map(th.tensor, inputs)), th.tensor(actions), None).log_probs.min() > 0
 
 
 def test_one_clipped_step_for_each_rollout():

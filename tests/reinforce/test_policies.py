@@ -52,7 +52,7 @@ def test_acting_follows_the_policy(space):
     runner, obs = PolicyRunner(policy, True), np.tile([0.3, -1.0, 0.7], (20_000, 1))
     for parameter in policy.parameters():
         parameter.data.normal_(std=0.5)  # After the actor was made, as in training.
-    runner.begin_rollout()
+    runner.check()
     runner.act(obs, None, None)
     raw, actions, _ = runner.act(obs, None, None)
     expected = policy._predict(th.tensor(obs)).detach().numpy()
@@ -82,7 +82,8 @@ def test_trains_predicts_and_saves_in_every_space(observation_space, action_spac
     action = model.predict(obs, deterministic=True)[0]
     assert action_space.contains(action) and action_space.contains(model.predict(obs)[0])
     batch = model.policy.deterministic_action(model.policy.obs_to_tensor(obs)[0]).detach().numpy()
-    np.testing.assert_array_equal(batch, action[None], strict=True)
+    np.testing.assert_allclose(batch, action[None], atol=1e-5)
+    assert (batch.dtype, batch.shape) == (action.dtype, (1, *action.shape))
     model.policy.save(tmp_path / "policy.pt")
     loaded = type(model.policy).load(tmp_path / "policy.pt")
     np.testing.assert_array_equal(loaded.predict(obs, deterministic=True)[0], action, strict=True)

@@ -156,6 +156,7 @@ def test_a_zip_keeps_settings_and_needs_no_environment(tmp_path):
         ({"baseline": "mean", "n_episodes": 1}, "at least 2"),
         ({"episode_weighting": "mean"}, "episode_weighting"),
         ({"n_episodes": 0}, "n_episodes"),
+        ({"cost_limit": 25}, "cost_limit.*SDAC"),
         ({"entropy_decay": 2}, "entropy_decay"),
         ({"max_episode_length": 0}, "max_episode_length"),
         ({"max_grad_norm": 0}, "max_grad_norm"),

@@ -15,14 +15,14 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_extra.common.envs.dict_obs import by_key, space_parts
-from sb3_extra.common.fast.runtime import to_device
 from sb3_extra.common.nets.action_heads import ActionDistribution, ActionMap, Bernoulli, Categorical, Gaussian, flat_space
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
-from sb3_extra.common.nets.grid_policy import to_batch
 from sb3_extra.common.nets.memory import Memory, Sequences
 from sb3_extra.common.nets.obs_scaler import make_scaler
 from sb3_extra.common.nets.units import ActionUnit, ValueUnit
+from sb3_extra.common.predicting import Predictor
+from sb3_extra.common.saving.policy_files import StoredPolicy
 
 MIN_STD = 1e-4
 #: Each argument that turns on a kind of scaling, and the policy's part that does it.
@@ -33,7 +33,7 @@ NORMALIZATIONS = {
 }
 
 
-class ActorCriticPolicy(policies.ActorCriticPolicy):
+class ActorCriticPolicy(StoredPolicy, policies.ActorCriticPolicy):
     """SB3's policy with the same arguments and parameter names, for any ``start``, shape and dtype of the spaces.
 
     ``activation_fn`` may also be a name. A3C and REINFORCE set the three ``normalize_`` arguments, and keep the statistics.
@@ -57,7 +57,7 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
         *,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
-        normalize_observations: bool = False,
+        normalize_observations: bool | str = False,
         normalize_returns: bool = False,
         normalize_actions: bool = False,
         lstm_hidden_size: int | None = None,
@@ -81,6 +81,7 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
         )
         self.action_space = action_space
         self.action_map = ActionMap(action_space, self.squash_output)
+        self.use_shortcuts(True)
         self._is_binary = isinstance(action_space, spaces.MultiBinary)
         self._sizes: list[int] = np.ravel(getattr(action_space, "nvec", getattr(action_space, "n", []))).tolist()
         self.normalize_observations, self.normalize_returns = normalize_observations, normalize_returns
@@ -92,9 +93,16 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
         if normalize_observations and self.ortho_init and not list(self.features_extractor.parameters()):
             self._spread_first_layers()
 
+    def use_shortcuts(self, enabled: bool) -> None:
+        """Say whether ``predict`` may run from recordings, and drop those that it has."""
+        # No recording follows gSDE's noise, which is a new tensor at each draw, or float64 actions from a GPU to the CPU.
+        leaves_device = self.device.type != "cpu" and self.action_map.dtype == th.float64
+        self._uses_shortcuts = enabled and not self.use_sde and not leaves_device
+        self._predictor: Predictor | None = None
+
     def _make_scaling(self, name: str) -> nn.Module | None:
         if name == "normalize_observations":
-            return make_scaler(self.observation_space, self.normalize_images, self.normalize_observations and "all")
+            return make_scaler(self.observation_space, self.normalize_images, self.normalize_observations)
         if not getattr(self, name):
             return None
         return ValueUnit() if name == "normalize_returns" else ActionUnit(self.action_space)  # type: ignore[arg-type]
@@ -239,18 +247,21 @@ class ActorCriticPolicy(policies.ActorCriticPolicy):
         deterministic: bool = False,
         action_masks: np.ndarray | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        obs: Any
-        (obs, is_batch), device = to_batch(self, observation), self.device
-        n_rows = len(next(iter(by_key(obs).values())))
-        masks = None if action_masks is None else to_device(np.array(action_masks, bool).reshape(n_rows, -1), device)
-        if self.memory is not None:
-            obs = Sequences.step(obs, to_device(self.memory.read_state(state, episode_start, n_rows), device))
-        with th.no_grad():
-            raw, next_state = self.choose(obs, deterministic, masks)
-            actions = self.action_map(raw).cpu().numpy()
-        return actions if is_batch else actions.squeeze(axis=0), state if next_state is None else Memory.public_state(
-            next_state
-        )
+        if (predictor := self._predictor) is None:
+            predictor = self._predictor = Predictor(self, self._uses_shortcuts)
+        obs, several = predictor.read(observation)
+        n_rows = len(next(iter(by_key(obs).values()))) if several else 1
+        masks = None if action_masks is None else np.array(action_masks, bool).reshape(n_rows, -1)
+        if self.lstm_hidden_size is not None:
+            obs = Sequences.step(obs, self.memory.read_state(state, episode_start, n_rows))  # type: ignore[union-attr]
+        with predictor.lock:
+            actions, next_state = predictor.shortcuts_for(n_rows).forward(self._answer, bool(deterministic))(obs, masks)
+            actions, state = actions.cpu().numpy().copy(), state if next_state is None else Memory.public_state(next_state)
+        return actions if several else actions.squeeze(axis=0), state
+
+    def _answer(self, deterministic: bool, obs: Any, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor | None]:
+        raw, state = self.choose(obs, deterministic, masks)
+        return self.action_map(raw), state
 
 
 class ActorCriticCnnPolicy(ActorCriticPolicy):

@@ -16,7 +16,10 @@ _MEMORY = 3000
 def generalized_advantages(
     rewards: np.ndarray, values: np.ndarray, dones: np.ndarray, gamma: float, gae_lambda: float
 ) -> np.ndarray:
-    """GAE, for ``rewards`` and ``dones`` of shape (steps, envs) and ``values`` of shape (steps + 1, envs)."""
+    """GAE (arXiv 1506.02438): A[t] = r[t] + gamma * V[t + 1] - V[t] + gamma * lambda * A[t + 1], within each episode.
+
+    ``rewards`` and ``dones`` have the shape (steps, envs), and ``values`` (steps + 1, envs).
+    """
     discounts = gamma * ~dones
     advantages = rewards + discounts * values[1:] - values[:-1]
     traces = gae_lambda * discounts
@@ -82,18 +85,25 @@ class Targets(NamedTuple):
 
 
 def policy_gradient_loss(scores: Scores, targets: Targets) -> tuple[th.Tensor, th.Tensor]:
-    """The loss, and for the log the sums over the steps of the policy loss, the value loss and the entropy."""
+    """The weighted sum over the steps of -A * log pi(a|s) - ent_coef * entropy + vf_coef * ((V - G) / unit)^2.
+
+    :return: The loss, and for the log the sums of the policy loss, the value loss and the entropy over the steps that count.
+    """
     policy_losses = -targets.advantages * scores.log_probs
     value_losses = ((scores.values - targets.returns) / targets.unit).square()
     losses = policy_losses - targets.ent_coef * scores.entropies + scores.overshoot
     if targets.vf_coef is not None:
         losses = losses + targets.vf_coef * value_losses
-    return (targets.weights * losses).sum(), th.stack([policy_losses, value_losses, scores.entropies]).detach().sum(1)
+    terms = th.stack([policy_losses, value_losses, scores.entropies]).detach() * (targets.weights > 0)
+    return (targets.weights * losses).sum(), terms.sum(1)
 
 
-def check_gradient(norm: float) -> None:
-    if not math.isfinite(norm):
+def clip_gradient(flat: th.Tensor, max_norm: float | None) -> None:
+    """Shorten a gradient in place, and refuse one that isn't finite."""
+    if not math.isfinite(norm := math.sqrt(th.dot(flat, flat).item())):
         raise ValueError(
             "The gradient is NaN or infinite, and was not applied. Lower `learning_rate`, or look for a huge observation or "
             "reward."
         )
+    if max_norm is not None and norm > max_norm:
+        flat *= max_norm / (norm + 1e-6)
