@@ -16,6 +16,7 @@ from stable_baselines3.common.utils import get_parameters_by_name
 
 from sb3_extra.common.buffers import Batch, Step
 from sb3_extra.common.envs.adapter import AnyEnv
+from sb3_extra.common.envs.games import Opponent
 from sb3_extra.common.envs.images import ImageSize, has_channels_last, image_side
 from sb3_extra.common.envs.masks import MaskSetting
 from sb3_extra.common.exploration.counts import Counts
@@ -52,6 +53,7 @@ _WITH_SWITCH: dict[str, dict[str, Any]] = {
     "noisy": {"noisy_std": 0.25},
     "munchausen": {"munchausen_alpha": 0.9, "munchausen_tau": 0.03},
 }
+_MOVE_THE_RETURNS = {"v_min", "v_max", "munchausen", "munchausen_alpha", "munchausen_tau"}
 _OWN_OPTIMIZER = "The policy has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`."
 
 
@@ -96,6 +98,7 @@ class DQN(DistributionalAlgorithm):
         seen, and False ignores them.
     :param image_size: The side, or (height, width), to which pictures are shrunk. None is 84 for large ones, and False
         leaves them.
+    :param opponent: In a PettingZoo game, a model or a function from an observation to an action, in place of self-play.
     :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
     :param cost_limit: Learn the best return whose mean episode cost, the sum of ``info["cost"]``, is within this limit.
     :param compile: Run the whole update through ``torch.compile``.
@@ -182,6 +185,7 @@ class DQN(DistributionalAlgorithm):
         burn_in: int | None = None,
         action_masks: MaskSetting = None,
         image_size: ImageSize = None,
+        opponent: Opponent = None,
         cvar: float = 1.0,
         cost_limit: float | None = None,
         compile: bool = False,
@@ -200,6 +204,7 @@ class DQN(DistributionalAlgorithm):
             sde_support=False,
             action_masks=action_masks,
             image_size=image_size,
+            opponent=opponent,
             support_multi_env=True,
             supported_action_spaces=(spaces.Discrete, spaces.MultiDiscrete),
         )
@@ -257,7 +262,7 @@ class DQN(DistributionalAlgorithm):
         super()._on_settings_changed(names)
         if any(name.startswith("exploration_") for name in names - {"exploration_eval_eps"}):
             self.exploration_schedule = epsilon_schedule(self.settings)
-        if names & {"v_min", "v_max", "munchausen", "munchausen_alpha", "munchausen_tau"}:
+        if names & _MOVE_THE_RETURNS:
             self._return_scale.updates_until_refit = 0
         self._follow_settings()
 
@@ -396,6 +401,15 @@ class DQN(DistributionalAlgorithm):
         shifts = shifts.flatten(0, 1)
         pmfs, _ = project(outputs.softmax(-1).flatten(0, 1), shifts, th.ones_like(shifts), self._support.atoms)
         return pmfs.view_as(outputs).mean(1), features
+
+    def _on_load(self, changed: Mapping[str, Any]) -> None:
+        super()._on_load(changed)
+        if changed.get("noisy_std", self.settings.noisy_std) != self.settings.noisy_std:
+            raise ValueError(
+                "`noisy_std` only sets where the noise starts, and the saved weights have their own. Leave it out."
+            )
+        if changed.keys() & _MOVE_THE_RETURNS:
+            self._return_scale.updates_until_refit = 0
 
     def _excluded_save_params(self) -> list[str]:
         rebuilt = ["q_net", "q_net_target", "batch_norm_stats", "batch_norm_stats_target", "exploration_schedule"]

@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.envs.dict_obs import space_parts
+from sb3_extra.common.envs.games import Opponent
 from sb3_extra.common.envs.images import LARGE_SIDE, ImageSize, image_side, is_image
 from sb3_extra.common.envs.masks import MaskSetting
 from sb3_extra.common.settings import own_arguments
@@ -160,6 +161,7 @@ class Preset(DQN):
         burn_in: int | None = None,
         action_masks: MaskSetting = None,
         image_size: ImageSize = None,
+        opponent: Opponent = None,
         cvar: float = 1.0,
         cost_limit: float | None = None,
         compile: bool = False,

@@ -11,7 +11,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from sb3_extra.common.buffers.tools import oldest_first
-from sb3_extra.common.checks import check_int, check_number
 from sb3_extra.common.rl.returns import discounted_sums
 
 _RECENT_TRANSITIONS = 100_000
@@ -31,15 +30,7 @@ _LOGIT_PER_ATOM, _LARGEST_DROP = 3.0, 10.0
 _UNIT_SHARE = 0.05
 
 
-def check_support(n_atoms: int, v_min: float | None, v_max: float | None) -> None:
-    check_int("n_atoms", n_atoms, 2)
-    check_ends(v_min, v_max)
-
-
 def check_ends(v_min: float | None, v_max: float | None) -> None:
-    for name, end in (("v_min", v_min), ("v_max", v_max)):
-        if end is not None:
-            check_number(name, end)
     if v_min is not None and v_max is not None and v_min >= v_max:
         raise ValueError(f"`v_min` ({v_min}) must be below `v_max` ({v_max}). Leave both out to have them found for you.")
 
