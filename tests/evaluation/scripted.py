@@ -75,7 +75,7 @@ class Scripted(ExtraAlgorithm):
 class Busy(Scripted):
     """Like A3C, it can't lend its environment while it trains."""
 
-    _resumes_mid_episode = False
+    resumes_mid_episode = False
 
 
 def course(*points):

@@ -1,7 +1,7 @@
 """The behaviour that every algorithm here adds to SB3's."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, TypeVar
 
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
@@ -43,7 +43,7 @@ class ExtraAlgorithm(StoringAlgorithm):
     default_timesteps: ClassVar[int] = 100_000
     _default_log_interval: ClassVar[int] = 4
 
-    #: The outcome of the last ``learn()``, if it had no step count.
+    #: The outcome of the last ``learn()``, if it was evaluated.
     report: Report | None = None
     gamma: float
     #: Set while a run is evaluated.
@@ -95,6 +95,19 @@ class ExtraAlgorithm(StoringAlgorithm):
             EvaluationState(plan) if is_evaluated else None, callback, total_timesteps, reset, arguments, baseline
         )
 
+    def on_exit(self, function: Callable[[BaseException | None], None]) -> None:
+        """Have a function called with the error, or None, when the running ``learn`` ends. The last one added comes first."""
+        self._cleanup.push(lambda _, error, __: function(error))
+
+    def get_run_state(self) -> dict[str, Any]:
+        """What :meth:`go_on` needs of the running ``learn``, beside the model's zip."""
+        state = self._evaluator.state if self._evaluator else None
+        return {"auto_run": state, "learn_arguments": self._learn_arguments, "total_steps": self._total_timesteps}
+
+    def go_on(self: SelfAlgorithm, run: Mapping[str, Any], callback: MaybeCallback) -> SelfAlgorithm:
+        """Train the steps that were left when :meth:`get_run_state` gave ``run``."""
+        return self._run(run["auto_run"], callback, run["total_steps"] - self.num_timesteps, False, run["learn_arguments"])
+
     @property
     def _auto_run(self) -> EvaluationState | None:
         """What a checkpoint must hold of the run's evaluation."""
@@ -122,7 +135,11 @@ class ExtraAlgorithm(StoringAlgorithm):
         try:
             with training_runtime(self._wants_threads()), contextlib.ExitStack() as self._cleanup:
                 if evaluator is not None:
-                    evaluator.restart = self._start_episodes if self._resumes_mid_episode else None
+                    evaluator.restart = (
+                        self._start_episodes
+                        if self.resumes_mid_episode and getattr(self, "_resumes_mid_episode", True)
+                        else None
+                    )
                     if state is not None:
                         evaluator.set_state(state)
                     self._cleanup.callback(evaluator.close)
@@ -161,7 +178,7 @@ class ExtraAlgorithm(StoringAlgorithm):
         # SB3 names TensorBoard's folder by the same flag that resets the environment, which has been done above.
         custom_logger = self._custom_logger
         if not custom_logger:
-            is_first = self._auto_run is not None and self._auto_run.start is None and not hasattr(self, "_logger")
+            is_first = self._evaluator is not None and self._evaluator.state.start is None and not hasattr(self, "_logger")
             self.set_logger(configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps or is_first))
         try:
             return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)

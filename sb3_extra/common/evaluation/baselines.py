@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_extra.common.envs.dict_obs import by_key
 from sb3_extra.common.envs.translation import row
@@ -73,8 +73,8 @@ class Rule:
 class OtherModel:
     """A model that is given unnormalised observations, and normalises them by its own statistics."""
 
-    def __init__(self, model: BaseAlgorithm) -> None:
-        self.model, self.normalizer = model, model.get_vec_normalize_env()
+    def __init__(self, model: BaseAlgorithm, normalizer: VecNormalize | None) -> None:
+        self.model, self.normalizer = model, normalizer
 
     def predict(self, observation: Any, *arguments: Any, **masks: Any) -> tuple[Any, Any]:
         observation = observation if self.normalizer is None else self.normalizer.normalize_obs(observation)

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -43,7 +44,7 @@ class Evaluator(BaseCallback):
     :param quiet: Show no line.
     """
 
-    _keeps_no_progress = True
+    keeps_progress = False
 
     #: The outcome, and the policy that it is about, once training has ended.
     report: Report | None = None
@@ -64,7 +65,7 @@ class Evaluator(BaseCallback):
         quiet: bool = False,
     ) -> None:
         super().__init__()
-        if baseline is not None and not (callable(baseline) or hasattr(baseline, "predict")):
+        if baseline is not None and not (callable(baseline) or isinstance(baseline, BaseAlgorithm)):
             raise ValueError(f"`baseline` must be a model, or a function from an observation to an action. Got {baseline!r}.")
         self.plan, self.env, self.seed, self.deterministic, self.baseline = plan, env, seed, deterministic, baseline
         self.on_evaluation, self.live, self.quiet = on_evaluation, live, quiet or not plan.reports

@@ -8,7 +8,7 @@ import numbers
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from sb3_contrib.common.maskable.utils import get_action_masks
@@ -17,16 +17,16 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
-from sb3_extra.common.base.adapting import AdaptingAlgorithm
+from sb3_extra.common.base.storing import StoringAlgorithm
 from sb3_extra.common.envs.copies import second_env
 from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.envs.idle import IDLE_KEY
 from sb3_extra.common.envs.layers import all_layers, team_of
 from sb3_extra.common.evaluation import thresholds
 from sb3_extra.common.evaluation.baselines import Baseline, OtherModel, Rule
-from sb3_extra.common.evaluation.snapshots import copy_statistics
 from sb3_extra.common.evaluation.thresholds import time_limit
 from sb3_extra.common.evaluation.units import Tally, frozen, tallied, unnormalized
+from sb3_extra.common.saving.statistics import Statistics
 
 #: Where an episode is cut if the task states no time limit. It is Atari's 30 minutes of play.
 MAX_EPISODE_STEPS = 27_000
@@ -74,6 +74,26 @@ def own_numbers(info: dict[str, Any], keywords: Sequence[str]) -> dict[str, floa
     return found | {key: read_number(info, key, "info_keywords") for key in keywords}
 
 
+class _Turn(NamedTuple):
+    env: VecEnv
+    actor: Any
+    #: Gives the masks that the actor needs, if it needs any.
+    masks: Callable[[VecEnv], Any] | None
+
+
+def _masks_of(model: BaseAlgorithm, env: VecEnv) -> Callable[[VecEnv], Any] | None:
+    if isinstance(model, StoringAlgorithm):
+        return model.adapter.current_masks if model.adapter.uses_masks else None
+    takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+    return get_action_masks if takes_masks and env.has_attr("action_masks") else None
+
+
+def _statistics_of(model: BaseAlgorithm) -> Statistics:
+    if isinstance(model, StoringAlgorithm):
+        return model.get_statistics() or Statistics()
+    return Statistics() if model.env is None else Statistics.of(model.env)
+
+
 class Player:
     """Plays a model, or an actor in its place, with the model's masks, memory and observation statistics.
 
@@ -106,65 +126,62 @@ class Player:
 
         :param max_steps: Once so many are taken and a few episodes have ended, no other begins.
         """
-        actor = actor or self.model
-        return self._play([(env, actor, self._masks(env)) for env in self.envs], n_episodes, seed, max_steps)
+        turns = [_Turn(env, actor or self.model, _masks_of(self.model, env)) for env in self.envs]
+        with self._ready() as tallies:
+            return self._play(turns, tallies, n_episodes, seed, max_steps)
 
     def play_baseline(self, baseline: Baseline, n_episodes: int, seed: int, max_steps: float = math.inf) -> list[Episode]:
         """As :meth:`play`, for another model, or a function from one of the environment's own observations to an action."""
-        if not hasattr(baseline, "predict"):
-            turns: list[Any] = [(env.unwrapped, Rule(baseline, env.unwrapped), None) for env in self.envs]
-        else:
-            fits = baseline.observation_space == self.envs[0].observation_space  # type: ignore[union-attr]
-            envs = [env if fits else env.unwrapped for env in self.envs]
-            turns = [(env, OtherModel(baseline), self._masks(env, baseline)) for env in envs]  # type: ignore[arg-type]
-        with contextlib.ExitStack() as undo:
+        with self._ready() as tallies, contextlib.ExitStack() as undo:
+            if callable(baseline):
+                turns = [_Turn(env.unwrapped, Rule(baseline, env.unwrapped), None) for env in self.envs]
+                return self._play(turns, tallies, n_episodes, seed, max_steps)
+            theirs, turns = _statistics_of(baseline), []
             for env in self.envs:
                 undo.enter_context(unnormalized(env))
-            return self._play(turns, n_episodes, seed, max_steps)
+                undo.callback(Statistics.of(env).put_into, env)
+                Statistics(gym=theirs.gym).put_into(env)
+                place = env if env.observation_space == baseline.observation_space else env.unwrapped
+                turns.append(_Turn(place, OtherModel(baseline, theirs.normalizer()), _masks_of(baseline, place)))
+            return self._play(turns, tallies, n_episodes, seed, max_steps)
 
     def steps(self, seed: int) -> Iterator[list[Episode]]:
         """Play the model for ever. After each step, this gives the episodes that it ended."""
-        env = self.envs[0]
-        with self._ready(env) as tallies:
-            for ended in self._run(env, tallies, self.model, self._masks(env), seed, math.inf):
+        turn = _Turn(self.envs[0], self.model, _masks_of(self.model, self.envs[0]))
+        with self._ready() as tallies:
+            for ended in self._run(turn, tallies[0], seed, math.inf):
                 yield list(ended.values())
 
-    def _masks(self, env: VecEnv, model: BaseAlgorithm | None = None) -> Callable[[VecEnv], Any] | None:
-        """The function that gives the masks which a model's ``predict`` needs, if it needs any."""
-        model = model or self.model
-        if isinstance(model, AdaptingAlgorithm):
-            return model.adapter.current_masks if model.adapter.uses_masks else None
-        takes_masks = "action_masks" in inspect.signature(model.predict).parameters
-        return get_action_masks if takes_masks and env.has_attr("action_masks") else None
-
     @contextlib.contextmanager
-    def _ready(self, env: VecEnv) -> Iterator[list[Tally]]:
-        if self.model.env is not None:
-            copy_statistics(self.model.env, env)
-        with frozen(env), tallied(env) as tallies:
-            yield tallies
+    def _ready(self) -> Iterator[list[list[Tally]]]:
+        """Inside the block, every environment has the model's statistics, and they stand still. Gives their tallies."""
+        statistics = _statistics_of(self.model)
+        with contextlib.ExitStack() as undo:
+            for env in self.envs:
+                statistics.put_into(env)
+                undo.enter_context(frozen(env))
+            yield [undo.enter_context(tallied(env)) for env in self.envs]
 
-    def _play(self, turns: list[Any], n_episodes: int, seed: int, max_steps: float) -> list[Episode]:
+    def _play(
+        self, turns: list[_Turn], tallies: list[list[Tally]], n_episodes: int, seed: int, max_steps: float
+    ) -> list[Episode]:
         episodes: list[Episode] = []
         last_step = self.n_steps + max_steps
-        with contextlib.ExitStack() as undo:
-            tallies = [undo.enter_context(self._ready(env)) for env, *_ in turns]
-            while len(episodes) < n_episodes and (self.n_steps < last_step or len(episodes) < FEW_EPISODES):
-                env, actor, masks = turns[turn := (seed + len(episodes)) % len(turns)]
-                first: dict[int, Episode] = {}
-                wanted = range(1 if team_of(env) else min(env.num_envs, n_episodes - len(episodes)))
-                for ended in self._run(env, tallies[turn], actor, masks, seed + len(episodes), self.horizon):
-                    if ended and (first := ended | first).keys() >= {*wanted}:
-                        break
-                    if time.monotonic() > self.deadline:
-                        return episodes
-                episodes += [first[index] for index in wanted]
+        while len(episodes) < n_episodes and (self.n_steps < last_step or len(episodes) < FEW_EPISODES):
+            place = (seed + len(episodes)) % len(turns)
+            env, first = turns[place].env, dict[int, Episode]()
+            wanted = range(1 if team_of(env) else min(env.num_envs, n_episodes - len(episodes)))
+            for ended in self._run(turns[place], tallies[place], seed + len(episodes), self.horizon):
+                if ended and (first := ended | first).keys() >= {*wanted}:
+                    break
+                if time.monotonic() > self.deadline:
+                    return episodes
+            episodes += [first[index] for index in wanted]
         return episodes
 
-    def _run(
-        self, env: VecEnv, tallies: list[Tally], actor: Any, masks: Callable[[VecEnv], Any] | None, seed: int, horizon: float
-    ) -> Iterator[dict[int, Episode]]:
+    def _run(self, turn: _Turn, tallies: list[Tally], seed: int, horizon: float) -> Iterator[dict[int, Episode]]:
         """Reset, and after each step give the episodes that ended, by their environment."""
+        env, actor, masks = turn
         n_envs, guard = env.num_envs, FiniteGuard(env, unwrap_vec_normalize(env))
         is_monitored = not tallies and (is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0])
         is_team = team_of(env) is not None
@@ -245,7 +262,7 @@ def player(model: Any, seed: int, use_masks: bool) -> Iterator[Any]:
 
 
 def uses_masks(model: Any, env: VecEnv) -> bool:
-    return Player(model, env)._masks(env) is not None
+    return _masks_of(model, env) is not None
 
 
 current_masks = get_action_masks

@@ -1,6 +1,5 @@
 """What a checkpoint holds of a run's evaluation. A report's newer fields are None where a file lacks them."""
 
-import io
 import pkgutil
 from typing import Any
 
@@ -16,6 +15,11 @@ def _made(name: str, *arguments: Any, **keywords: Any) -> Any:
     return pkgutil.resolve_name(current_name(f"{_PACKAGE}.{name}"))(*arguments, **keywords)
 
 
+def _statistics(of_vec_normalize: dict[str, Any], of_members: list[Any]) -> Any:
+    cls = pkgutil.resolve_name(current_name("sb3_extra.common.saving.statistics.Statistics"))
+    return cls(of_vec_normalize or None, {"obs_rms": of_members} if of_members else None)
+
+
 @step(1, _STATE)
 def _from_one_best_policy(state: dict[str, Any]) -> None:
     """Format 1 kept one policy, which had played ten episodes or more, and no history."""
@@ -23,7 +27,7 @@ def _from_one_best_policy(state: dict[str, Any]) -> None:
         return
     old, candidates = dict(state), []
     if old["best_weights"]:
-        policy = _made("snapshots.Snapshot", old["best_step"], old["best_weights"], old["best_statistics"])
+        policy = _made("snapshots.Snapshot", old["best_step"], old["best_weights"], _statistics(old["best_statistics"], []))
         candidates = [
             _made("state.Candidate", _made("history.Evaluation", policy.steps, 0.0, old["best_score"], 0.0, 10), policy)
         ]
@@ -44,11 +48,8 @@ def _add_the_plan(state: dict[str, Any]) -> None:
     state.update(returns=[([], []) for _ in old["history"]], rivals={}, pending=[])
 
 
-@step(2, "sb3_extra.common.checkpoint.run_state.RunState")
-def _take_the_state_from_its_callback(run: dict[str, Any]) -> None:
-    """The command line kept it in a callback of its own."""
-    from sb3_extra.common.saving.pickles import unpickle
-
-    held = run["progress"].values.pop("_Gathered-1", {}) if "progress" in run else {}
-    if "run" in held:
-        run["auto_run"] = unpickle(io.BytesIO(held["run"]), allow_pickle=True, version=2)
+@step(2, f"{_PACKAGE}.snapshots.Snapshot")
+def _join_the_statistics(snapshot: dict[str, Any]) -> None:
+    if "local" in snapshot:
+        members = [[vars(running)] for running in snapshot.pop("local") + snapshot.pop("remote")]
+        snapshot["statistics"] = _statistics(snapshot["statistics"], members)
