@@ -148,14 +148,15 @@ class ExtraAlgorithm(StoringAlgorithm):
         except BaseException as error:
             # The environment may be a step ahead of what was stored, so the next call starts new episodes.
             self._last_obs = None
-            if isinstance(error, KeyboardInterrupt) and isinstance(evaluator, AutoLearn):
-                evaluator.interrupt()
-                # `model = SDAC(...).learn()` would lose the model. A subclass says that a checkpoint has it.
-                if type(error) is KeyboardInterrupt and self.report is not None:
-                    return self
-            raise
+            if not (isinstance(error, KeyboardInterrupt) and isinstance(evaluator, AutoLearn)):
+                raise
+            evaluator.interrupt()
+            # Raising would lose the model of `model = SDAC(...).learn()`. A subclass says that a checkpoint has it.
+            if type(error) is not KeyboardInterrupt or self.report is None:
+                raise
         finally:
             self._evaluator = None
+        self._note_environment()
         return self
 
     def _learn(self, **arguments: Any) -> None:

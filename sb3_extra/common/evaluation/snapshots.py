@@ -24,5 +24,7 @@ class Snapshot:
 
     def restore(self, model: BaseAlgorithm) -> None:
         assert model.env is not None
-        model.policy.load_state_dict(self.weights)
+        state = model.policy.state_dict()  # It carries the versions of the layers.
+        state.update(self.weights)
+        model.policy.load_state_dict(state)
         self.statistics.put_into(model.env)
