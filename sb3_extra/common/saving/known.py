@@ -70,16 +70,16 @@ def is_record(cls: type) -> bool:
     return cls in RECORDS or issubclass(cls, _DATA)
 
 
-def _is_activation(cls: type) -> bool:
-    """Any other module might take a path or a program as its argument, so its own must all default to numbers."""
+def _is_layer(cls: type) -> bool:
+    """Torch's own layers, and any module whose arguments all default to numbers, since another might take a program."""
     if not issubclass(cls, nn.Module) or cls.__module__.startswith("torch."):
-        return cls is nn.Identity or cls.__module__ == "torch.nn.modules.activation"
+        return issubclass(cls, nn.Module) and cls.__module__.startswith("torch.nn.modules.")
     arguments = [] if cls.__init__ is nn.Module.__init__ else inspect.signature(cls).parameters.values()
     return all(isinstance(argument.default, int | float) for argument in arguments)
 
 
 def is_known(cls: type) -> bool:
-    return is_record(cls) or issubclass(cls, _NAMED) or class_name(cls) in VALUE_TYPES or _is_activation(cls)
+    return is_record(cls) or issubclass(cls, _NAMED) or class_name(cls) in VALUE_TYPES or _is_layer(cls)
 
 
 def _subclasses(base: type) -> Iterator[type]:
