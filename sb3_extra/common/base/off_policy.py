@@ -3,24 +3,20 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-import cloudpickle
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, Schedule, TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.utils import configure_logger, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.common.base.experience import ExperienceAlgorithm
 from sb3_extra.common.buffers import Batch, Step, TransitionBuffer
-from sb3_extra.common.buffers.packing import dump_buffer, read_buffer
 from sb3_extra.common.buffers.tools import check_memory, cut_episodes
 from sb3_extra.common.checks import check_int, check_number
 from sb3_extra.common.envs.action_grid import ActionGrid
@@ -30,14 +26,12 @@ from sb3_extra.common.exploration.bursts import Bursts
 from sb3_extra.common.fast.descent import Descent
 from sb3_extra.common.fast.runtime import training_runtime, wants_threads
 from sb3_extra.common.fast.shortcuts import Shortcuts
-from sb3_extra.common.logged.reading import read_log
+from sb3_extra.common.logged.reading import LogForm, read_log
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.obs_scaler import observe
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.return_scale import ReturnScale
 from sb3_extra.common.rl.support import Support
-from sb3_extra.common.saving.files import Target, atomic_write
-from sb3_extra.common.saving.pickles import read_pickle
 from sb3_extra.common.saving.records import Part
 from sb3_extra.common.training.buffer_plan import BufferPlan
 from sb3_extra.common.training.collector import Collector
@@ -59,7 +53,7 @@ def _acts_at_rollout_start(callback: BaseCallback) -> bool:
     return own != (BaseCallback._on_rollout_start, BaseCallback.on_rollout_start)
 
 
-class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
+class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
     """SB3's off-policy loop with a lean step, and without its ways of losing or inventing a transition.
 
     It wires the collector, the replay and the learner. A subclass says how to act in ``_sample_action``, and how to learn
@@ -161,7 +155,7 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
     def _buffer_plan(self) -> BufferPlan:
         memory_size = self.policy.memory.state_size if isinstance(self.policy, WithMemory) else None
         stored = self.observation_space, self._stored_action_space()
-        return BufferPlan(vars(self).get("settings", self), *stored, self.device, self.env, self.n_envs, memory_size)
+        return BufferPlan(self.settings, *stored, self.device, self.env, self.n_envs, memory_size, self.adapter)
 
     def _network_arguments(self) -> dict[str, Any]:
         """The model's own settings that its policy must be built with."""
@@ -405,13 +399,20 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
             self._log_updates()
 
     def add_demonstrations(
-        self: SelfOffPolicy, source: Any, *, share: float | None = None, imitation: float | None = None
+        self: SelfOffPolicy,
+        source: Any,
+        *,
+        share: float | None = None,
+        imitation: float | None = None,
+        allow_pickle: bool = False,
     ) -> SelfOffPolicy:
         """Add logged episodes, which are never overwritten. ``learn`` then takes no random warm-up.
 
-        :param source: A Minari dataset or its local id, a replay buffer or its file (a pickle, so one that you trust), or a
-            list of episodes. An episode is a list of ``(observation, action, reward, next_observation, terminated,
-            truncated)``, in the environment's own units. If any step is wrong, nothing is added.
+        :param source: Arrays in D4RL's names (a dictionary, a DataFrame, or an .npz, .hdf5 or .csv file), a Minari dataset or
+            its local id or episodes, a replay buffer or its file, or a list of steps or of episodes. A step is ``(observation,
+            action, reward, next_observation, terminated, truncated)`` in the environment's own units, and may end with its
+            ``info``. If any step is wrong, nothing is added.
+        :param allow_pickle: Let a replay buffer's file run any code.
         :param share: The share of each batch that all the demonstrations keep. By default as before, and at first 0.5.
         :param imitation: How near the logged actions the policy stays. It fades as the model gathers its own experience.
             By default as before, and at first 1.
@@ -420,7 +421,14 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         imitation = getattr(self._replay.demonstrations, "imitation", 1.0) if imitation is None else imitation
         check_number("share", share, 0, 1, above=True)
         check_number("imitation", imitation, 0)
-        self._feed_scaler(self._replay.add_demonstrations(read_log(source, self), share, imitation))
+        if self.env is None and (statistics := self.get_statistics()) and not statistics.is_blank:
+            raise ValueError(
+                "The model was trained under a normalising wrapper, which must scale the log too. Pass `env` to `load`."
+            )
+        replay, ignores_masks = self._replay, self.action_masks is False
+        spaces_used = self.observation_space, self.adapter, self._grid, replay.plan.action_space
+        form = LogForm(self.env, *spaces_used, replay.normalizer, ignores_masks, self._uses_costs)
+        self._feed_scaler(replay.add_demonstrations(read_log(source, form, allow_pickle), share, imitation))
         self._return_scale.updates_until_refit, self._is_informed, self._annealing_remaining = 0, True, 0.0
         return self
 
@@ -474,62 +482,6 @@ class ExtraOffPolicyAlgorithm(ExtraAlgorithm, OffPolicyAlgorithm):
         super().dump_logs()
 
     # Saving
-
-    @property  # type: ignore[override]
-    def replay_buffer(self) -> ReplayBuffer:
-        if self._replay.is_deleted:
-            raise AttributeError("`replay_buffer` was deleted. Load one, or set it to None for an empty one.")
-        return self._replay.buffer
-
-    @replay_buffer.setter
-    def replay_buffer(self, buffer: ReplayBuffer | None) -> None:
-        self._replay.replace(buffer)
-
-    @replay_buffer.deleter
-    def replay_buffer(self) -> None:
-        self._replay.replace(None)
-        self._replay.is_deleted = True
-
-    def save_replay_buffer(self, path: Target) -> None:
-        """Pickle the filled part of the buffer. An earlier file stays whole unless this succeeds."""
-        with atomic_write(path, ".pkl") as file:
-            dump_buffer(self.replay_buffer, file)
-
-    def load_replay_buffer(self, path: Target, truncate_last_traj: bool = True, *, allow_pickle: bool = False) -> None:
-        """Load a buffer saved by this package or by SB3, without running any code that the file names.
-
-        :param truncate_last_traj: End the unfinished episodes. Pass False only if the environment is still in them.
-        :param allow_pickle: Trust the file to run any code, which a buffer that holds objects of other classes needs.
-        """
-        self._replay.follow(self._buffer_plan())  # SB3 lets a user set `device` by hand.
-        self._replay.adopt(read_buffer(path, allow_pickle), str(path))
-        if truncate_last_traj:
-            cut_episodes(self.replay_buffer)
-
-    def save_experience(self, buffer_path: Path, demonstrations_path: Path) -> None:
-        """Write what a checkpoint needs beside the zip. The second file is written only if there are demonstrations."""
-        self.save_replay_buffer(buffer_path)
-        if self._replay.demonstrations is not None:
-            with atomic_write(demonstrations_path) as file:
-                cloudpickle.dump(self._replay.demonstrations, file)
-
-    def restore_experience(self, buffer_path: Path, demonstrations_path: Path, may_drop: bool) -> None:
-        """Read those of :meth:`save_experience`'s files that exist. They are trusted.
-
-        :param may_drop: Keep only the newest transitions, if there are more than ``buffer_size``.
-        """
-        if buffer_path.exists():
-            self._replay.adopt(read_buffer(buffer_path, allow_pickle=True), str(buffer_path), may_drop)
-        if demonstrations_path.exists():
-            self._replay.keep_demonstrations(read_pickle(demonstrations_path, allow_pickle=True))
-
-    def save(self, path: Target, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
-        if "replay_buffer" in (include := list(include or ())):
-            vars(self)["replay_buffer"] = self.replay_buffer
-        try:
-            super().save(path, exclude, include)
-        finally:
-            vars(self).pop("replay_buffer", None)
 
     def _on_load(self, changed: Iterable[str]) -> None:
         asks_to_explore = not {"exploration_initial_eps", "exploration_fraction", "burst_rate"}.isdisjoint(changed)

@@ -19,8 +19,6 @@ from sb3_extra.common.envs.dict_obs import by_key, map_obs, space_parts, unkeyed
 from sb3_extra.common.fast.runtime import to_device
 from sb3_extra.common.trees import map_leaves
 
-MASKS_KEY = "action_mask_pair"  # TRANSITIONAL
-
 
 def stored_shapes(space: spaces.Space) -> Any:
     """SB3's ``get_obs_shape``, which takes every MultiDiscrete for a vector."""
@@ -112,8 +110,6 @@ class TransitionBuffer(ReplayBuffer):
             if info.get("TimeLimit.truncated"):
                 self.timeouts[row, index] = self.handle_timeout_termination
         self._advance(row, 1)
-        if MASKS_KEY in infos[0]:  # TRANSITIONAL
-            self._mask_table(infos[0][MASKS_KEY].shape[-1])[row] = [info[MASKS_KEY] for info in infos]
 
     def add_step(self, step: Step) -> None:
         """``add``, with the masks, the LSTM's state and the costs."""

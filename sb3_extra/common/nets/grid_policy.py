@@ -1,68 +1,35 @@
 """The base of the policies that choose among bins, and of their networks that can act alone."""
 
 import inspect
-import threading
 from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
 from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.envs.dict_obs import map_obs
-from sb3_extra.common.fast.shortcuts import Shortcuts
 from sb3_extra.common.nets.obs_scaler import make_scaler
+from sb3_extra.common.nets.predicting import Predictor
+from sb3_extra.common.nets.predicting import to_batch as to_batch  # TRANSITIONAL
 from sb3_extra.common.saving.files import Target
 from sb3_extra.common.saving.policy_files import StoredPolicy, load_policy
 from sb3_extra.common.trees import leaves
 
-# Each number of rows takes a recording of its own, and a larger batch gains little from one.
-_MOST_RECORDED_ROWS = 64
 
+class _Predictor(Predictor):
+    """Runs a policy's ``choose_bins`` for one of its networks, and watches none of the others."""
 
-def to_batch(policy: BasePolicy, observation: Any) -> tuple[PyTorchObs, bool]:
-    """One observation or several as a batch of tensors, and whether they were several."""
-    if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
-        raise ValueError("This is the tuple that Gymnasium's reset() returns. Use `obs, info = env.reset()` and pass `obs`.")
-    if policy.training:
-        policy.set_training_mode(False)
-    return policy.obs_to_tensor(observation if policy.device.type == "cpu" else map_obs(_without_float64, observation))
-
-
-def _without_float64(part: Any) -> np.ndarray:
-    part = np.asarray(part)
-    return part.astype(np.float32) if part.dtype == np.float64 else part
-
-
-class _Predictor:
-    """Runs a policy's ``choose_bins`` for one of its networks from recordings.
-
-    It keeps at hand what a module takes long to look up, and watches none of the policy's other networks.
-    """
+    policy: "GridPolicy"
 
     def __init__(self, policy: "GridPolicy", network: nn.Module | None, enabled: bool) -> None:
-        self.policy, self.network, self.grid, self.shape = policy, network, policy.grid, policy.observation_space.shape
         acting = network or policy.predicting_network
-        others = [child for child in policy.children() if child is not acting and [*child.parameters()]]
-        self.shortcuts, self.plain = Shortcuts(policy, enabled, unused=others), Shortcuts(policy, False, unused=others)
+        super().__init__(
+            policy, enabled, [child for child in policy.children() if child is not acting and [*child.parameters()]]
+        )
+        self.network, self.grid = network, policy.grid
         #: NumPy takes longer to scale continuous actions than the network takes to choose them.
         self.scales_in_torch = self.grid.is_continuous and self.grid.values.dtype == np.float32
-        # A recording has one place for its inputs, and a server may predict from several threads.
-        self.lock = threading.RLock()
-
-    def __reduce__(self) -> tuple:
-        return type(None), ()  # A copy of the policy makes its own.
-
-    def read(self, observation: Any) -> tuple[Any, bool]:
-        """:func:`to_batch`, but an array of the right shape stays one."""
-        if type(observation) is np.ndarray and not self.policy.training:
-            if observation.shape == self.shape:
-                return observation[None].copy(), False
-            if observation.shape[1:] == self.shape:
-                return observation.copy(), True
-        return to_batch(self.policy, observation)
 
     def choose(self, deterministic: bool, as_actions: bool, obs: Any, masks: th.Tensor | None) -> th.Tensor:
         bins = self.policy.choose_bins(obs, deterministic, masks, self.network)
@@ -74,10 +41,9 @@ class _Predictor:
         """A batch of bins or of actions, whether there were several observations, and the next state."""
         obs, several = self.read(observation)
         obs, state = self.policy.in_context(obs, state, episode_start, self.network)
-        shortcuts = self.plain if several and len(leaves([obs])[0]) > _MOST_RECORDED_ROWS else self.shortcuts
         is_scaled = as_actions and self.scales_in_torch
         with self.lock:
-            shortcuts.check()
+            shortcuts = self.shortcuts_for(len(leaves([obs])[0]) if several else 1)
             chosen = shortcuts.forward(self.choose, deterministic, is_scaled)(obs, masks).cpu().numpy().copy()
         return self.grid.to_env(chosen) if as_actions and not is_scaled else chosen, several, state
 

@@ -11,8 +11,10 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.buffers import PrioritizedReplayBuffer, TransitionBuffer
+from sb3_extra.common.buffers.demonstrations import LogBuffer
 from sb3_extra.common.buffers.frames import detect_stacking
 from sb3_extra.common.buffers.tools import transfer
+from sb3_extra.common.envs.adapter import Adapter
 from sb3_extra.common.training.settings import OffPolicySettings
 
 _STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, TransitionBuffer, PrioritizedReplayBuffer)
@@ -37,6 +39,7 @@ class BufferPlan:
     env: VecEnv | None
     n_envs: int
     memory_size: int | None
+    adapter: Adapter
 
     @property
     def buffer_class(self) -> type[ReplayBuffer]:
@@ -66,9 +69,9 @@ class BufferPlan:
                 f"A replay buffer of {size:,} transitions doesn't fit in memory. Lower `buffer_size`."
             ) from error
 
-    def build_plain(self, size: int) -> TransitionBuffer:
+    def build_plain(self, size: int) -> LogBuffer:
         """A buffer for logged transitions: of one environment, and without priorities."""
-        return TransitionBuffer(size, self.observation_space, self.action_space, **self._arguments_for(TransitionBuffer))
+        return LogBuffer(size, self.observation_space, self.action_space, **self._arguments_for(LogBuffer))
 
     def apply_to(self, buffer: ReplayBuffer) -> None:
         """Give a buffer the settings that can change without moving its transitions."""

@@ -12,11 +12,11 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecCheckNan, VecMonitor, VecNormalize, VecVideoRecorder
 
 from sb3_extra.common.buffers import Batch, PrioritizedReplayBuffer, TransitionBuffer
-from sb3_extra.common.buffers.demonstrations import Demonstrations, mix, update_normalizer, with_imitation
-from sb3_extra.common.buffers.packing import read_buffer
+from sb3_extra.common.buffers.batches import Transitions
+from sb3_extra.common.buffers.demonstrations import Demonstrations, mix, with_imitation
 from sb3_extra.common.buffers.replay import stored_shapes
 from sb3_extra.common.buffers.sequences import sample_sequences
-from sb3_extra.common.buffers.tools import all_transitions, check_fits
+from sb3_extra.common.buffers.tools import check_fits
 from sb3_extra.common.envs.dict_obs import by_key, map_obs
 from sb3_extra.common.envs.layers import vec_layers
 from sb3_extra.common.rl.support import buffer_range
@@ -85,7 +85,7 @@ class Replay:
             outermost = next(layer for layer in vec_layers(plan.env) if not isinstance(layer, _PASSIVE_WRAPPERS))
             self.normalizer = outermost if isinstance(outermost, VecNormalize) else None
         if self.demonstrations is not None:
-            plan.apply_to(self.demonstrations.buffer)
+            self.keep_demonstrations(self.demonstrations)
         if self._buffer is not None and (buffer := plan.convert(self._buffer)) is not self._buffer:
             self.replace(buffer, is_new=self.has_new_rows())
 
@@ -148,35 +148,17 @@ class Replay:
         ]
         return min(low for low, _ in ranges), max(high for _, high in ranges)
 
-    # TRANSITIONAL
-    @property
-    def action_space(self) -> Any:
-        return self.plan.action_space
-
-    def build_plain(self, size: int) -> TransitionBuffer:
-        return self.plan.build_plain(size)
-
-    def check_fits(self, buffer: ReplayBuffer, name: str) -> None:
-        check_fits(buffer, self.plan.observation_space, self.plan.action_space, name)
-
-    def read(self, path: Any) -> ReplayBuffer:
-        self.check_fits(buffer := read_buffer(path, True), str(path))
-        return buffer
-
-    def add_demonstrations(self, log: TransitionBuffer, share: float, imitation: float) -> Iterator[Any]:
-        """Returns batches of the log's observations, as the networks get them."""
-        whole = log
-        if self.demonstrations is not None:
-            whole = self.plan.build_plain(self.demonstrations.buffer.size() + log.size())
-            for part in (self.demonstrations.buffer, log):
-                whole.extend(all_transitions(part))
-        self.keep_demonstrations(Demonstrations(whole, share, imitation))
-        if self.normalizer is not None:
-            update_normalizer(self.normalizer, log)
-        return self.observations(log, 0, log.size())
+    def add_demonstrations(self, runs: list[Transitions], share: float, imitation: float) -> Iterator[Any]:
+        """Returns batches of the new observations, as the networks get them."""
+        log = self.demonstrations or Demonstrations(self.plan.build_plain(1), share, imitation)
+        first, log.share, log.imitation = log.buffer.size(), share, imitation
+        log.add(runs, self.plan.build_plain, self.plan.env)
+        self.keep_demonstrations(log)
+        return self.observations(log.buffer, first, log.buffer.size())
 
     def keep_demonstrations(self, demonstrations: Demonstrations) -> None:
         self.plan.apply_to(demonstrations.buffer)
+        demonstrations.follow(self.plan.env, self.normalizer, self.plan.adapter)
         self.demonstrations, self.had_demonstrations = demonstrations, True
 
     # What the observation scaler is fed
