@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 
+from sb3_extra.common.rl.returns import discounted_sums
 from sb3_extra.common.saving.records import record
 
 # The steps that the running statistics of the advantages remember.
@@ -21,11 +22,9 @@ def generalized_advantages(
     ``rewards`` and ``dones`` have the shape (steps, envs), and ``values`` (steps + 1, envs).
     """
     discounts = gamma * ~dones
-    advantages = rewards + discounts * values[1:] - values[:-1]
-    traces = gae_lambda * discounts
-    for step in range(len(rewards) - 2, -1, -1):
-        advantages[step] += traces[step] * advantages[step + 1]
-    return advantages
+    errors, traces = rewards + discounts * values[1:] - values[:-1], gae_lambda * discounts
+    traces[-1] = 0
+    return discounted_sums(errors.T.ravel(), traces.T.ravel()).reshape(errors.T.shape).T
 
 
 @record
