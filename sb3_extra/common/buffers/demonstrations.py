@@ -139,6 +139,3 @@ def mix(own: Batch, logged: Batch) -> Batch:
     if logged.imitation is not None:
         own = with_imitation(own, 0.0)
     return Batch(*map(_join, _like(own, logged), _like(logged, own)))._replace(indices=own.indices)
-
-
-update_normalizer: Any = None  # TRANSITIONAL

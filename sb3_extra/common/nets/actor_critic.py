@@ -20,8 +20,8 @@ from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
 from sb3_extra.common.nets.memory import Memory, Sequences
 from sb3_extra.common.nets.obs_scaler import make_scaler
+from sb3_extra.common.nets.predicting import Predictor
 from sb3_extra.common.nets.units import ActionUnit, ValueUnit
-from sb3_extra.common.predicting import Predictor
 from sb3_extra.common.saving.policy_files import StoredPolicy
 
 MIN_STD = 1e-4
