@@ -23,7 +23,7 @@ from sb3_extra.common.exploration.counts import Counts
 from sb3_extra.common.exploration.epsilon import epsilon_greedy
 from sb3_extra.common.exploration.stuck import Stuck
 from sb3_extra.common.fast.descent import Descent, move_target
-from sb3_extra.common.nets.grid_policy import to_batch
+from sb3_extra.common.nets.predicting import to_batch
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.risk.distribution import DistributionalAlgorithm
 from sb3_extra.common.rl.legal import among_legal
@@ -365,8 +365,11 @@ class DQN(DistributionalAlgorithm):
             high += (1 - scale) * temperature * math.log(self._grid.width) / max(1 - settings.gamma, 1e-3)
         weights = self.q_net.output_weights() + self.q_net_target.output_weights()
         if self._support is not None:
+            # Where a log is imitated, what is untried is meant to look bad.
+            is_logged = self._replay.is_offline or self._replay.demonstrations is not None
+            starts_hopeful = not is_logged and not self._support.ends.any()
             self._support.fit(low, high, settings.v_min, settings.v_max, weights)
-            if not self._n_updates:
+            if starts_hopeful:
                 self._support.start_hopeful(weights)
         if self.policy.unit is not None:
             self.policy.unit.fit(low, high, weights)

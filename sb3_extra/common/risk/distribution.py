@@ -15,7 +15,7 @@ from sb3_extra.common.envs.copies import second_env
 from sb3_extra.common.evaluation.playing import Player
 from sb3_extra.common.evaluation.units import unlogged
 from sb3_extra.common.fast.runtime import training_runtime
-from sb3_extra.common.nets.grid_policy import to_batch
+from sb3_extra.common.nets.predicting import to_batch
 from sb3_extra.common.risk.cost_limit import ConstrainedAlgorithm
 from sb3_extra.common.rl.calibration import Calibration
 from sb3_extra.common.rl.returns import discounted_sums
