@@ -28,11 +28,11 @@ def short_budget(monkeypatch):
 @pytest.mark.parametrize("threshold", [None, 6.5])
 def test_it_stops_at_the_threshold_or_the_budget_and_says_so(cls, threshold, monkeypatch, capsys):
     model = tiny(cls, Solvable(threshold))
-    model.default_timesteps = 400
+    model.default_timesteps = steps = 600 if threshold else 60
     model.learn()
     first, _, last = capsys.readouterr().out.partition("\n")
-    assert "400 steps" in first and (f"above {threshold}" if threshold else "no reward_threshold") in first
-    assert ("solved" in last) == (model.num_timesteps < 400) == (threshold == 6.5)
+    assert f"{steps} steps" in first and (f"above {threshold}" if threshold else "no reward_threshold") in first
+    assert ("solved" in last) == (model.num_timesteps < steps) == (threshold == 6.5)
 
 
 def test_an_explicit_count_prints_nothing_and_never_stops_early(cls, capsys):

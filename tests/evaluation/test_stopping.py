@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sb3_extra.common.evaluation import evaluator, live, playing, verdict
+from sb3_extra.common.evaluation import evaluator, live, playing, schedule, verdict
 from sb3_extra.common.evaluation.history import Evaluation, has_levelled_off, is_still_rising, summarize
 from sb3_extra.common.evaluation.stopping import is_solved
 from tests.evaluation.scripted import Busy, Pays, Scripted, course
@@ -68,6 +68,11 @@ def test_a_ceiling_is_no_rise():
     assert is_still_rising(history(9.0), 0) and not is_still_rising(history(0.0), 0)
 
 
+def test_one_poor_evaluation_is_no_end_of_a_rise():
+    history = [Evaluation(step, 0.0, score, 1.0, 3) for step, score in enumerate([10, 30, 50, 20, 50], 1)]
+    assert is_still_rising(history[:4], 0) and not is_still_rising(history, 0)
+
+
 def test_a_lucky_mean_is_not_clearly_reached():
     assert [is_solved(summarize(each), 100) for each in ([101] * 20, [101] * 19, [51, 151] * 10)] == [True, False, False]
 
@@ -117,7 +122,7 @@ def test_ctrl_c_before_any_evaluation_says_that_nothing_was_scored():
 @pytest.mark.parametrize("seconds_per_step", [0.001, 0.2])
 def test_minutes_hold_the_scoring_too_and_the_schedules_follow_them(seconds_per_step, monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    for module in (evaluator, live, playing, verdict):
+    for module in (evaluator, live, playing, schedule, verdict):
         monkeypatch.setattr(module, "time", clock)
 
     class Slow(Pays):

@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
 from sb3_extra.common.base.storing import StoringAlgorithm
-from sb3_extra.common.checks import check_choice, check_number, check_schedule
+from sb3_extra.common.checks import check_choice, check_number
 from sb3_extra.common.evaluation.auto_learn import AutoLearn
 from sb3_extra.common.evaluation.baselines import Baseline
 from sb3_extra.common.evaluation.evaluator import Evaluator
@@ -33,11 +33,7 @@ def callback_list(callback: MaybeCallback) -> list[BaseCallback]:
 
 
 class ExtraAlgorithm(StoringAlgorithm):
-    """List this before ``OffPolicyAlgorithm`` or ``OnPolicyAlgorithm`` among an algorithm's bases.
-
-    A subclass stores each constructor argument under its own name, and calls ``_check_settings`` first in
-    ``_setup_model``, because ``load`` skips the constructor's arguments.
-    """
+    """List this before ``OffPolicyAlgorithm`` or ``OnPolicyAlgorithm`` among an algorithm's bases."""
 
     #: The step budget of ``learn()``.
     default_timesteps: ClassVar[int] = 100_000
@@ -45,7 +41,6 @@ class ExtraAlgorithm(StoringAlgorithm):
 
     #: The outcome of the last ``learn()``, if it was evaluated.
     report: Report | None = None
-    gamma: float
     #: Set while a run is evaluated.
     _evaluator: Evaluator | None = None
     #: What must be undone when ``learn`` ends, however it ends.
@@ -135,11 +130,7 @@ class ExtraAlgorithm(StoringAlgorithm):
         try:
             with training_runtime(self._wants_threads()), contextlib.ExitStack() as self._cleanup:
                 if evaluator is not None:
-                    evaluator.restart = (
-                        self._start_episodes
-                        if self.resumes_mid_episode and getattr(self, "_resumes_mid_episode", True)
-                        else None
-                    )
+                    evaluator.restart = self._start_episodes if self.resumes_mid_episode else None
                     if state is not None:
                         evaluator.set_state(state)
                     self._cleanup.callback(evaluator.close)
@@ -185,11 +176,6 @@ class ExtraAlgorithm(StoringAlgorithm):
             return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
         finally:
             self._custom_logger = custom_logger
-
-    def _check_settings(self) -> None:
-        """Raise an error that names the argument and the fix for any setting that can't work."""
-        check_schedule("learning_rate", self.learning_rate)
-        check_number("gamma", self.gamma, 0, 1)
 
     def _wants_threads(self) -> bool:
         return False

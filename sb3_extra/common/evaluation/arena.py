@@ -104,6 +104,7 @@ class Arena:
             # Otherwise training would go on from the evaluation's seeds, and so meet the same episodes again and again.
             training.seed(int(np.random.randint(2**30)))
             self.restart()
+            state.spent += RESET_STEPS * training.num_envs
 
     def play(self, policy: Snapshot, n_episodes: int, seeds: int, max_steps: float = math.inf) -> list[Episode]:
         if policy is not self._loaded:

@@ -1,8 +1,5 @@
 """How many steps evaluation may take. Steps are counted and not seconds, so that a seeded run repeats."""
 
-from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-
 #: The steps of evaluation for each step of training: during the run, and for choosing and scoring the policy at its end.
 RUNNING_SHARE, FINAL_SHARE = 0.13, 0.12
 #: Either may take so many more, which is under a second on a small task, so that a short run can be judged at all.
@@ -10,17 +7,13 @@ EXTRA_STEPS = 6000
 _FIRST_STEPS = 500
 #: No episode is cut before this step.
 SHORTEST_HORIZON = 1000
-#: For a run that is given minutes: a guess at its speed, and the time that is kept for what follows the last episode.
-STEPS_PER_SECOND, SPARE_SECONDS = 2000, 0.1
-
-
-def relative_cost(model: BaseAlgorithm) -> float:
-    """Roughly what a training step costs, beside one with replay in a single environment."""
-    return (1.0 if isinstance(model, OffPolicyAlgorithm) else 0.5) / model.n_envs**0.25
 
 
 def allowance(trained: int, cost: float = 1.0) -> float:
-    """The steps that all evaluations together may have taken after so many steps of training."""
+    """The steps that all evaluations together may have taken after so many steps of training.
+
+    :param cost: What a training step costs, beside one with replay in a single environment.
+    """
     return RUNNING_SHARE * cost * trained + min(_FIRST_STEPS + trained / 2, EXTRA_STEPS)
 
 

@@ -171,12 +171,14 @@ def late_rise(history: Sequence[Evaluation], start: int, baseline: float) -> flo
 def is_still_rising(history: Sequence[Evaluation], start: int) -> bool:
     """Whether the last fifth of the run has clearly outdone all that came before it, by a fiftieth of the gain or more.
 
-    Where the returns used to differ and no longer do, the score has come to the task's ceiling.
+    Where the returns used to differ and now all tie at the best score, that is the task's ceiling.
     """
-    late = _since(history, start, 4 / 5)
-    if len(late) == len(history):
+    best = max(history[::-1], key=lambda each: each.score)
+    if best.spread == 0 and any(each.spread > 0 for each in history):
+        return False
+    count = max(len(_since(history, start, 4 / 5)), 2)  # One poor evaluation is no end of a rise.
+    if count >= len(history):
         return True
-    now, before = (max(part, key=lambda each: each.score) for part in (late, history[: -len(late)]))
-    is_capped = now.spread == 0 and any(each.spread > 0 for each in history)
+    now, before = (max(part, key=lambda each: each.score) for part in (history[-count:], history[:-count]))
     gain = now.score - min(each.score for each in history)
-    return not is_capped and now.score - before.score > max(math.hypot(now.error, before.error), gain / 50)
+    return now.score - before.score > max(math.hypot(now.error, before.error), gain / 50)

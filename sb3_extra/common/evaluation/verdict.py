@@ -13,6 +13,7 @@ from sb3_extra.common.evaluation.history import Behaviour, Evaluation, merits, s
 from sb3_extra.common.evaluation.intervals import half_width, margin
 from sb3_extra.common.evaluation.playing import Episode
 from sb3_extra.common.evaluation.report import Report
+from sb3_extra.common.evaluation.schedule import Schedule
 from sb3_extra.common.evaluation.snapshots import Snapshot
 
 FEWEST_FRESH, _MOST_FRESH = 5, 1000
@@ -21,17 +22,16 @@ _PLAY_OFF_SHARE, _FRESH_SHARE = 0.3, 0.6
 
 
 class Verdict:
-    """The end of a watched run.
+    """The end of a watched run. One that was stopped from outside ends soon."""
 
-    :param length: What an episode is expected to cost, in steps.
-    :param cost: As :func:`budget.relative_cost` gives it.
-    """
-
-    def __init__(self, arena: Arena, stop_reason: str, length: float, cost: float) -> None:
-        self.arena, self.state, self.goal, self.stop_reason, self.length = arena, arena.state, arena.goal, stop_reason, length
-        self.trained = arena.model.num_timesteps - (self.state.start or 0)
-        self.is_hurried = stop_reason in ("callback", "interrupted")
-        self.steps = min(budget.final_allowance(self.trained, cost), budget.EXTRA_STEPS if self.is_hurried else math.inf)
+    def __init__(self, arena: Arena, schedule: Schedule, stop_reason: str) -> None:
+        self.arena, self.state, self.goal, self.stop_reason = arena, arena.state, arena.goal, stop_reason
+        self.trained, self.length, self.is_hurried = (
+            schedule.trained,
+            schedule.length(),
+            stop_reason in ("callback", "interrupted"),
+        )
+        self.steps = min(schedule.final_steps(), budget.EXTRA_STEPS if self.is_hurried else math.inf)
 
     def by_playing(self, last: Snapshot) -> tuple[Snapshot, Report]:
         """Call inside ``arena.open()``. With a cost limit, the first of the play-off to meet it on fresh episodes is kept."""
