@@ -1,7 +1,7 @@
 """The loop that SDAC and the DQN family share: collect, store, replay."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -47,6 +47,9 @@ SelfOffPolicy = TypeVar("SelfOffPolicy", bound="ExtraOffPolicyAlgorithm")
 
 
 def _acts_at_rollout_start(callback: BaseCallback) -> bool:
+    """Whether a callback may give the policy other layers or hooks there. One of ours says that it never does."""
+    if getattr(callback, "keeps_the_layers", False):
+        return False
     if type(callback) is CallbackList:
         return any(map(_acts_at_rollout_start, callback.callbacks))
     own = type(callback)._on_rollout_start, type(callback).on_rollout_start
@@ -138,14 +141,15 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
             self._replay.adopt(saved, "The zip's `replay_buffer`")
 
     def _forget_recordings(self) -> None:
-        self._shortcuts, self._is_checked = Shortcuts(self.policy, self.shortcuts, self.compile), False
+        self._shortcuts, self._is_checked = Shortcuts(self.policy, self.settings.shortcuts, self.settings.compile), False
         if isinstance(self.policy, GridPolicy):
-            self.policy.use_shortcuts(self.shortcuts)
+            self.policy.use_shortcuts(self.settings.shortcuts)
 
     def _on_settings_changed(self, names: set[str]) -> None:
         super()._on_settings_changed(names)
-        self._replay.follow(self._buffer_plan())
         self._collector.reads_costs = self._uses_costs
+        if names & {"gamma", "n_steps", "cut_returns", "priority_beta", "sequence_length", "burn_in"}:
+            self._replay.follow(self._buffer_plan())
         if names & {"shortcuts", "compile", "cvar"}:
             self._forget_recordings()
             self._shortcuts.check(*self._optimizers())  # A callback may have done this in the middle of a rollout.
@@ -217,6 +221,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
             if self._has_enough_data() and (n_updates := self._updates_due(rollout.episode_timesteps)) > 0:
                 self.train(gradient_steps=n_updates, batch_size=self.batch_size)
                 self._is_checked = not _acts_at_rollout_start(callback)
+        self._is_checked = False
         self._log_updates()
         callback.on_training_end()
 
@@ -339,7 +344,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
         """Called with each step once it is stored."""
 
     def _feed_scaler(self, batches: Iterator[Any]) -> None:
-        for batch in batches if self.normalize_observations else ():
+        for batch in batches if self.settings.normalize_observations else ():
             observe(self.policy.preprocess, batch)  # type: ignore[arg-type]
 
     def _take_in_foreign_rows(self) -> None:
@@ -483,7 +488,8 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
 
     # Saving
 
-    def _on_load(self, changed: Iterable[str]) -> None:
+    def _on_load(self, changed: Mapping[str, Any]) -> None:
+        super()._on_load(changed)
         asks_to_explore = not {"exploration_initial_eps", "exploration_fraction", "burst_rate"}.isdisjoint(changed)
         self._is_informed = (self._is_informed or self._n_updates > 0) and not asks_to_explore
 

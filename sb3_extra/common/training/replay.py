@@ -54,6 +54,7 @@ class Replay:
     """The buffer and the demonstrations have files of their own. The rest of its state goes into the model's zip."""
 
     plan: BufferPlan
+    _buffer: ReplayBuffer | None
 
     def __init__(self) -> None:
         #: The ``VecNormalize`` whose raw values are stored, and which normalises each batch.
@@ -100,8 +101,7 @@ class Replay:
 
     def replace(self, buffer: ReplayBuffer | None, is_new: bool = True) -> None:
         """:param is_new: Whether ``new_observations`` has yet to give those of this buffer."""
-        self._buffer: ReplayBuffer | None = buffer
-        self.is_deleted = False
+        self._buffer, self.is_deleted = buffer, False
         #: The buffer's ``pos`` and ``size()`` when ``new_observations`` last looked.
         self._seen = (0, 0) if is_new or buffer is None else (buffer.pos, buffer.size())
 
