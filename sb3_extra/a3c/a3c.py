@@ -56,7 +56,7 @@ class A3C(PolicyGradientAlgorithm):
     default_timesteps: ClassVar[int] = 300_000
     _default_log_interval: ClassVar[int] = 100
 
-    resumes_mid_episode = _resumes_mid_episode = False
+    resumes_mid_episode = False
 
     settings_class = A3CSettings
     settings: A3CSettings

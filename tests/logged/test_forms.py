@@ -82,6 +82,8 @@ def test_without_next_observations_no_step_leads_into_another_episode():
         ("obs,action,reward,done\n1,0,1,0\n2,0,1,1\n", "terminated or met a time limit"),
         ("obs,action,reward,terminal\n1,0,1,0\n,,,\n2,0,,1\n", "row 2 .*`reward` is empty"),
         ("obs;action;reward;terminal\n1,5;0;1;0\n2,5;0;1;1\n", "row 0 .*'1,5'.*decimal"),
+        ("obs,action,reward,terminal\n1,0,(1.5),1\n", "`reward`.*isn't made of numbers"),
+        ("", "pandas can't read"),
         ("obs,action,reward,terminal\n7,1,0,1,0\n8,2,0,1,1\n", "pandas can't read"),
         ("obs,action,reward,terminal,episode\n1,0,1,0,a\n1,0,1,0,b\n2,0,1,0,a\n", "Sort it"),
         ("obs,observations,action,reward,terminal\n1,2,0,1,1\n", "means the same"),

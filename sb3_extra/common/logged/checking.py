@@ -57,20 +57,24 @@ def clipped(name: str, actions: np.ndarray, space: spaces.Box) -> np.ndarray:
     return inside
 
 
-def _from_text(text: str) -> Any:
-    """A number, or a list or an array as pandas writes one into a cell."""
-    if not text.lstrip().startswith(("[", "(")):
-        return float({"true": "1", "false": "0"}.get(text.strip().lower(), text))
-    return [_from_text(word) for word in re.sub(r"np\.\w+|[][(),]", " ", text).split()]
+def _from_text(item: Any) -> Any:
+    """Read a cell that holds a number, or a list, a tuple or an array as pandas writes one. "(1.5)" is none of these."""
+    if isinstance(item, list):
+        return list(map(_from_text, item))
+    if not isinstance(item, str):
+        return item
+    if re.match(r"\s*(\[|\(.*,[ )])", item):
+        return _from_text(re.sub(r"np\.\w+|[][(),]", " ", item).split())
+    return float({"true": "1", "false": "0"}.get(item.strip().lower(), item))
 
 
 def _number_array(name: str, item: Any, shape: tuple[int, ...] | None, place: Callable[[], str]) -> np.ndarray:
     try:
-        array = np.asarray(_from_text(item) if isinstance(item, str) else item)
+        array = np.asarray(_from_text(item))
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
-        advice = ". For a file with decimal commas, pass pandas.read_csv(path, sep=';', decimal=',')" * isinstance(item, str)
+        advice = "" if item is None else ". Mend it, or pass what pandas.read_csv reads with options such as decimal=','"
         raise fault(place(), f"`{name}` is missing or isn't made of numbers: {item!r}{advice}")
     if shape is not None and not _fits(array.shape, shape):
         raise fault(place(), f"`{name}` has shape {array.shape}, where the model takes {shape}")

@@ -1,6 +1,7 @@
 """The forms in which people hold logs, each turned into tables."""
 
 import bisect
+import csv
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -29,7 +30,7 @@ def read_file(path: Path) -> Any:
             warnings.simplefilter("error", pd.errors.ParserWarning)  # It would drop the end of each row.
             try:
                 return pd.read_csv(path, sep=None, engine="python", index_col=False)
-            except (ValueError, pd.errors.ParserWarning) as error:
+            except (ValueError, csv.Error, pd.errors.ParserWarning) as error:
                 raise ValueError(f"pandas can't read {path} ({error}). Read it with its options, and pass that.") from error
     if ".npz" in suffixes:
         with np.load(path, allow_pickle=False) as file:

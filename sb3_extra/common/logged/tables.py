@@ -94,7 +94,7 @@ class Table:
         parts = [np.asarray(columns[words]) for words in order]
         if all(part.dtype.kind in "biuf" for part in parts):
             return np.column_stack(parts)
-        return [f"[{' '.join(map(str, row))}]" for row in zip(*parts, strict=True)]
+        return list(map(list, zip(*(part.tolist() for part in parts), strict=True)))
 
     def _columns_under(self, field: str, path: Path) -> dict[Words, Any]:
         start, columns = _words(" ".join(map(str, path))), self.fields.get(field, {})
