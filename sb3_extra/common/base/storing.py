@@ -43,7 +43,6 @@ class StoringAlgorithm(AdaptingAlgorithm):
 
     #: Whether ``self.env`` is where the episodes run, so that a checkpoint's state of it is worth restoring.
     resumes_mid_episode: ClassVar[bool] = True
-    _resumes_mid_episode: ClassVar[bool] = True  # TRANSITIONAL
     #: The checkpoints that this model goes on from. It may write after one of them.
     checkpoint_ids: tuple[str, ...] = ()
     #: Marks the checkpoints that are this very run's, and that it may delete. A zip doesn't hold it.

@@ -69,12 +69,8 @@ class ResumeCallback(BaseCallback):
             if interval is not None:
                 check_number(name, interval, 0, above=True)
         check_int("keep", keep, 1)
-        self.folder, self.every_steps, self.every_minutes, self.keep = (
-            Path(folder).absolute(),
-            every_steps,
-            every_minutes,
-            keep,
-        )
+        self.folder, self.keep = Path(folder).absolute(), keep
+        self.every_steps, self.every_minutes = every_steps, every_minutes
         self.resumed: Resumed | None = None
         self._signal: int | None = None
 
@@ -106,8 +102,12 @@ class ResumeCallback(BaseCallback):
         move_first(self, self._root)
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                self.model._cleanup.callback(signal.signal, number, signal.signal(number, self._note_signal) or signal.SIG_DFL)
-        self.model._cleanup.push(self._on_exit)
+                self._catch(number)
+        self.model.on_exit(self._on_exit)
+
+    def _catch(self, number: int) -> None:
+        before = signal.signal(number, self._note_signal) or signal.SIG_DFL
+        self.model.on_exit(lambda _: signal.signal(number, before))
 
     def _note_signal(self, number: int, _: Any) -> None:
         if self._signal == number == signal.SIGINT:
@@ -126,12 +126,9 @@ class ResumeCallback(BaseCallback):
                 callbacks.first_parts = callbacks.parts()
                 if resumed.generators is not None:
                     set_generators(resumed.generators, model.device)
-                if (
-                    resumed.action_noise is not None
-                    and type(resumed.action_noise).__name__ == type(model.action_noise).__name__
-                ):
+                if (noise := resumed.action_noise) is not None and type(noise).__name__ == type(model.action_noise).__name__:
                     # In place, because the loop that is starting already holds this object.
-                    vars(model.action_noise).update(vars(resumed.action_noise))
+                    vars(model.action_noise).update(vars(noise))
         return self._watches
 
     def _on_rollout_start(self) -> None:
@@ -148,13 +145,12 @@ class ResumeCallback(BaseCallback):
     def _on_step(self) -> bool:
         return True
 
-    def _on_exit(self, _: Any, error: BaseException | None, __: Any) -> None:
+    def _on_exit(self, error: BaseException | None) -> None:
         """After the loop and every callback's ``on_training_end``."""
         if error is None:
-            model = self.model
-            self._write(
-                finished=model.num_timesteps >= model._total_timesteps or bool(model._auto_run and model._auto_run.stop_reason)
-            )
+            run = self.model.get_run_state()
+            has_stopped = bool(run["auto_run"] and run["auto_run"].stop_reason)
+            self._write(finished=has_stopped or self.model.num_timesteps >= run["total_steps"])
             self._obey_signal()
         elif self._signal is not None and isinstance(error, EOFError | ConnectionError):
             # The signal ended SubprocVecEnv's workers too. The model is whole, since it was waiting for them.
@@ -186,22 +182,20 @@ class ResumeCallback(BaseCallback):
         assert model.env is not None
         model.checkpoint_ids += (run_id := uuid.uuid4().hex,)
         model.checkpoint_owner = owner = run_id if model.checkpoint_owner is None else model.checkpoint_owner
-        info = {
-            "run_id": run_id,
-            "owner": owner,
-            "steps": model.num_timesteps,
-            "total_steps": model._total_timesteps,
-            "finished": finished,
-            "callback": {"every_steps": self.every_steps, "every_minutes": self.every_minutes, "keep": self.keep},
-        }
-        run = {
+        run = model.get_run_state() | {
             "algorithm": type(model),
-            "learn_arguments": model._learn_arguments,
-            "auto_run": model._auto_run,
             "statistics": model.get_statistics(),
             "progress": vars(callbacks.progress(environment.first_parts)),
             "action_noise": model.action_noise,
             "generators": get_generators(model.device),
+        }
+        info = {
+            "run_id": run_id,
+            "owner": owner,
+            "steps": model.num_timesteps,
+            "total_steps": run.pop("total_steps"),
+            "finished": finished,
+            "callback": {"every_steps": self.every_steps, "every_minutes": self.every_minutes, "keep": self.keep},
         }
         with files.new_checkpoint(self.folder, model.num_timesteps, self.keep, owner) as checkpoint:
             # Without the ids, a model that is loaded from this zip starts another run, which needs another folder.

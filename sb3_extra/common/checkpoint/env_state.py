@@ -14,21 +14,23 @@ from gymnasium.utils import EzPickle
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.checkpoint import objects
-from sb3_extra.common.envs.copies import is_same
+from sb3_extra.common.checkpoint.comparing import is_same
 from sb3_extra.common.envs.layers import all_layers, cores
 from sb3_extra.common.saving.secrets import find_secrets
 from sb3_extra.common.saving.statistics import NEUTRAL_WRAPPERS
 
 # Attributes that belong to the process, not to the run.
 _LOCAL = ("results_writer", "class_attributes")
+# A3C shadows these methods while its workers have the environments.
+_LENT = ("set_attr", "env_method")
 # Those that an environment which is given to ``resume`` keeps.
-_AS_GIVEN = ("source", "as_made", "render_mode")
+_AS_GIVEN = ("source", "first_checksums", "render_mode")
 # Either has the state of the other. Once rl-zoo is imported, ``gymnasium.make`` uses its time limit.
-_STAND_INS = {"WindowVecEnv": "DummyVecEnv", "TemplateVecEnv": "DummyVecEnv", "PatchedTimeLimit": "TimeLimit"}
+_STAND_INS = {"WindowVecEnv": "DummyVecEnv", "PatchedTimeLimit": "TimeLimit"}
 
 
 def _states(layers: list[Any]) -> list[dict[str, Any]]:
-    return [{name: value for name, value in vars(layer).items() if name not in _LOCAL} for layer in layers]
+    return [{name: value for name, value in vars(layer).items() if name not in (*_LOCAL, *_LENT)} for layer in layers]
 
 
 def _names(layers: list[Any]) -> list[str]:
@@ -106,7 +108,8 @@ class EnvState:
             vars(layer).update(state)
         return layers[0]
 
-    def _check_is_alike(self, env: VecEnv) -> None:
+    def check_is_alike(self, env: VecEnv) -> None:
+        """Refuse an environment with other wrappers or arguments than the saved one."""
         layers = all_layers(env)
         saved, given = (
             [kind for kind in _kinds(names) if kind not in NEUTRAL_WRAPPERS] for names in (self.names, _names(layers))
@@ -125,7 +128,6 @@ class EnvState:
 
     def restore(self, env: VecEnv) -> bool:
         """Put the state into an environment made like the saved one, and return whether its episodes can go on."""
-        self._check_is_alike(env)
         layers = all_layers(env)
         fits = _kinds(_names(layers)) == _kinds(self.names)
         if not fits or not self.is_exact:

@@ -20,21 +20,26 @@ from sb3_extra.common.checkpoint.env_state import EnvState
 from sb3_extra.common.checkpoint.progress import Progress, family
 from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.saving.codec import revived
-from sb3_extra.common.saving.migrations import SavedPolicy, SavedRun, upgrade
+from sb3_extra.common.saving.migrations import SavedRun, upgrade
 from sb3_extra.common.saving.pickles import read_pickle
+from sb3_extra.common.saving.policy_files import StoredPolicy
+from sb3_extra.common.saving.statistics import Statistics
 
 
-def _restore_env(model: ExtraAlgorithm, run: dict[str, Any], state: EnvState, is_rebuilt: bool) -> bool:
+def _read(checkpoint: Path, version: int) -> SavedRun:
+    run, environment = (dict(read_pickle(checkpoint / name, True, version)) for name in (files.RUN, files.ENVIRONMENT))
+    upgrade(saved := SavedRun(run, environment, objects.load), version)
+    return saved
+
+
+def _restore_env(model: ExtraAlgorithm, statistics: Statistics, state: EnvState, is_rebuilt: bool) -> bool:
     """Returns whether the episodes go on."""
     assert model.env is not None
-    statistics = revived(run["statistics"])
     if statistics.vec_normalize is not None and model.get_vec_normalize_env() is None:
         raise ValueError("The run was trained with VecNormalize. Make `env` the same way.")
-    if (
-        getattr(model, "_resumes_mid_episode", model.resumes_mid_episode)
-        and (state.is_exact or not is_rebuilt)
-        and state.restore(model.env)
-    ):
+    if not is_rebuilt:
+        state.check_is_alike(model.env)
+    if model.resumes_mid_episode and (state.is_exact or not is_rebuilt) and state.restore(model.env):
         return True
     statistics.put_into(model.env)
     return False
@@ -64,23 +69,19 @@ def resume(
     checkpoint = files.newest_whole(Path(folder))
     info = files.read_info(checkpoint)
     assert info is not None
-    version = info["format_version"]
-    run, environment = (dict(read_pickle(checkpoint / name, True, version)) for name in (files.RUN, files.ENVIRONMENT))
-    saved = SavedRun(run, environment, objects.load)
-    upgrade(saved, version)
+    saved = _read(checkpoint, version := info["format_version"])
     run, env_state, progress = saved.run, EnvState(**saved.environment), Progress(**saved.run["progress"])
     if env is None and callback and progress.shared:
         raise ValueError(
             f"The environment shares {', '.join(progress.shared)}, which a rebuilt one wouldn't. Pass `env=` too."
         )
 
-    is_reset = kwargs.pop("force_reset", False)
-    options: dict[str, Any] = {"force_reset": False, "allow_pickle": True, "max_size": math.inf}
-    model = run["algorithm"].load(
-        checkpoint / files.MODEL, env_state.rebuild() if env is None else env, device, **options | kwargs
-    )
+    is_rebuilt, is_reset = env is None, kwargs.pop("force_reset", False)
+    env, options = env_state.rebuild() if is_rebuilt else env, {"max_size": math.inf} | kwargs
+    model = run["algorithm"].load(checkpoint / files.MODEL, env, device, force_reset=False, allow_pickle=True, **options)
     model.checkpoint_ids, model.checkpoint_owner = (info["run_id"],), info.get("owner", "")
-    if is_reset := not _restore_env(model, run, env_state, is_rebuilt=env is None) or is_reset:
+    is_reset |= not _restore_env(model, revived(run["statistics"]), env_state, is_rebuilt)
+    if is_reset:
         model.set_env(model.env, force_reset=True)
     if is_reset or "seed" in kwargs:
         # The run's own seed would replay its first episodes.
@@ -93,15 +94,12 @@ def resume(
         warnings.warn(f"The run in {folder} had finished, so its model is returned as it is.", stacklevel=2)
         return model
 
-    for candidate in run["auto_run"].candidates if run["auto_run"] else ():
-        upgrade(
-            SavedPolicy.of(type(model.policy), model.policy._get_constructor_parameters(), candidate.policy.weights), version
-        )
+    for candidate in run["auto_run"].candidates if run["auto_run"] and isinstance(model.policy, StoredPolicy) else ():
+        model.policy.upgrade_weights(candidate.policy.weights, version)
     callbacks = callback_list(callback)
     writer = next((member for member in family(CallbackList(callbacks)).values() if isinstance(member, ResumeCallback)), None)
     if writer is None:
         callbacks.append(writer := ResumeCallback(folder, **info["callback"]))
     generators = None if "seed" in kwargs else run["generators"]
     writer.resumed = Resumed(env_state, progress, generators, None if "action_noise" in kwargs else run["action_noise"])
-    steps_left = info["total_steps"] - model.num_timesteps
-    return model._run(run["auto_run"], callbacks, steps_left, False, run["learn_arguments"])
+    return model.go_on(run | {"total_steps": info["total_steps"]}, callbacks)

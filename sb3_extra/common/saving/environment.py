@@ -83,7 +83,3 @@ class SavedEnvironment:
     def normalizer(self) -> VecNormalize | None:
         """The saved ``VecNormalize`` around nothing. ``set_venv`` puts it to use."""
         return self.statistics and self.statistics.normalizer()
-
-
-def normalizer_of(model: Any) -> VecNormalize | None:
-    return model.get_vec_normalize_env() or (model.get_statistics() or Statistics()).normalizer()

@@ -32,6 +32,10 @@ class StoredPolicy(BasePolicy):
         with atomic_write(path) as file:
             file.write(content.getbuffer())
 
+    def upgrade_weights(self, weights: dict[str, Any], version: int) -> None:
+        """Bring a ``state_dict`` that this policy had in a file of that format up to today's, in place."""
+        upgrade(SavedPolicy.of(type(self), self._get_constructor_parameters(), weights), version)
+
     @classmethod
     def load(cls, path: Target, device: th.device | str = "auto", *, allow_pickle: bool = False) -> Any:
         """As in SB3, but nothing in the file is run without ``allow_pickle``."""

@@ -52,4 +52,5 @@ def _to_format_3(saved: SavedRun) -> None:
     # Format 1 stored a simulator as its constructor's arguments, without any change that was made to it later.
     in_place = environment["in_place"]
     environment["can_rebuild"] = environment["attributes"] is not None and (environment["is_exact"] or in_place is not None)
+    environment["names"] = [name.replace("TemplateVecEnv", "DummyVecEnv") for name in environment["names"]]
     environment |= {"in_place": in_place or [], "arguments": {}}
