@@ -107,7 +107,11 @@ class ResumeCallback(BaseCallback):
 
     def _catch(self, number: int) -> None:
         before = signal.signal(number, self._note_signal) or signal.SIG_DFL
-        self.model.on_exit(lambda _: signal.signal(number, before))
+
+        def release(_: BaseException | None) -> None:
+            signal.signal(number, before)
+
+        self.model.on_exit(release)
 
     def _note_signal(self, number: int, _: Any) -> None:
         if self._signal == number == signal.SIGINT:
