@@ -192,7 +192,7 @@ def test_each_wrong_file_is_explained(model, saved, tmp_path):
     model.policy.save(tmp_path / "policy.pt")
     refuses("not of a model", tmp_path / "policy.pt")
     refuses("holds a SDAC, not a Rainbow", loader=Rainbow.load)
-    refuses("doesn't fit.*Observation spaces", env=Counter())
+    refuses("doesn't fit.*Observation spaces", env=RandomEnv(spaces.Box(0, 1, (9,))))
     refuses("doesn't fit.*Action spaces", env=RandomEnv(action_space=spaces.Discrete(4)))
     refuses("`learning_rat`.*Did you mean 'learning_rate'", error=TypeError, learning_rat=0.1)
     refuses("Did you mean 'allow_pickle'", error=TypeError, allow_pickles=False)

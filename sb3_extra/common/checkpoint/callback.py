@@ -55,6 +55,8 @@ class ResumeCallback(BaseCallback):
 
     model: ExtraAlgorithm
     keeps_progress = False
+    #: Spares the loop a second check of its recordings.
+    keeps_the_layers = True
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 HIDDEN = "***"
 
-_WORDS = "pass|pwd|passphrase|passcode|secrets|credentials?|auth|authorization|bearer|cookie|signature|sig"
+_WORDS = "pass|pin|pwd|passphrase|passcode|secrets|credentials?|auth|authorization|bearer|cookie|signature|sig"
 _NAME = re.compile(rf"((.*_)?({_WORDS}|(api|access|secret|private)?key)|.*(password|passwd|token|secret))(_(id|value|\d+))?")
 # A key or a token is about the task if one of these comes first.
 _TASK_WORDS = "obs|observation|info|goal|reward|action|mask|state|image|pixels?|render|success|sort|eos|bos|pad|unk|start|end"
