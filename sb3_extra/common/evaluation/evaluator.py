@@ -2,11 +2,11 @@
 
 import contextlib
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
@@ -41,6 +41,8 @@ class Evaluator(BaseCallback):
     """
 
     keeps_progress = False
+    #: Spares the loop a second check of its recordings.
+    keeps_the_layers = True
 
     #: The outcome, and the policy that it is about, once training has ended.
     report: Report | None = None
@@ -186,8 +188,8 @@ class Evaluator(BaseCallback):
             return
         returns = state.returns_like(len(state.history) - 1) or [state.history[-1].score]
         doubt = margin(returns, 0.9) if len(set(returns)) > 1 else 0
-        rivals = {kind: np.mean([each.score for each in played]) for kind, played in state.rivals.items() if kind != "idle"}
-        parts = [f"score {number(np.mean(returns) - doubt)}{' or more' * bool(doubt)}", state.history[-1].describe()]
+        rivals = {kind: self.arena.judge(played).score for kind, played in state.rivals.items() if kind != "idle"}
+        parts = [f"score {number(statistics.fmean(returns) - doubt)}{' or more' * bool(doubt)}", state.history[-1].describe()]
         self.scores = ", ".join(filter(None, [*parts, *(f"{kind} {number(score)}" for kind, score in rivals.items())]))
 
     def _on_training_end(self) -> None:

@@ -95,7 +95,7 @@ def find(
     """
     ours, history = report.score if report.tail is None else report.tail, report.history
     others = [each for played in state.rivals.values() for each in played]
-    returns = {each.score for each in [*episodes, *others, *history]}
+    returns = {each.score for each in [*episodes, *others]} | {each.score for each in history}
     if unbeaten and len(returns) == 1 and not state.varied and not any(each.spread for each in history):
         return {"no_reward": _NO_REWARD.format(score=number(ours))}
     found = over_limit(report)

@@ -43,8 +43,13 @@ def _constants(core: Any) -> dict[str, Any]:
 
 @functools.cache
 def _stock_constants(env_id: str) -> dict[str, Any]:
+    """The floats of one of Gymnasium's tasks that a reset and a step leave as they are."""
     with contextlib.closing(gym.make(env_id)) as env:
-        return {name: value for name, value in _constants(env.unwrapped).items() if isinstance(value, float | list)}
+        before = _constants(env.unwrapped)
+        env.reset(seed=0)
+        env.step(env.action_space.sample())
+        after = _constants(env.unwrapped)
+    return {name: value for name, value in before.items() if isinstance(value, float | list) and after.get(name) == value}
 
 
 def _is_as_registered(core: Any, limits: set[int | None]) -> bool:
@@ -65,9 +70,10 @@ def _is_as_registered(core: Any, limits: set[int | None]) -> bool:
 def _remote_core(pool: Any) -> Any:
     """A copy of the first worker's task if it is Gymnasium's own, inside wrappers that keep it. Others may not pickle."""
     call = pool.env_method if isinstance(pool, SubprocVecEnv) else pool.call
-    *wrappers, _, env_id = ["", *call("__str__")[0].strip("<>").split("<")]
+    names: list[str] = call("__str__")[0].strip("<>").split("<")  # Such as <TimeLimit<CartPoleEnv<CartPole-v1>>>.
+    wrappers, env_id = names[:-2], names[-1]
     is_stock = _is_gymnasiums(gym.registry.get(env_id)) and wrappers.count("TimeLimit") <= 1
-    if not is_stock or not all(map(_NEUTRAL_NAMES.fullmatch, wrappers[1:])):
+    if not is_stock or not all(map(_NEUTRAL_NAMES.fullmatch, wrappers)):
         return None
     return pool.get_attr("unwrapped")[0]
 
@@ -87,4 +93,4 @@ def reward_threshold(env: VecEnv) -> float | None:
     thresholds = {getattr(getattr(core, "spec", None), "reward_threshold", None) for core in cores}
     if len(thresholds) > 1 or None in thresholds or not all(map(keeps_the_task, wrappers)):
         return None
-    return float(*thresholds) if all(_is_as_registered(core, limits) for core in cores) else None
+    return float(cores[0].spec.reward_threshold) if all(_is_as_registered(core, limits) for core in cores) else None
