@@ -1,32 +1,10 @@
 # DQN. A setting that an entry leaves out has the constructor's default.
-# Those are SB3's, which suit ten million Atari frames, so `default` sets those of the presets.
+# Those are SB3's, which suit ten million Atari frames. Rainbow and the other presets learn small tasks sooner.
 
 default:
   # Not measured
   policy: MlpPolicy
   n_timesteps: 200_000
-  learning_rate: 0.002
-  learning_rate_decay: 0.95
-  buffer_size: 200_000
-  learning_starts: 1000
-  batch_size: 64
-  n_steps: 10
-  cut_returns: true
-  train_freq: 32
-  gradient_steps: null
-  tau: 0.4
-  target_update_interval: 32
-  exploration_initial_eps: 0.5
-  exploration_final_eps: 0.01
-  exploration_fraction: 0.03
-  advantage_learning: 0.7
-  burst_rate: 0.005
-  burst_when_stuck: true
-  untried_bonus: 1.5
-  min_anneal_steps: 20_000
-  layer_norm: true
-  normalize_observations: standard
-  policy_kwargs: dict(net_arch=[128, 128])
 
 # MinAtar has no time limit of its own.
 

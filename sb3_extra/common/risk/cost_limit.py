@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.noise import ActionNoise
 
-from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm, SelfOffPolicy
 from sb3_extra.common.buffers import Step
 from sb3_extra.common.envs.idle import IDLE_KEY
 from sb3_extra.common.rl.multiplier import Multiplier
@@ -52,7 +52,7 @@ class ConstrainedAlgorithm(ExtraOffPolicyAlgorithm):
     """
 
     policy: Any
-    cost_limit: float | None = None
+    cost_limit: float | None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._multiplier, self._cost_meter = Multiplier(), CostMeter()
@@ -100,3 +100,11 @@ class ConstrainedAlgorithm(ExtraOffPolicyAlgorithm):
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         self._replay.cost_weight = self._multiplier.weight if self._uses_costs else 0.0
         super().train(gradient_steps, batch_size)
+
+    def learn_offline(self: SelfOffPolicy, n_updates: int) -> SelfOffPolicy:
+        if self._uses_costs:
+            raise ValueError(
+                "`cost_limit` needs episodes of the policy, since a log doesn't show what that policy costs. Call `learn`, "
+                "which begins by learning from the demonstrations."
+            )
+        return ExtraOffPolicyAlgorithm.learn_offline(self, n_updates)

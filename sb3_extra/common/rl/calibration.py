@@ -16,7 +16,7 @@ _FIRST_STEPS = 0.25
 
 
 def _network(weights: list[th.Tensor], inputs: th.Tensor) -> th.Tensor:
-    """Rising quantiles: a centre, and a spread times a shape. Most states differ only in the first two."""
+    """Quantiles that can't cross: a centre, plus a spread times a rising shape. Most states differ only in the first two."""
     first, first_bias, second, second_bias, last, last_bias = weights
     outputs = th.addmm(last_bias, th.addmm(second_bias, th.addmm(first_bias, inputs, first).relu(), second).relu(), last)
     shape = outputs[:, 2:].softmax(-1).cumsum(-1)
@@ -41,7 +41,14 @@ class Calibration:
     @classmethod
     @th.enable_grad()
     def fit(cls, features: np.ndarray, errors: np.ndarray, is_first: np.ndarray) -> "Calibration":
-        """Quantile regression. It draws from a generator of its own, so that a run which goes on is not disturbed."""
+        """Minimise the pinball loss ``u * (level - [u < 0])``, where u is an error less its predicted quantile.
+
+        It draws from a generator of its own, so that a run which goes on is not disturbed.
+
+        :param features: (T, features), of each step that was played.
+        :param errors: (T,), the real return from each step less the critic's mean.
+        :param is_first: (T,), whether each step began an episode.
+        """
         generator = th.Generator().manual_seed(0)
         centre, spread, unit = features.mean(0), features.std(0), float(np.sqrt(np.mean(errors**2))) or 1e-9
         spread = np.where(spread > 1e-6 * np.abs(centre), spread, np.inf)

@@ -9,6 +9,7 @@ from sb3_extra.common.envs.action_grid import ActionGrid
 
 
 def among_legal(values: th.Tensor, legal: th.Tensor | None, otherwise: float = -math.inf) -> th.Tensor:
+    """The values, with ``otherwise`` in place of those that are not ``legal``. None allows all."""
     return values if legal is None else values.masked_fill(~legal, otherwise)
 
 
@@ -25,7 +26,7 @@ def next_legal(batch: Batch, grid: ActionGrid) -> tuple[th.Tensor | None, th.Ten
 
 
 def weighted_mean(losses: th.Tensor, *weights: th.Tensor | None) -> th.Tensor:
-    """Of (B, k) losses, with any number of weights of shape (B, 1)."""
+    """The mean of the losses (B, k), each times its row of all the weights (B, 1) that are not None."""
     for weight in weights:
         losses = losses if weight is None else losses * weight
     return losses.mean()

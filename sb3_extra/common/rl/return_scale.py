@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from stable_baselines3.common.logger import Logger
 
+from sb3_extra.common.exploration.state import FieldState
 from sb3_extra.common.saving.records import record
 
 _WARN_AT, _WARN_AFTER = 0.05, 500
@@ -12,7 +13,7 @@ _WARN_AT, _WARN_AFTER = 0.05, 500
 
 @record
 @dataclass
-class ReturnScale:
+class ReturnScale(FieldState):
     updates_until_refit: int = 0
     #: The lowest and the highest atom at the last fit. A copy, because reading a device's tensor waits for the device.
     ends: tuple[float, float] = (0.0, 0.0)

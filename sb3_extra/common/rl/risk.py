@@ -9,19 +9,28 @@ from sb3_extra.common.rl.legal import among_legal
 
 
 def tail_cdf(cdf: th.Tensor, cvar: float) -> th.Tensor:
-    """The CDF of the worst returns alone."""
+    """The CDF of the worst share of the returns alone, ``min(F / cvar, 1)``."""
     return (cdf / cvar).clamp(max=1)
 
 
 def tail_mean(pmf: th.Tensor, atoms: th.Tensor, cvar: float) -> th.Tensor:
-    """(..., K) over rising atoms (K,) -> (...)"""
+    """The CVaR of a categorical distribution, ``z[-1] - sum_k tail_cdf[k] * (z[k + 1] - z[k])``.
+
+    :param pmf: (..., K)
+    :param atoms: (K,), the rising returns z.
+    :return: (...)
+    """
     if cvar == 1:
         return pmf @ atoms
     return atoms[-1] - tail_cdf(pmf.cumsum(-1)[..., :-1], cvar) @ (atoms[1:] - atoms[:-1])
 
 
 def quantile_tail_mean(quantiles: th.Tensor, cvar: float) -> th.Tensor:
-    """(..., K), each of which stands for an equal share, from the lowest level up -> (...)"""
+    """The CVaR of quantiles: the mean of the lowest ``cvar * K`` of them, of which the last may count in part.
+
+    :param quantiles: (..., K), from the lowest level up. Each stands for an equal share.
+    :return: (...)
+    """
     if cvar == 1:
         return quantiles.mean(-1)
     count = quantiles.shape[-1]
@@ -32,7 +41,7 @@ def quantile_tail_mean(quantiles: th.Tensor, cvar: float) -> th.Tensor:
 def tail_loss(
     log_chances: th.Tensor, legal: th.Tensor | None, cvar: float, critic: Callable[[th.Tensor], th.Tensor]
 ) -> th.Tensor:
-    """An actor's loss, which makes the actions with better tails likelier.
+    """An actor's score-function loss, ``-sum_i gain_i * log pi(a_i)``, where a gain is an action's advantage in CVaR.
 
     The critic is asked about real actions only: for a blend of a safe and a risky one it can invent a thin tail. Two draws
     of the actor's are compared with each other. A random action counts where it is better, so that a sure actor can move.
@@ -56,7 +65,13 @@ def levels(count: int) -> np.ndarray:
 
 
 def quantiles_of(atoms: np.ndarray, pmf: np.ndarray, at: np.ndarray) -> np.ndarray:
-    """With each atom's mass spread evenly over its cell. (K,), (B, K), (L,) -> (B, L)"""
+    """The quantiles of categorical distributions, with each atom's mass spread evenly over its cell.
+
+    :param atoms: (K,), evenly spaced.
+    :param pmf: (B, K)
+    :param at: (L,), the levels.
+    :return: (B, L)
+    """
     edges = _edges(atoms)
     return np.array([np.interp(at, np.append(0, row.cumsum()), edges) for row in pmf])
 

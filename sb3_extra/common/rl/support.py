@@ -36,9 +36,9 @@ def check_ends(v_min: float | None, v_max: float | None) -> None:
 
 
 def episode_returns(rewards: np.ndarray, dones: np.ndarray, timeouts: np.ndarray, gamma: float) -> np.ndarray:
-    """The discounted returns from the steps whose outcome is known, oldest first. The arguments are (T, n_envs).
+    """The discounted returns from the steps whose outcome is known, oldest first. The arrays are (T, n_envs).
 
-    An episode that is still running says nothing new until it has outlasted all that have ended.
+    An episode that is still running is left out until it is longer than all that have ended.
     """
     n_rows, finished = len(rewards), (dones > 0).T.ravel()
     terminated = finished & (timeouts == 0).T.ravel()
@@ -150,7 +150,7 @@ class Support(nn.Module):
         self.atoms.copy_(th.linspace(low, high, len(self.atoms), dtype=self.atoms.dtype))
 
     def fit(self, low: float, high: float, v_min: float | None, v_max: float | None, heads: Iterable[AtomWeights]) -> None:
-        """Follow the range of returns [low, high] with the ends that aren't set by hand, if they are far enough off."""
+        """Move the ends to the range of returns [low, high], if they are far from it. ``v_min`` and ``v_max`` fix an end."""
         width = high - low
         low, high = low if v_min is None else v_min, high if v_max is None else v_max
         if low >= high and v_min is None and v_max is None:
