@@ -1,7 +1,9 @@
 """The ``sb3-extra`` command. Each command imports torch only when it runs, so that ``--help`` is quick."""
 
 import argparse
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -9,10 +11,10 @@ import traceback
 import warnings
 from collections.abc import Iterator, Sequence
 
-from sb3_extra import __version__
 from sb3_extra.cli import compare, enjoy, evaluate, plot, record, train, tune
 from sb3_extra.cli.parsing import Parser
-from sb3_extra.zoo.secrets import redact, redact_argument
+from sb3_extra.common.saving.secrets import find_secrets, redact
+from sb3_extra.version import __version__
 
 _COMMANDS = {
     "train": train,
@@ -56,32 +58,37 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None:
         parser.print_help(sys.stderr)
         return 2
-    # rl-zoo and Weights & Biases both record the command line.
-    sys.argv, sys.orig_argv = ([redact_argument(word) for word in words] for words in (sys.argv, sys.orig_argv))
-    # As with `python -m`, a config may name a module in the current folder.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    # The commands add the secrets that they find in configs.
+    args.words, args.secrets = list(sys.argv[1:] if argv is None else argv), {*find_secrets(vars(args)).values()}
     try:
-        with _as_a_command(args.command):
+        with _as_a_command(args):
             _COMMANDS[args.command].run(args)
     except KeyboardInterrupt:
         print(f"sb3-extra {args.command}: interrupted.", file=sys.stderr)
         return 130
     except Exception as error:
-        print(redact(_describe(error, args), getattr(args, "storage", None) or ""), file=sys.stderr)
+        print(redact(_describe(error, args), args.secrets), file=sys.stderr)
         return 1
     return 0
 
 
 @contextlib.contextmanager
-def _as_a_command(name: str) -> Iterator[None]:
+def _as_a_command(args: argparse.Namespace) -> Iterator[None]:
     """A warning is one line, and SIGTERM unwinds as Ctrl-C does, so that what is running gets saved."""
+
+    def one_line(message: object, *_: object, **__: object) -> str:
+        return redact(f"sb3-extra {args.command}: warning: {message}\n", args.secrets)
+
     with contextlib.ExitStack() as undo:
         undo.callback(setattr, warnings, "formatwarning", warnings.formatwarning)
-        warnings.formatwarning = lambda message, *_, **__: f"sb3-extra {name}: warning: {message}\n"  # type: ignore[assignment]
+        warnings.formatwarning = one_line  # type: ignore[assignment]
         with contextlib.suppress(ValueError):  # Only the main thread may set a handler.
             earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             undo.callback(signal.signal, signal.SIGTERM, earlier or signal.SIG_DFL)
+        # The imports make a million objects that last, and passes over them would take a quarter of the start and the exit.
+        undo.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
         yield
 
 

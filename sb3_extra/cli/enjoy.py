@@ -2,15 +2,16 @@
 
 examples:
   sb3-extra enjoy logs/sdac/Pendulum-v1_1
-  sb3-extra enjoy --algo sdac --env Pendulum-v1 --load-best --video pendulum.mp4
+  sb3-extra enjoy --algo sdac --env Pendulum-v1 --video pendulum.mp4
 """
 
 import argparse
 import contextlib
+import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sb3_extra.cli.parsing import at_least, name_unused
+from sb3_extra.cli.parsing import at_least
 from sb3_extra.cli.saved import add_model_arguments, find_model, load_model
 from sb3_extra.zoo.run.runs import Run
 
@@ -27,9 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--no-render", action="store_true", help="only print the returns")
     group.add_argument("--reward-log", metavar="FOLDER", help="write the episodes there as monitor.csv files")
     group.add_argument("-P", "--progress", action="store_true", help="show a progress bar")
-    # rl-zoo's, which its users' scripts pass.
-    for flag in ("--norm-reward", "--custom-objects"):
-        group.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+    group.add_argument("--verbose", type=int, nargs="?", const=1, metavar="N", help="with 0, print only the mean return")
 
 
 def _load(args: argparse.Namespace, run: Run, path: Path, render_mode: str | None) -> "Agent":
@@ -47,12 +46,10 @@ def _load(args: argparse.Namespace, run: Run, path: Path, render_mode: str | Non
 def run(args: argparse.Namespace) -> None:
     if args.video and not args.video.lower().endswith(".mp4"):
         raise ValueError(f"--video takes a name that ends in .mp4, not {args.video}.")
-    name_unused(args, ["norm_reward"], "here, where returns are always the task's own")
-    name_unused(args, ["custom_objects"], "here, where no object needs replacing")
     found, path = find_model(args)
     from tqdm import tqdm
 
-    from sb3_extra.zoo.run.playback import play_steps
+    from sb3_extra.common.evaluation.playing import Player
     from sb3_extra.zoo.run.video import filming, has_display, render_off_screen
 
     if not args.no_render and not has_display():
@@ -65,15 +62,15 @@ def run(args: argparse.Namespace) -> None:
     elif not (video or args.no_render or has_display()):
         video = found.folder / "video.mp4"
         print("There is no display, so this records a video.")
-    returns = []
+    returns, steps = [], Player(agent.model, agent.env, deterministic=agent.deterministic).steps(agent.seed)
     with contextlib.closing(agent.env), filming(agent.env, video) if video else contextlib.nullcontext() as add_frame:
-        for ended in tqdm(play_steps(agent, args.n_timesteps), total=args.n_timesteps, disable=not args.progress):
+        for ended in tqdm(itertools.islice(steps, args.n_timesteps), total=args.n_timesteps, disable=not args.progress):
             if add_frame:
                 add_frame()
-            for score, length in ended:
-                returns.append(score)
+            for episode in ended:
+                returns.append(episode.score)
                 if args.verbose != 0:
-                    tqdm.write(f"Episode {len(returns)}: return {score:.2f} in {length} steps")
+                    tqdm.write(f"Episode {len(returns)}: return {episode.score:.2f} in {episode.length} steps")
     print(f"Mean return of {len(returns)} episodes: {sum(returns) / len(returns):.2f}" if returns else "No episode ended.")
     if video:
         print(f"Wrote {video}")

@@ -1,18 +1,19 @@
-"""Print a trained agent's mean return with its 95% interval, its worst tenth and its quantiles.
+"""Print a trained agent's mean return with its 95% interval, and what its episodes were like.
 
 examples:
   sb3-extra eval logs/sdac/Pendulum-v1_1
   sb3-extra eval agent.zip
-  sb3-extra eval --algo rainbow --env CartPole-v1 --load-best --episodes 100 --json
+  sb3-extra eval --algo rainbow --env CartPole-v1 --episodes 100 --json
 """
 
 import argparse
 import contextlib
 import json
-import statistics
 import sys
+from typing import Any
 
-from sb3_extra.cli.parsing import at_least, name_unused
+from sb3_extra.cli.options import add_measure_arguments, use_current_folder
+from sb3_extra.cli.parsing import at_least
 from sb3_extra.cli.saved import add_model_arguments, find_model, load_model
 
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -20,7 +21,9 @@ _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    add = parser.add_argument_group("the result").add_argument
+    group = parser.add_argument_group("the result")
+    add_measure_arguments(group)
+    add = group.add_argument
     add("--episodes", "--eval-episodes", type=at_least(2), default=20, metavar="N", help="default: 20")
     add("--json", action="store_true", help="print one JSON object and nothing else")
 
@@ -31,38 +34,64 @@ def worst_tenth(returns: list[float]) -> float:
     return sum(value * min(max(count - rank, 0), 1) for rank, value in enumerate(sorted(returns))) / count
 
 
-def run(args: argparse.Namespace) -> None:
-    name_unused(args, ["verbose"], "here")
-    with contextlib.redirect_stdout(sys.stderr):
-        found, path = find_model(args)
-        import numpy as np
+def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
+    found, path = find_model(args)
+    import numpy as np
 
-        from sb3_extra.common.evaluation.intervals import margin
-        from sb3_extra.common.evaluation.playing import MAX_EPISODE_STEPS, play
-        from sb3_extra.zoo.registry import find_algorithm
+    from sb3_extra.common.evaluation.findings import ends_on_penalty
+    from sb3_extra.common.evaluation.history import Evaluation
+    from sb3_extra.common.evaluation.intervals import margin
+    from sb3_extra.common.evaluation.playing import Player
+    from sb3_extra.zoo.registry import find_algorithm
+    from sb3_extra.zoo.run.playback import load_baseline
 
-        agent = load_model(args, found, path)
-        with contextlib.closing(agent.env):
-            returns, lengths = play(agent.model, agent.env, args.episodes, agent.deterministic, max_steps=MAX_EPISODE_STEPS)
-    mean, half = statistics.fmean(returns), float(margin(returns))
-    worst, quantiles = worst_tenth(returns), dict(zip(_QUANTILES, np.quantile(returns, _QUANTILES).tolist(), strict=True))
-    if not args.json:
-        interval = f"95% interval {mean - half:.2f} to {mean + half:.2f}"
-        print(f"{path}: mean return {mean:.2f} ({interval}) over {len(returns)} episodes")
-        print(f"Mean of the worst tenth: {worst:.2f}{'' if len(returns) >= 100 else ' (rough below --episodes 100)'}")
-        print(f"Quantiles: {', '.join(f'{share:.0%} {value:.2f}' for share, value in quantiles.items())}")
-        return
-    result = {
+    if args.baseline and not args.baseline.endswith(".zip"):
+        use_current_folder()
+    baseline, agent = load_baseline(args.baseline, args.allow_pickle), load_model(args, found, path)
+    keywords = tuple(args.info_keywords or found.args.get("info_keywords") or ())
+    with contextlib.closing(agent.env):
+        player = Player(agent.model, agent.env, deterministic=agent.deterministic, info_keywords=keywords)
+        episodes = player.play(args.episodes, agent.seed)
+        theirs = [] if baseline is None else player.play_baseline(baseline, args.episodes, agent.seed)
+    returns, result = [each.score for each in episodes], Evaluation.of(episodes)
+    findings = [ends_on_penalty(episodes, limit=player.limit)]
+    if n_cut := sum(each.cut for each in episodes):
+        findings.append(
+            f"{n_cut} of the episodes were cut, as the task has no time limit. --env-kwargs max_episode_steps:N sets one."
+        )
+    leads = [ours.score - other.score for ours, other in zip(episodes, theirs, strict=False)]
+    if leads and np.mean(leads) <= margin(leads):
+        findings.append("The agent is not clearly better than the baseline.")
+    return {
         "algo": found.algo or find_algorithm(type(agent.model)),
         "env": found.env_id,
         "model": str(path),
         "seed": args.seed,
         "deterministic": agent.deterministic,
-        "mean": mean,
-        "interval": [mean - half, mean + half],
-        "worst_tenth": worst,
-        "quantiles": quantiles,
+        "mean": result.score,
+        "interval": [result.score - result.margin, result.score + result.margin],
+        "worst_tenth": worst_tenth(returns),
+        "quantiles": dict(zip(_QUANTILES, np.quantile(returns, _QUANTILES).tolist(), strict=True)),
+        **result.behaviour(),
+        "baseline": Evaluation.of(theirs).score if theirs else None,
+        "description": result.describe(),
+        "findings": [finding for finding in findings if finding],
         "returns": returns,
-        "lengths": lengths,
+        "lengths": [each.length for each in episodes],
     }
-    print(json.dumps(result))
+
+
+def run(args: argparse.Namespace) -> None:
+    with contextlib.redirect_stdout(sys.stderr):
+        result = _evaluate(args)
+    if args.json:
+        return print(json.dumps(result))
+    interval = "95% interval {:.2f} to {:.2f}".format(*result["interval"])
+    print(f"{result['model']}: mean return {result['mean']:.2f} ({interval}) over {args.episodes} episodes")
+    print(f"Mean of the worst tenth: {result['worst_tenth']:.2f}{' (rough below --episodes 100)' * (args.episodes < 100)}")
+    print(f"Quantiles: {', '.join(f'{share:.0%} {value:.2f}' for share, value in result['quantiles'].items())}")
+    print(f"Episodes: {result['description']}")
+    if result["baseline"] is not None:
+        print(f"The baseline scores {result['baseline']:.2f} on the same episodes.")
+    for finding in result["findings"]:
+        print(f"! {finding}")

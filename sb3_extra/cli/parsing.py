@@ -3,12 +3,11 @@
 import argparse
 import ast
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from sb3_extra.common.checks import nearest
-from sb3_extra.zoo.secrets import redact
+from sb3_extra.common.saving.secrets import redact
 
 
 class Parser(argparse.ArgumentParser):
@@ -23,7 +22,7 @@ class Parser(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         namespace, unknown = super().parse_known_args(args, namespace)
         if unknown:
-            word = next((word for word in unknown if word.startswith("-")), unknown[0]).partition("=")[0]
+            word = re.split("[=:]", next((word for word in unknown if word.startswith("-")), unknown[0]))[0]
             self.error(f"unknown argument {word}.{nearest(word, self._option_string_actions)}")
         if self._subparsers is None:
             blank = argparse.Namespace(**dict.fromkeys(action.dest for action in self._actions))
@@ -44,10 +43,11 @@ def defaults_of(add_arguments: Callable[[Any], None]) -> dict[str, Any]:
     return vars(parser.parse_args([]))
 
 
-def name_unused(args: argparse.Namespace, names: Iterable[str], when: str) -> None:
-    """Warn of those of these flags that were typed."""
+def refuse_unused(args: argparse.Namespace, names: Iterable[str], when: str) -> None:
+    """Refuse those of these flags that were typed."""
     if flags := [args.given[name] for name in names if name in args.given]:
-        warnings.warn(f"{', '.join(flags)} {'has' if len(flags) == 1 else 'have'} no effect {when}.", stacklevel=2)
+        has, it = ("has", "it") if len(flags) == 1 else ("have", "them")
+        raise ValueError(f"{', '.join(flags)} {has} no effect {when}. Leave {it} out.")
 
 
 def true_or_false(text: str) -> bool:
@@ -71,6 +71,12 @@ def at_least(low: int) -> Callable[[str], int]:
     return whole_number
 
 
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise argparse.ArgumentTypeError(f"it must be a number above 0, not {text!r}.")
+    return float(text)
+
+
 class Pairs(argparse.Action):
     """Collects ``key:value`` words as text, for ``read_pairs``."""
 
@@ -88,7 +94,7 @@ def read_pairs(pairs: dict[str, str] | None, unevaluated: Sequence[str] = ()) ->
 
     :param unevaluated: Keys whose expressions rl-zoo evaluates later. As text they can be saved in a config.
     """
-    import rl_zoo3.utils
+    from sb3_extra.zoo.config.settings import evaluate_text
 
     def read(key: str, text: str) -> Any:
         if text.lower() in ("true", "false"):
@@ -99,10 +105,10 @@ def read_pairs(pairs: dict[str, str] | None, unevaluated: Sequence[str] = ()) ->
             if key in unevaluated or ("(" not in text and re.search(r"[^\d\s.eE_+*/-]|^\d{4}-\d\d-\d\d$", text)):
                 return text
         try:
-            return eval(text, dict(vars(rl_zoo3.utils)))
-        except Exception as error:
+            return evaluate_text(key, text)
+        except ValueError:
             if re.match(r"[\w.]+\(|[\[{(]", text):
-                raise ValueError(f"`{key}` is evaluated as Python, and {text!r} fails: {error}") from None
+                raise
             return text
 
     return {key: read(key, text) for key, text in pairs.items()} if pairs else None

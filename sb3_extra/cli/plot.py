@@ -1,4 +1,4 @@
-"""Draw learning curves, with a band across the seeds of each algorithm.
+"""Draw learning curves, with a band across the seeds of each config.
 
 examples:
   sb3-extra plot
@@ -9,7 +9,7 @@ examples:
 import argparse
 from pathlib import Path
 
-from sb3_extra.cli.parsing import at_least, name_unused
+from sb3_extra.cli.parsing import at_least, refuse_unused
 from sb3_extra.zoo.run.runs import find_runs
 
 
@@ -20,14 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-a", "--algo", "--algos", nargs="+", help="only these algorithms")
     add("-e", "--env", nargs="+", help="only these environments; each gets a panel")
     add("-x", "--x-axis", choices=["steps", "seconds", "time"], default="steps", help="time is seconds (default: steps)")
-    add("-y", "--y-axis", choices=["eval", "train"], default="eval", help="returns of evaluations (default) or of training")
+    add("-y", "--y-axis", default="eval", help="eval (default), train, or a measure such as success_rate or cost")
     add("-w", "--episode-window", type=at_least(1), default=20, metavar="N", help="training episodes to average (default: 20)")
     add("-o", "--output", default="curves.png", metavar="FILE", help="a .png, .svg or .pdf (default: curves.png)")
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.y_axis == "eval":
-        name_unused(args, ["episode_window"], "without --y-axis train")
+    if args.y_axis != "train":
+        refuse_unused(args, ["episode_window"], "without --y-axis train")
     output = Path(args.output)
     if not output.suffix:
         raise ValueError(f"--output needs an ending that names its format, as in {output}.png.")

@@ -4,39 +4,34 @@ import argparse
 import contextlib
 import hashlib
 import random
-import shlex
 import sys
 import time
-import uuid
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
-from sb3_extra.cli.options import overrides_of, set_up_process
-from sb3_extra.cli.parsing import at_least, defaults_of, name_unused, true_or_false
-from sb3_extra.registry import ALGORITHMS
-from sb3_extra.zoo.config.yaml_io import dump_yaml
+from sb3_extra.cli.options import add_task_arguments, set_up_process, task_settings
+from sb3_extra.cli.parsing import at_least, defaults_of, refuse_unused, true_or_false
+from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
+from sb3_extra.version import __version__
+from sb3_extra.zoo.config.yaml_io import dump_yaml, holds_objects
 from sb3_extra.zoo.run.runs import Run
 
 if TYPE_CHECKING:
     from sb3_extra.zoo.run.callbacks import StatusReport
-    from sb3_extra.zoo.run.training import Training
 
 #: The flags that change nothing in what a run learns or keeps.
-OF_THE_MOMENT = ("device", "num_threads", "progress", "verbose")
+OF_THE_MOMENT = ("device", "num_threads", "progress", "verbose", "allow_pickle")
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the run").add_argument
     steps: dict[str, Any] = {"type": at_least(-1), "metavar": "STEPS"}
-    add("--eval-freq", **steps, help="-1 for never (default: 20 times, and at least every 25,000 steps)")
+    add("--eval-freq", **steps, help="-1 for never (default: as often as a quarter of the training time allows)")
     add("--save-freq", default=-1, **steps, help="keep a model this often (default: never)")
     add("--save-replay-buffer", action="store_true", help="keep the replay buffer at the end")
     add("-i", "--trained-agent", default="", metavar="ZIP", help="start a new run from this model")
-    add("--demos", metavar="SOURCE", help="also learn from a local Minari dataset, by its id, or from a saved replay buffer")
+    add("--demos", metavar="SOURCE", help="also learn from a local Minari dataset, by its id, or from a file of logged steps")
     add("--truncate-last-trajectory", default=True, type=true_or_false, metavar="BOOL",
         help="end the last episode of a hindsight buffer that -i loads (default: true)")  # fmt: skip
     add("-uuid", "--uuid", action="store_true", help="add a unique id to the folder's name")
@@ -54,36 +49,48 @@ def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add("-tags", "--wandb-tags", nargs="+", default=[], metavar="TAG")
 
 
-def check_run_flags(args: argparse.Namespace) -> None:
-    """Refuse a missing ``-i``, and name the flags that the others leave without effect."""
+def check_run_flags(args: argparse.Namespace, algos: list[str]) -> None:
+    """Refuse a missing ``-i``, and the flags that would have no effect on any of these algorithms."""
+    from rl_zoo3.utils import ALGOS
+    from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+    from sb3_extra.common.base.algorithm import ExtraAlgorithm
+    from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
+
+    def any_is(kind: type) -> bool:
+        return any(issubclass(ALGOS[algo], kind) for algo in algos)
+
     if args.trained_agent and not (args.trained_agent.endswith(".zip") and Path(args.trained_agent).is_file()):
         raise ValueError(f"--trained-agent takes a model's .zip file, and {args.trained_agent} is not one.")
-    if not args.trained_agent:
-        name_unused(args, ["truncate_last_trajectory"], "without -i")
-    if not args.track:
-        name_unused(args, ["wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags"], "without --track")
-    if not (args.track or args.tensorboard_log or args.verbose):
-        name_unused(args, ["log_interval"], "without --verbose, -tb or --track")
-    if args.eval_freq is not None and args.eval_freq <= 0:
-        name_unused(args, ["eval_episodes", "n_eval_envs", "eval_env_kwargs"], "in a run without evaluations")
+    for algo in algos:
+        if args.demos and not issubclass(ALGOS[algo], ExtraOffPolicyAlgorithm):
+            raise ValueError(f"--demos is for sdac and this package's DQN family, and {algo} can't learn from logged data.")
+    evaluation = ["eval_episodes", "n_eval_envs", "eval_env_kwargs", "baseline", "info_keywords", "minutes"]
+    checkpoints = [name for name in ("checkpoint_minutes", "checkpoint_freq") if getattr(args, name)]
+    for has_effect, names, when in [
+        (args.trained_agent, ["truncate_last_trajectory"], "without -i"),
+        (args.track, ["wandb_project_name", "wandb_entity", "wandb_group", "wandb_tags"], "without --track"),
+        (args.track or args.tensorboard_log or args.verbose or args.log_interval < 0, ["log_interval"], "without a log"),
+        (args.eval_freq is None or args.eval_freq > 0, evaluation, "in a run without evaluations"),
+        (not args.minutes, ["progress"], "with --minutes, since its bar counts steps"),
+        (any_is(ExtraAlgorithm), checkpoints, "with an algorithm that can't resume"),
+        (any_is(OffPolicyAlgorithm), ["save_replay_buffer"], "without a replay buffer"),
+    ]:
+        refuse_unused(args, [] if has_effect else names, when)
 
 
 def run_settings(args: argparse.Namespace, tuned: dict[str, Any] | None = None) -> tuple[dict[str, Any], str]:
-    """The config for ``args.algo`` and ``args.env``, and where it came from.
+    """``task_settings``, without what the flags take the place of."""
+    from sb3_extra.zoo.run.experiment import Experiment
 
-    :param tuned: A trial's settings, which lie between the file's and the flags'.
-    """
-    from rl_zoo3.utils import ALGOS
-
-    from sb3_extra.zoo.config.configs import load_settings, replace_settings
-
-    if args.algo not in ALGORITHMS:
-        name_unused(args, ["checkpoint_minutes", "checkpoint_freq"], f"with {args.algo}, which can't resume")
-    if not hasattr(ALGOS[args.algo], "save_replay_buffer"):
-        name_unused(args, ["save_replay_buffer"], f"with {args.algo}, which has no replay buffer")
-    if args.demos and not hasattr(ALGOS[args.algo], "add_demonstrations"):
-        raise ValueError(f"--demos is for sdac and this package's DQN family, and {args.algo} can't learn from logged data.")
-    return load_settings(args.algo, args.env, args.conf_file, replace_settings(tuned or {}, overrides_of(args)))
+    settings, origin = task_settings(args, tuned)
+    replaced = (
+        {"policy", "policy_kwargs"} - {*(args.hyperparams or ())} if args.trained_agent and not args.conf_file else set()
+    )
+    if args.minutes:
+        Experiment(args.algo, args.env, settings).check_timed()
+        replaced.add("n_timesteps")
+    return {key: value for key, value in settings.items() if key not in replaced}, origin
 
 
 def choose_seed(seed: int) -> int:
@@ -92,76 +99,56 @@ def choose_seed(seed: int) -> int:
 
 def fingerprint(args: argparse.Namespace, settings: dict[str, Any]) -> str:
     """The same for two runs of which one can stand for the other."""
-    names = ["algo", "env", "seed", "eval_episodes", "n_eval_envs", "eval_env_kwargs", *defaults_of(add_run_arguments)]
-    flags = {name: getattr(args, name) for name in names if name not in OF_THE_MOMENT and "checkpoint" not in name}
-    return hashlib.sha256(dump_yaml([sorted(flags.items()), sorted(settings.items())]).encode()).hexdigest()[:16]
+    names = ["algo", "env", "seed", "minutes", "eval_episodes", "eval_env_kwargs", "baseline", "info_keywords"]
+    names += [name for name in defaults_of(add_run_arguments) if name not in OF_THE_MOMENT and "checkpoint" not in name]
+    parts = [__version__, {name: getattr(args, name) for name in names}, dict(sorted(settings.items()))]
+    return hashlib.sha256(dump_yaml(without_secrets(parts)).encode()).hexdigest()[:16]
 
 
 def train_run(args: argparse.Namespace, settings: dict[str, Any], report: "StatusReport | None" = None) -> None:
     from stable_baselines3.common.utils import set_random_seed
 
-    set_random_seed(args.seed)
-    flags = {name: value for name, value in vars(args).items() if name != "given"}
-    with _training(argparse.Namespace(**flags | {"fingerprint": fingerprint(args, settings)}), settings, report) as training:
-        training.train(training.start(args.demos))
-
-
-def resume_run(run: Run, changes: dict[str, Any], report: "StatusReport | None" = None) -> None:
-    """:param changes: Flags of ``OF_THE_MOMENT``."""
-    from sb3_extra.zoo.config.environments import find_env
-    from sb3_extra.zoo.registry import find_algorithm
-
-    args = argparse.Namespace(**defaults_of(add_run_arguments) | run.args | changes)
-    set_up_process(args)
-    args.algo, args.env = find_algorithm(args.algo), find_env(args.env)
-    args.trained_agent = ""  # The checkpoint holds all that came of it.
-    # The config may hold Python objects, and the checkpoint beside it is a pickle in any case.
-    settings = dict(yaml.unsafe_load((run.params / "config.yml").read_text()))
-    print(f"Resuming {run.folder}", flush=True)
-    with _training(args, settings, report) as training:
-        training.resume(run.folder)
-
-
-@contextlib.contextmanager
-def _training(args: argparse.Namespace, settings: dict[str, Any], report: "StatusReport | None") -> Iterator["Training"]:
-    """However the block ends, say what to do next."""
-    from sb3_extra.zoo.run.playback import saved_normalizer
     from sb3_extra.zoo.run.training import Training
 
-    start = Path(args.trained_agent)
-    normalizer = saved_normalizer(Run.around(start), start) if args.trained_agent else None
-    if args.trained_agent and (normalizer is None) != (settings.get("normalize") in (None, False)):
-        outcome = (
-            "without VecNormalize, which this run adds" if normalizer is None else "with VecNormalize, which this run keeps"
-        )
-        warnings.warn(f"The config's `normalize` doesn't fit {start}. It was trained {outcome}.", stacklevel=2)
-        settings = settings if normalizer is None else settings | {"normalize": True}
+    set_random_seed(args.seed)
+    args = argparse.Namespace(**vars(args), fingerprint=fingerprint(args, settings), release=__version__)
     with _tracking(args, settings):
-        training = Training(args.algo, args.env, settings, normalizer, report=report, **_manager_options(args))
-        try:
-            yield training
-        except BaseException:
-            if training.run.checkpoints.is_dir():
-                print(f"Go on with: sb3-extra train --resume {shlex.quote(training.save_path)}")
-            elif training.run.final_model.is_file():
-                print(f"The model as it stood is {training.run.final_model}. A new run can start from it with -i.")
-            raise
-    print(training.summary())
+        Training(args, settings, report).start()
 
 
-def _manager_options(args: argparse.Namespace) -> dict[str, Any]:
-    same = ["log_folder", "tensorboard_log", "eval_freq", "save_freq", "eval_env_kwargs", "trained_agent", "seed", "device"]
-    same += ["truncate_last_trajectory", "log_interval", "save_replay_buffer", "n_eval_envs"]
-    same += ["checkpoint_freq", "checkpoint_minutes"]
-    return {name: getattr(args, name) for name in same} | {
-        "args": args,
-        "n_eval_episodes": args.eval_episodes or 5,
-        "uuid_str": f"_{uuid.uuid4()}" if args.uuid else "",
-        "vec_env_type": args.vec_env,
-        "show_progress": args.progress,
-        "verbose": args.verbose or 0,
-        "quiet": args.verbose == 0,
-    }
+def stored_flags(run: Run, given: argparse.Namespace) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """The flags and the config of a run that is to go on. The flags that were typed may only give its secrets again."""
+    from sb3_extra.zoo.config.configs import check_secrets, merge_settings
+    from sb3_extra.zoo.config.environments import find_env
+    from sb3_extra.zoo.config.settings import ZOO_KEYS, wrappers_in
+    from sb3_extra.zoo.registry import find_algorithm
+
+    run = run.trusted() if given.allow_pickle else run
+    flags = defaults_of(add_task_arguments) | defaults_of(add_run_arguments) | run.args
+    flags |= {name: getattr(given, name) for name in OF_THE_MOMENT if name in given.given or name == "allow_pickle"}
+    stored = {key: value for key, value in run.settings().items() if key in (*ZOO_KEYS, "image_size")}
+    stored["eval_env_kwargs"] = flags["eval_env_kwargs"]
+    typed = {"env_kwargs": given.env_kwargs, "eval_env_kwargs": given.eval_env_kwargs}
+    settings = merge_settings(stored, (given.hyperparams or {}) | {key: value for key, value in typed.items() if value})
+    if without_secrets(settings) != without_secrets(stored):
+        raise ValueError("--resume keeps the run's own settings. -params and --env-kwargs may only give a secret again.")
+    check_secrets(settings)
+    wrappers = [pair for key in ("env_wrapper", "vec_env_wrapper", "callback") for pair in wrappers_in(settings, key)]
+    values = [settings.get("env_kwargs"), settings["eval_env_kwargs"], *(arguments for _, arguments in wrappers)]
+    if holds_objects(values) or any("!!" in str(path) for path, _ in wrappers):
+        raise ValueError(f"The config in {run.params} holds Python objects. Pass --allow-pickle if you trust it.")
+    given.secrets.update(find_secrets(settings).values())
+    args = argparse.Namespace(**flags | {"eval_env_kwargs": settings.pop("eval_env_kwargs")})
+    set_up_process(args)
+    args.algo, args.env, args.words, args.secrets = find_algorithm(args.algo), find_env(args.env), given.words, given.secrets
+    return args, settings
+
+
+def resume_run(run: Run, args: argparse.Namespace, settings: dict[str, Any], report: "StatusReport | None" = None) -> None:
+    from sb3_extra.zoo.run.training import Training
+
+    with _tracking(args, settings):
+        Training(args, settings, report).resume(run)
 
 
 @contextlib.contextmanager
@@ -174,8 +161,11 @@ def _tracking(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[No
         import wandb
     except ImportError:
         raise ValueError("--track needs Weights & Biases: pip install wandb") from None
-    from stable_baselines3 import __version__
+    import stable_baselines3
 
+    # Weights & Biases records the command line.
+    sys.argv, sys.orig_argv = ([redact(word, args.secrets) for word in words] for words in (sys.argv, sys.orig_argv))
+    flags = {name: value for name, value in vars(args).items() if name not in ("given", "words", "secrets")}
     name = f"{args.env.replace('/', '-')}__{args.algo}__{args.seed}__{int(time.time())}"
     args.tensorboard_log = args.tensorboard_log or f"runs/{name}"
     tracked = wandb.init(
@@ -183,8 +173,8 @@ def _tracking(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[No
         project=args.wandb_project_name,
         entity=args.wandb_entity,
         group=args.wandb_group,
-        tags=[*args.wandb_tags, f"v{__version__}"],
-        config=vars(args) | {"command": shlex.join(sys.orig_argv), "saved_hyperparams": settings},
+        tags=[*args.wandb_tags, f"v{stable_baselines3.__version__}"],
+        config=without_secrets(flags | {"saved_hyperparams": settings}),
         sync_tensorboard=True,
     )
     exit_code = 1

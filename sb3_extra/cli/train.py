@@ -3,6 +3,7 @@
 examples:
   sb3-extra train --env LunarLander-v3
   sb3-extra train --algo sdac --env Pendulum-v1 -n 2e4 --seed 0 1 2 -params gamma:0.98
+  sb3-extra train --env Hopper-v5 --minutes 10 --baseline my_module.rule
   sb3-extra train --algo ppo --env CartPole-v1 --conf-file my.yml --track
   sb3-extra train --resume logs/sdac/Pendulum-v1_1
 """
@@ -12,8 +13,8 @@ from pathlib import Path
 
 from sb3_extra.cli import tune
 from sb3_extra.cli.batch import jobs_for, run_jobs
-from sb3_extra.cli.options import add_task_arguments, resolve_task
-from sb3_extra.cli.parsing import at_least, defaults_of, name_unused
+from sb3_extra.cli.options import add_task_arguments, read_values, resolve_task, use_current_folder
+from sb3_extra.cli.parsing import at_least, defaults_of, refuse_unused
 from sb3_extra.cli.single import (
     OF_THE_MOMENT,
     add_run_arguments,
@@ -21,11 +22,12 @@ from sb3_extra.cli.single import (
     choose_seed,
     resume_run,
     run_settings,
+    stored_flags,
     train_run,
 )
+from sb3_extra.common.saving.secrets import without_secrets
 from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.run.runs import Run
-from sb3_extra.zoo.secrets import redact_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     if args.resume:
         _resume(args)
     elif args.optimize_hyperparameters:
-        name_unused(args, [*defaults_of(add_run_arguments), "trial_id"], "with -optimize")
+        refuse_unused(args, [*defaults_of(add_run_arguments), "trial_id"], "with -optimize")
         if len(args.seed) > 1:
             raise ValueError("A search takes one --seed, from which it derives those of its trials.")
         args.seed = args.seed[0]
@@ -53,20 +55,23 @@ def run(args: argparse.Namespace) -> None:
 
 def _train(args: argparse.Namespace) -> None:
     seeds = list(dict.fromkeys(args.seed))
-    check_run_flags(args)
-    used = {"storage", "study_name", *["n_jobs"] * (len(seeds) > 1)}
-    name_unused(args, [name for name in defaults_of(tune.add_search_arguments) if name not in used], "without -optimize")
+    used = ("storage", "study_name", "n_jobs")
+    refuse_unused(args, [name for name in defaults_of(tune.add_search_arguments) if name not in used], "without -optimize")
     if args.storage is None and (args.trial_id is not None or args.study_name):
         raise ValueError("--trial-id and --study-name need the study's --storage.")
     resolve_task(args)
-    from sb3_extra.zoo.tuning.storage import trial_settings
+    check_run_flags(args, [args.algo])
+    tuned = None
+    if args.storage:
+        from sb3_extra.zoo.tuning.storage import trial_settings
 
-    tuned = trial_settings(args.algo, args.storage, args.study_name, args.trial_id) if args.storage else {}
-    args.storage = args.storage and redact_argument(args.storage)
+        tuned = trial_settings(args.algo, args.storage, args.study_name, args.trial_id)
     settings, origin = run_settings(args, tuned)
     args.seed = choose_seed(seeds[0])
     which = f"seed {args.seed}" if len(seeds) == 1 else f"{len(seeds)} seeds"
-    print(f"Training {args.algo} on {args.env} with {which}, from {origin}:\n{settings}", flush=True)
+    print(f"Training {args.algo} on {args.env} with {which}, from {origin}.", flush=True)
+    if settings:
+        print(without_secrets(settings), flush=True)
     if len(seeds) == 1:
         return train_run(args, settings)
     jobs = jobs_for(args, settings, seeds)
@@ -77,15 +82,16 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _resume(args: argparse.Namespace) -> None:
-    defaults = defaults_of(add_arguments)
-    others = [name for name in args.given if name not in ("resume", "traceback", *OF_THE_MOMENT)]
-    for name in others:
-        if getattr(args, name) != defaults[name]:
-            raise ValueError(f"--resume keeps the run's own settings, so it takes no --{name.replace('_', '-')}.")
-    name_unused(args, others, "with --resume")
+    from sb3_extra.common.checkpoint.folder import checkpoints
+
+    takes = ("resume", "traceback", "env_kwargs", "eval_env_kwargs", "hyperparams", *OF_THE_MOMENT)
+    refuse_unused(args, [name for name in args.given if name not in takes], "with --resume, which keeps the run's own flags")
     found = Run.at(Path(args.resume))
-    if found.checkpoints.is_dir():
-        resume_run(found, {name: getattr(args, name) for name in OF_THE_MOMENT if name in args.given})
+    if checkpoints(found.checkpoints):
+        print(f"Resuming {found.folder}. That runs its own program again: its modules and its checkpoint's code.", flush=True)
+        use_current_folder()
+        read_values(args)
+        resume_run(found, *stored_flags(found, args))
     elif (state := found.unfinished()) is None:
         print(f"{found.folder} has no checkpoint, because it has ended. Its model is {found.final_model}.")
     else:

@@ -13,11 +13,11 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.cli.options import add_task_arguments, overrides_of, resolve_task
-from sb3_extra.cli.parsing import at_least, name_unused
+from sb3_extra.cli.options import add_task_arguments, overrides_of, resolve_task, task_settings
+from sb3_extra.cli.parsing import at_least, refuse_unused
 
 _PASSED_ON = (
-    *("n_jobs", "conf_file", "eval_env_kwargs", "objective", "threshold", "n_evaluations"),
+    *("n_jobs", "conf_file", "eval_env_kwargs", "objective", "threshold", "n_evaluations", "minutes", "info_keywords"),
     *("eval_episodes", "n_eval_envs", "n_top", "n_seeds", "sampler", "pruner", "n_startup_trials", "trial_timeout"),
     *("storage", "study_name", "log_folder", "optimization_log_path", "vec_env", "device", "verbose"),
 )
@@ -37,7 +37,7 @@ def add_search_arguments(group: Any) -> None:
     add("--threshold", type=float, metavar="RETURN", help="default: the environment's reward_threshold")
     add("--space", metavar="YAML", help="a file or text that replaces the search space")
     add("--narrow", metavar="YAML", help="a file or text that changes some settings of the search space")
-    add("--n-evaluations", **count, help="evaluations per trial (default: 10)")
+    add("--n-evaluations", **count, help="evaluations per trial (default: up to 10)")
     add("--n-top", **count, help="how many of the best trials run again (default: 1 to 3, by --n-trials)")
     add("--n-seeds", type=at_least(2), metavar="N", help="the fresh seeds that they run on (default: 2 to 5, by --n-trials)")
     add("--trial-timeout", type=float, metavar="SECONDS", help="kill a trial that runs longer (default: no limit)")
@@ -63,13 +63,15 @@ def _read_space(text: str | None, flag: str) -> Any:
 
 
 def run(args: argparse.Namespace) -> None:
-    name_unused(args, ["num_threads"], "in a search, where each trial has one thread. --n-jobs uses more cores")
-    args.num_threads = -1
+    if args.num_threads > 1:
+        refuse_unused(args, ["num_threads"], "in a search, where each trial has one thread and --n-jobs uses more cores")
     if args.verbose:
-        name_unused(args, ["verbose"], "in a search, except that 0 silences it")
+        refuse_unused(args, ["verbose"], "in a search, except that 0 silences it")
     if args.sampler == "random" and args.pruner in ("none", "halving"):
-        name_unused(args, ["n_startup_trials"], "without TPE or the median pruner")
+        refuse_unused(args, ["n_startup_trials"], "without TPE or the median pruner")
     resolve_task(args)
+    task_settings(args)  # For its secrets, which no error may show.
+    from sb3_extra.zoo.run.playback import load_baseline
     from sb3_extra.zoo.tuning.search import tune
 
     result = tune(
@@ -77,6 +79,7 @@ def run(args: argparse.Namespace) -> None:
         args.env,
         args.n_trials,
         hyperparams=overrides_of(args),
+        baseline=load_baseline(args.baseline, args.allow_pickle),
         seed=max(args.seed, 0),
         space=_read_space(args.space, "--space"),
         narrow=_read_space(args.narrow, "--narrow"),
@@ -87,5 +90,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _train_command(args: argparse.Namespace, config: Path) -> str:
-    packages = ["--gym-packages", *args.gym_packages] if args.gym_packages else []
-    return shlex.join(["sb3-extra", "train", "--algo", args.algo, "--env", args.env, "--conf-file", str(config), *packages])
+    more = ["--gym-packages", *args.gym_packages] if args.gym_packages else []
+    more += ["--minutes", f"{args.minutes:g}"] if args.minutes else []
+    return shlex.join(["sb3-extra", "train", "--algo", args.algo, "--env", args.env, "--conf-file", str(config), *more])

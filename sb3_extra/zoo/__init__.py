@@ -4,11 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 # Imported on first use, because importing rl_zoo3 takes seconds and patches Gymnasium's TimeLimit.
-_HOMES = {"register": "registry", "tune": "tuning.search", "TuningResult": "tuning.results"}
+_HOMES = {"register": "stock", "tune": "tuning.search", "TuningResult": "tuning.results"}
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
-    from sb3_extra.zoo.registry import register as register
+    from sb3_extra.zoo.stock import register as register
     from sb3_extra.zoo.tuning.results import TuningResult as TuningResult
     from sb3_extra.zoo.tuning.search import tune as tune
 

@@ -2,6 +2,9 @@ from pathlib import Path
 
 import pytest
 
+import sb3_extra
+from sb3_extra.zoo.run.runs import Run
+
 COMPARE = "compare --algo reinforce a2c --env Dial-v0 --gym-packages tests.zoo.toys -n 20 -f out -params n_envs:1"
 
 
@@ -19,6 +22,16 @@ def test_it_leaves_out_what_fails_and_reuses_what_has_finished(cli):
     assert [[row[1], row[2], row[4]] for row in rows_of(output)] == [["reinforce", "1", "7"], ["a2c", "1", "7"]]
     assert Path("out/a2c/Dial-v0_1/Dial-v0.zip").stat().st_mtime_ns == first and len(list(Path("out/a2c").glob("Dial*"))) == 1
     assert Path("out/compare.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_algorithms_get_one_budget_and_one_task(cli):
+    command = "compare --algo reinforce a2c --env Dial-v0 --seed 1 -params n_envs:1"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sb3_extra.REINFORCE, "default_timesteps", 10)
+        assert "Each run on Dial-v0 takes 10 steps" in cli(command)
+    assert Run.at(Path("logs/a2c/Dial-v0_1")).settings()["n_timesteps"] == 10
+    pytest.importorskip("minatar")
+    assert "differ in `max_episode_steps`" in cli("compare --algo rainbow dqn --env MinAtar/Breakout-v1", status=1)
 
 
 @pytest.mark.parametrize(

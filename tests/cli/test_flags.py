@@ -1,4 +1,6 @@
-"""Every flag takes effect, or is named."""
+"""Every flag takes effect, or is refused."""
+
+from pathlib import Path
 
 import pytest
 import torch as th
@@ -9,7 +11,7 @@ from sb3_extra.cli.single import add_run_arguments
 
 TRAIN = "train --algo reinforce --env Dial-v0 -n 4"
 SEARCH = (
-    "--n-trials 50 --n-jobs 1 --objective auc --threshold 1 --space a --narrow a --n-evaluations 1 --n-top 1 --n-seeds 2 "
+    "--n-trials 50 --objective auc --threshold 1 --space a --narrow a --n-evaluations 1 --n-top 1 --n-seeds 2 "
     "--trial-timeout 9 --sampler tpe --pruner none --n-startup-trials 1 --optimization-log-path a --no-optim-plots"
 )
 RUN = (
@@ -25,40 +27,29 @@ def flags_in(words):
 
 def test_the_lists_here_are_whole():
     assert len(flags_in(RUN)) == len(defaults_of(add_run_arguments))
-    assert len(flags_in(f"{SEARCH} --storage --study-name")) == len(defaults_of(tune.add_search_arguments))
+    assert len(flags_in(f"{SEARCH} --storage --study-name --n-jobs")) == len(defaults_of(tune.add_search_arguments))
 
 
 @pytest.mark.parametrize(
     ("command", "unused"),
     [
         (TRAIN, SEARCH),
-        (
-            f"{TRAIN} -optimize --n-trials 1 --n-evaluations 1 --no-optim-plots",
-            f"{RUN} --trial-id 0 --num-threads 2 --verbose",
-        ),
-        (TRAIN, "--save-replay-buffer --truncate-last-trajectory true --wandb-group a --log-interval 1"),
-        (f"{TRAIN} --eval-freq -1", "--eval-episodes 5 --n-eval-envs 2 --eval-env-kwargs pay:1"),
-        (f"{TRAIN} --algo a2c -params n_envs:1", "--checkpoint-minutes 10 --checkpoint-freq 1"),
+        (f"{TRAIN} -optimize", f"{RUN} --trial-id 0"),
+        (f"{TRAIN} -optimize", "--num-threads 2"),
+        *((TRAIN, flag) for flag in ("--save-replay-buffer", "--wandb-group a", "--log-interval 1")),
+        (f"{TRAIN} --eval-freq -1", "--eval-episodes 5 --n-eval-envs 2 --eval-env-kwargs pay:1 --baseline a"),
+        (f"{TRAIN} --algo a2c", "--checkpoint-minutes 10 --checkpoint-freq 1"),
         (f"{TRAIN} --seed 0 1", "--verbose --progress"),
+        ("train --resume a", "--seed 1 --eval-freq 2"),
+        ("eval agent.zip", "--exp-id 1 --load-best"),
+        ("plot", "--episode-window 5"),
         pytest.param(TRAIN, "--device cuda", marks=pytest.mark.skipif(th.cuda.is_available(), reason="it takes effect")),
     ],
 )
-def test_a_flag_of_train_without_effect_is_named(cli, command, unused):
-    cli(f"{command} {unused}")
-    assert [flag for flag in flags_in(unused) if flag not in cli.warned] == []
-
-
-def test_a_flag_of_eval_enjoy_or_plot_without_effect_is_named(cli):
-    cli(f"{TRAIN} --save-freq 2 -params n_envs:1")
-    assert not cli.warned
-    for command, unused in [
-        ("eval logs/reinforce/Dial-v0_1/Dial-v0.zip", "--folder a --exp-id 1 --load-best --load-checkpoint 2 --algo ppo"),
-        ("eval --load-checkpoint 2", "--load-best --load-last-checkpoint --verbose"),
-        ("enjoy --no-render -n 1", "--norm-reward --custom-objects"),
-        ("plot", "--episode-window 5"),
-    ]:
-        cli(f"{command} {unused}")
-        assert [flag for flag in flags_in(unused) if flag not in cli.warned] == []
+def test_a_flag_without_effect_is_refused_before_anything_is_written(cli, command, unused):
+    Path("agent.zip").touch()
+    errors = cli(f"{command} {unused}", status=1)
+    assert [flag for flag in flags_in(unused) if flag not in errors] == [] and not Path("logs").exists()
 
 
 def test_the_number_of_threads_holds_while_it_trains(cli, hook, monkeypatch):

@@ -1,3 +1,4 @@
+import errno
 import multiprocessing
 import os
 import shutil
@@ -9,12 +10,12 @@ import numpy as np
 import pytest
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.monitor import ResultsWriter, load_results
 
 import sb3_extra
 from sb3_extra.cli import main
 from sb3_extra.zoo.run.monitors import read_episodes
-from sb3_extra.zoo.run.runs import find_runs
+from sb3_extra.zoo.run.runs import Run, find_runs
 
 TRAIN = (
     "train --env CartPole-v1 --seed 0 -n 160 --eval-freq 20 --eval-episodes 2 --checkpoint-freq 48 "
@@ -65,35 +66,24 @@ def test_a_resumed_run_equals_one_that_never_stopped(cli, algo, number, status):
         assert np.array_equal(np.load(whole / "evaluations.npz")[key], np.load(resumed / "evaluations.npz")[key])
     assert (resumed / "0.monitor.csv").read_text().startswith(before)
     assert len(load_results(resumed)) >= len(load_results(whole)) > 2
-    assert read_episodes(resumed)[["r", "steps"]].values.tolist() == read_episodes(whole)[["r", "steps"]].values.tolist()
+    assert np.array_equal(*(read_episodes(Run.at(run))[["r", "steps"]] for run in (whole, resumed)))
     assert not (resumed / "checkpoints").exists()
     assert "has ended" in cli("train --resume", resumed)
 
 
-def test_a3c_resumes_and_a_better_model_from_after_the_checkpoint_stays(cli):
-    assert interrupted(f"{TRAIN} n_envs:1 --algo a3c", signal.SIGKILL) == -9
-    run = Path("logs/a3c/CartPole-v1_1")
-    best = sb3_extra.load(run / "best_model.zip")
-    best.num_timesteps = 123
-    # Pushing towards the pole's lean keeps it up for longer than anything that 160 steps can teach.
-    with th.no_grad():
-        for layer in [*best.policy.mlp_extractor.policy_net[::2], best.policy.action_net]:
-            layer.weight.zero_(), layer.bias.zero_()
-            layer.weight[-1, -2:] = 1
-    best.save(run / "best_model.zip")
-    np.savez(run / "evaluations", timesteps=[123], results=[[1000, 1000]])
-    assert "The policy of step 123 is kept" in cli("train --resume", run)
-    assert sb3_extra.load(run / "CartPole-v1.zip").num_timesteps >= 160
-    assert th.equal(sb3_extra.load(run / "best_model.zip").policy.action_net.weight, best.policy.action_net.weight)
-    # load_results adds the epoch time and takes it off again, which rounds by some tenths of a microsecond.
-    written = np.loadtxt(run / "0.monitor.csv", delimiter=",", skiprows=2)[:, 2]
-    np.testing.assert_allclose(load_results(run)["t"], written, atol=1e-6)
+def test_a3c_resumes_and_the_best_model_from_before_the_kill_stays(cli):
+    assert interrupted(f"{BRIEF} n_envs:1 --algo a3c", signal.SIGKILL) == -9
+    run = Run.at(Path("logs/a3c/CartPole-v1_1"))
+    best = run.best_model.read_bytes()
+    cli("train --resume", run.folder)
+    assert sb3_extra.load(run.final_model).num_timesteps >= 160
+    assert [path.read_bytes() for path in run.snapshots().values()] == [best]
 
 
 def test_what_cant_be_resumed_says_why(cli):
     cli("train --algo a2c --env Dial-v0 -n 5 --eval-freq -1")
     assert "has ended" in cli("train --resume logs/a2c/Dial-v0_1")
-    assert "takes no --n-timesteps" in cli("train --resume logs/a2c/Dial-v0_1 -n 9", status=1)
+    assert "--n-timesteps has no effect" in cli("train --resume logs/a2c/Dial-v0_1 -n 9", status=1)
     assert "not a run's folder" in cli("train --resume logs", status=1)
 
 
@@ -119,7 +109,7 @@ def test_a_run_of_the_first_release_resumes(cli):
     assert after["timesteps"][-1] >= 100
 
 
-@pytest.mark.parametrize("blocked", ["best_model.zip", "evaluations.npz", "rl_model_20_steps.zip", "replay_buffer.pkl"])
+@pytest.mark.parametrize("blocked", ["evaluations.npz", "rl_model_20_steps.zip", "replay_buffer.pkl"])
 def test_a_file_that_cant_be_written_is_named_and_costs_no_model(cli, hook, blocked):
     run = Path("logs/rainbow/Hooked-v0_1")
     hook(lambda _: (run / blocked).mkdir(exist_ok=True))
@@ -129,13 +119,23 @@ def test_a_file_that_cant_be_written_is_named_and_costs_no_model(cli, hook, bloc
     assert (run / "checkpoints").is_dir() == (blocked == "replay_buffer.pkl")
 
 
-def test_a_final_model_that_cant_be_written_is_kept_elsewhere(cli, hook, monkeypatch, tmp_path):
+def test_a_log_of_episodes_on_a_full_disk_ends_no_run(cli, monkeypatch):
+    def fail(writer, row):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(ResultsWriter, "write_row", fail)
+    assert "ended at its budget" in cli("train --algo reinforce --env Dial-v0 -n 8")
+    assert cli.warned.count("0.monitor.csv") == 1
+
+
+@pytest.mark.parametrize("blocked", ["Hooked-v0.zip", "best_model.zip"])
+def test_a_model_that_cant_be_written_at_the_end_is_kept_elsewhere(cli, hook, monkeypatch, tmp_path, blocked):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    hook(lambda _: Path("logs/rainbow/Hooked-v0_1/Hooked-v0.zip").mkdir(exist_ok=True))
-    errors = cli("train --env Hooked-v0 -n 24 --eval-freq -1", status=1)
-    (spare,) = tmp_path.glob("sb3-extra-*/*.zip")
-    assert f"so it is in {spare}" in errors
-    assert sb3_extra.load(spare).num_timesteps >= 24
+    hook(lambda _: Path("logs/rainbow/Hooked-v0_1", blocked).mkdir(exist_ok=True))
+    errors = cli("train --env Hooked-v0 -n 24", status=1)
+    (spare,) = tmp_path.glob(f"sb3-extra-*/{blocked}")
+    assert f"so they are in {spare.parent}" in errors
+    assert sb3_extra.load(spare).num_timesteps > 0
 
 
 def test_several_seeds_train_as_they_would_alone_and_the_same_command_goes_on(cli):

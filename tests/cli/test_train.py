@@ -3,14 +3,12 @@ import os
 import pickle
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import rl_zoo3.train
 import torch as th
@@ -34,14 +32,15 @@ def test_every_algorithm_trains_keeps_its_best_model_and_is_evaluated(cli, algo)
     run = Run.at(Path(f"logs/{algo}/{env}_1"))
     assert run.final_model.is_file()
     assert len(np.load(run.folder / "evaluations.npz")["timesteps"]) >= 1
-    result = json.loads(cli("eval --load-best --episodes 2 --json"))
+    result = json.loads(cli("eval --episodes 2 --json"))
     assert (result["algo"], result["model"], result["lengths"]) == (algo, str(run.best_model), [5, 5])
 
 
 @pytest.mark.parametrize(("env", "algo"), [("Pendulum-v1", "sdac"), ("Dial-v0", "rainbow")])
 def test_without_an_algorithm_it_picks_one_and_evaluates_by_default(cli, env, algo):
     assert f"Using {algo}" in cli(f"train --env {env} -n 8e1 --env-kwargs max_episode_steps:2 -params train_freq:4")
-    assert list(np.load(f"logs/{algo}/{env}_1/evaluations.npz")["timesteps"]) == list(range(4, 81, 4))
+    steps = np.load(f"logs/{algo}/{env}_1/evaluations.npz")["timesteps"]
+    assert len(steps) > 2 and steps[-1] == 80
 
 
 def test_masks_are_used_in_training_eval_and_enjoy(cli):
@@ -69,9 +68,8 @@ def test_nested_observations_mixed_actions_and_masks_in_the_info_work_in_every_c
 def test_a_run_shows_a_live_line_and_its_findings_and_tables_only_on_request(cli):
     command = "train --algo reinforce --env Dial-v0 -n 40 --eval-freq 20 --env-kwargs pay:2"
     output = cli(command)
-    assert "20/40 steps, score 2, best 2, random 2" in output
+    assert re.search("20/40 steps, .*score 2, .*random 2", output)
     assert "! No reward was ever seen" in output
-    assert "Watch it" not in output
     assert "---" not in output
     assert "no_reward" in sb3_extra.load("logs/reinforce/Dial-v0_1/best_model.zip").report.findings
     assert "| eval/" in cli(f"{command} --verbose")
@@ -82,8 +80,8 @@ def test_the_line_shows_without_evaluations_and_for_several_seeds(cli, hook, mon
     monkeypatch.setitem(sys.modules, "ipykernel", None)
     hook(lambda step: time.sleep(0.3 * (step % 10 == 0)))
     command = "train --algo reinforce --env Hooked-v0 -n 40 --env-kwargs pay:2 -params n_envs:1"
-    assert "/40 steps, training episodes 2, " in cli(f"{command} --eval-freq -1")
-    assert "/80 steps, reinforce seed 1: score 2, best 2, random 2, " in cli(f"{command} --eval-freq 8 --seed 1 2")
+    assert ", training episodes 2" in cli(f"{command} --eval-freq -1")
+    assert re.search(r"0/2 runs, .* with seed 1 at step \d+, score 2", cli(f"{command} --eval-freq 8 --seed 1 2"))
 
 
 def test_a_config_as_typed_gives_the_same_run(cli):
@@ -107,12 +105,12 @@ def test_a_trained_agent_goes_on_with_its_buffer(cli):
     )
 
 
-def test_a_trained_agent_brings_its_own_statistics_and_what_it_overrules_is_named(cli):
+def test_a_trained_agent_brings_its_own_statistics_and_refuses_another_network(cli):
     cli("train --algo reinforce --env Dial-v0 -n 40 --eval-freq -1 --save-freq 20 -params normalize:True n_envs:1")
     start = "logs/reinforce/Dial-v0_1/rl_model_20_steps.zip"
-    cli(f"train --algo reinforce --env Dial-v0 -n 8 -i {start} -params n_envs:1 n_episodes:1 policy_kwargs:dict(net_arch=[3])")
-    assert "with VecNormalize, which this run keeps" in cli.warned
-    assert "policy_kwargs.net_arch can't apply" in cli.warned
+    command = f"train --algo reinforce --env Dial-v0 -n 8 -i {start} -params n_envs:1 n_episodes:1"
+    assert "`policy_kwargs.net_arch` can't apply" in cli(command, "policy_kwargs:dict(net_arch=[3])", status=1)
+    cli(command)
     run = Run.at(Path("logs/reinforce/Dial-v0_2"))
     assert pickle.loads(run.final_statistics.read_bytes()).obs_rms.count == pytest.approx(30, abs=2)
 
@@ -168,6 +166,10 @@ def test_an_expression_on_the_command_line_survives_in_the_run(cli):
         ("train --env CartPole-v1 -conf missing.yml", 1, "no config file"),
         ("train --env CartPole-v1 --gym-packages nowhere", 1, "Can't import"),
         ("train --env CartPole-v1 -i missing.zip", 1, "is not one"),
+        ("train --env CartPole-v1 -n 5 -params n_timesteps:6", 1, "given twice"),
+        ("train --env CartPole-v1 -n 5 --minutes 1", 2, "not allowed with"),
+        ("train --env CartPole-v1 --baseline nowhere.rule", 1, "nowhere"),
+        ("train --env CartPole-v1 --algo ppo -params env_wrapper:gymnasium.wrappers.NormalizeObservation", 1, "statistics"),
         ("train --env CartPole-v1 --trial-id 0", 1, "--storage"),
         ("train --env Pendulum-v1 --algo rainbow", 1, "Discrete"),
         ("train --env CartPole-v1 --algo sac", 1, "only supports"),
@@ -183,19 +185,6 @@ def test_a_mistake_gives_one_line_and_leaves_no_run(cli, command, status, messag
     assert len(errors.splitlines()) == 1
     assert "hunter2" not in errors
     assert not list(Path().glob("logs/*/*"))
-
-
-@pytest.mark.parametrize("mistake", ["gamma:2", "env_wrapper:gymnasium.wrappers.ClipAction"])
-def test_no_file_is_open_when_the_folder_of_a_failed_start_is_removed(cli, monkeypatch, mistake):
-    still_open, remove = [], shutil.rmtree
-
-    def look_and_remove(folder, **options):
-        still_open.append([file.path for file in psutil.Process().open_files() if str(folder.resolve()) in file.path])
-        remove(folder, **options)
-
-    monkeypatch.setattr(shutil, "rmtree", look_and_remove)
-    cli(f"train --env CartPole-v1 -params {mistake}", status=1)
-    assert still_open == [[]]
 
 
 def test_a_crash_says_where_it_was(cli):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -43,8 +44,8 @@ def test_flags_choose_the_run_and_the_model(cli):
     def chosen(flags):
         return Path(json.loads(cli(f"eval --json --episodes 2 {flags}"))["model"]).relative_to("logs").as_posix()
 
-    assert chosen("") == "reinforce/Dial-v0_1/Dial-v0.zip"
-    assert chosen("--algo rainbow") == "rainbow/Dial-v0_2/Dial-v0.zip"
+    assert chosen("") == "reinforce/Dial-v0_1/best_model.zip"
+    assert chosen("--algo rainbow --load-final") == "rainbow/Dial-v0_2/Dial-v0.zip"
     assert chosen("--algo rainbow --exp-id 1 --load-checkpoint 8") == "rainbow/Dial-v0_1/rl_model_8_steps.zip"
     assert chosen("logs/rainbow --load-last-checkpoint") == "rainbow/Dial-v0_2/rl_model_16_steps.zip"
     assert chosen("logs/rainbow/Dial-v0_1/best_model.zip") == "rainbow/Dial-v0_1/best_model.zip"
@@ -64,15 +65,17 @@ def test_eval_gives_the_worst_tenth_and_the_quantiles(cli):
     assert "50% 10.50" in cli.printed
 
 
-def test_a_zip_from_python_needs_nothing_else(cli):
-    env = VecNormalize(make_vec_env(lambda: gym.wrappers.ClipReward(gym.make("Dial-v0", pay=3), 0, 1)))
-    sb3_extra.REINFORCE("MlpPolicy", env).learn(4).save("agent")
-    result = json.loads(cli("eval agent.zip --json --no-pickle"))
+def test_a_zip_from_python_plays_its_own_task_or_is_refused(cli):
+    sb3_extra.REINFORCE("MlpPolicy", VecNormalize(make_vec_env(lambda: gym.make("Dial-v0", pay=3)))).learn(4).save("agent")
+    result = json.loads(cli("eval agent.zip --json"))
     assert (result["algo"], result["env"], result["mean"]) == ("reinforce", "Dial-v0", 3)
-    assert cli.warned == "agent.zip was trained with ClipReward, which it now plays without."
     assert "mean return 5.00" in cli("eval agent --env-kwargs pay:5")
-    assert "not a SDAC" in cli("eval agent.zip --no-pickle --algo sdac", status=1)
-    assert "can only be unpickled" in cli("eval agent.zip --no-pickle --algo ppo", status=1)
+    assert "not a SDAC" in cli("eval agent.zip --algo sdac", status=1)
+    sb3_extra.REINFORCE("MlpPolicy", gym.wrappers.TransformAction(gym.make("Dial-v0"), lambda a: 1 - a, None)).save("wrapped")
+    for flags in ("", "--env Dial-v0"):
+        assert "was trained with TransformAction" in cli(f"eval wrapped.zip {flags}", status=1)
+    cli("train --algo reinforce --env Dial-v0 -n 2 --env-kwargs pay:9")
+    assert "mean return 3.00" in cli("eval", shutil.copy("agent.zip", "logs/reinforce/Dial-v0_1"))
     sb3_extra.REINFORCE("MlpPolicy", Dial()).save("unregistered")
     assert "--env" in cli("eval unregistered.zip", status=1)
     assert "mean return 0.00" in cli("eval unregistered.zip --env Dial-v0")
@@ -124,12 +127,14 @@ def test_rl_zoo_and_we_read_each_others_runs(cli, monkeypatch, capsys):
     assert "CartPole-v1_2/CartPole-v1.zip: mean return 3.00" in cli("eval")
 
 
-def test_plot_draws_each_algorithm_across_its_seeds(cli):
-    for algo, pay in (("reinforce", 1), ("reinforce", 3), ("dqn", 5)):
+def test_plot_draws_each_config_across_its_distinct_seeds(cli):
+    for algo, pay, seed in (("reinforce", 1, 0), ("reinforce", 1, 0), ("reinforce", 1, 1), ("reinforce", 3, 2), ("dqn", 5, 0)):
         exact = "-params n_episodes:1" * (algo == "reinforce")
-        cli(f"train --algo {algo} --env Dial-v0 -n 16 --eval-freq 8 --env-kwargs pay:{pay} {exact}")
+        cli(f"train --algo {algo} --env Dial-v0 -n 16 --eval-freq 8 --seed {seed} --env-kwargs pay:{pay} {exact}")
     output = cli("plot")
-    assert "Dial-v0, reinforce, 2 runs: 2 +/- 12.71 after 16 steps" in output
+    assert "Dial-v0, reinforce with env_kwargs={'pay': 1}, 2 runs: 1 +/- 0 after 16 steps" in output
+    assert "Dial-v0, reinforce with env_kwargs={'pay': 3}, 1 run: 3 after" in output
+    assert "Dial-v0_1 is left out: logs/reinforce/Dial-v0_2 has the same config and seed" in output
     assert "Dial-v0, dqn, 1 run: 5 after 16 steps" in output
     assert cv2.imread("curves.png").std() > 0
     assert "dqn" not in cli("plot -a reinforce -x seconds -y train -o out/curves.svg")
@@ -138,8 +143,19 @@ def test_plot_draws_each_algorithm_across_its_seeds(cli):
         damaged = Path("logs/dqn/Dial-v0_1", name)
         damaged.write_bytes(damaged.read_bytes()[:20])
         assert f"{damaged} can't be read" in cli(f"plot {flags}")
-        assert "reinforce, 2 runs" in cli.printed
+        assert "2 runs" in cli.printed
         assert f"{damaged} can't be read" in cli(f"plot -a dqn {flags}", status=1)
+
+
+def test_plot_counts_steps_beneath_a_frame_skip_also_in_rl_zoos_runs(cli, monkeypatch):
+    flags = "--algo a2c --env Pendulum-v1 -n 10 --env-kwargs max_episode_steps:8 -params n_envs:1 n_steps:5"
+    flags += " env_wrapper:'rl_zoo3.wrappers.FrameSkip'"
+    cli(f"train {flags} -f ours")
+    monkeypatch.setattr(sys, "argv", ["train", *flags.split(), "-f", "theirs"])
+    rl_zoo3.train.train()
+    for folder in ("ours", "theirs"):
+        assert "after 10 steps" in cli("plot -y train", folder)
+        assert json.loads(cli("eval --json --episodes 2", folder))["lengths"] == [2, 2]
 
 
 CLEAN_LOG = '#{"t_start": 1.5, "env_id": "None"}\nr,l,t\n1.5,10,1.0\n5.0,10,3.0\n'
@@ -154,7 +170,7 @@ CLEAN_LOG = '#{"t_start": 1.5, "env_id": "None"}\nr,l,t\n1.5,10,1.0\n5.0,10,3.0\
 )
 def test_a_monitor_file_from_a_spreadsheet_reads_the_same(tmp_path, saved):
     (tmp_path / "0.monitor.csv").write_bytes(saved.encode())
-    assert read_episodes(tmp_path)[["r", "steps"]].values.tolist() == [[1.5, 10], [5, 20]]
+    assert read_episodes(Run(tmp_path, tmp_path / "none", {}))[["r", "steps"]].values.tolist() == [[1.5, 10], [5, 20]]
 
 
 @pytest.mark.parametrize(
@@ -172,14 +188,14 @@ def test_a_monitor_file_from_a_spreadsheet_reads_the_same(tmp_path, saved):
 def test_a_monitor_file_that_cant_be_read_is_named(tmp_path, saved):
     (tmp_path / "0.monitor.csv").write_bytes(saved)
     with pytest.raises(ValueError, match=r"0\.monitor\.csv can't be read"):
-        read_episodes(tmp_path)
+        read_episodes(Run(tmp_path, tmp_path / "none", {}))
 
 
 def test_curves_take_steps_and_seconds_from_all_the_monitors(tmp_path):
     (tmp_path / "0.monitor.csv").write_text("#{}\nr,l,t\n1,10,1.0\n5,10,3.0\n7,1")
     (tmp_path / "1.monitor.csv").write_text("#{}\nr,l,t\n3,20,2.0\n")
     np.savez(tmp_path / "evaluations", timesteps=[20, 80], results=[[1, 2], [3, 5]])
-    run = Run(tmp_path, tmp_path, {})
+    run = Run(tmp_path, tmp_path / "none", {})
     assert np.array_equal(read_curve(run, "steps", "train", 2), [[10, 30, 40], [1, 2, 4]])
     assert np.array_equal(read_curve(run, "seconds", "eval", 1), [[1.5, 6], [1.5, 4]])
 

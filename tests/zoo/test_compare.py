@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from scipy import stats
 
 from sb3_extra.zoo.compare import figure, summary
-from sb3_extra.zoo.compare.statistics import bootstrap, improvement, iqm
+from sb3_extra.zoo.compare.statistics import bootstrap, holm, improvement, iqm
 from sb3_extra.zoo.compare.traces import Trace
 from sb3_extra.zoo.run.curves import across_seeds
 
@@ -20,13 +21,25 @@ def test_the_iqm_ignores_the_outer_quarters():
 
 def test_the_bootstrap_draws_within_each_task():
     assert bootstrap([[0, 0, 0, 0], [10, 10, 10, 10]]) == (5, 5)
-    assert bootstrap([[0, 0, 10, 10], [0, 0, 10, 10]]) == (0, 10)
+    assert bootstrap([[1, 2, 6]]) == pytest.approx(tuple(stats.ttest_1samp([1, 2, 6], 0).confidence_interval()), abs=0.1)
 
 
-def test_the_bootstrap_agrees_with_scipys():
-    scores = np.random.default_rng(1).normal([[0], [1], [3]], 1, (3, 10))
-    theirs = stats.bootstrap(scores, lambda *tasks, axis: iqm(np.concatenate(tasks, axis), axis), method="percentile")
-    assert bootstrap(scores) == pytest.approx(tuple(theirs.confidence_interval), abs=0.05)
+@pytest.mark.parametrize("shape", [(1, 4), (1, 5), (2, 3)])
+def test_the_interval_holds_the_truth_19_times_in_20(shape, monkeypatch):
+    monkeypatch.setattr("sb3_extra.zoo.compare.statistics._DRAWS", 200)
+    intervals = np.array([bootstrap(scores) for scores in np.random.default_rng(1).normal(size=(400, *shape))])
+    assert 0.93 <= np.mean((intervals[:, 0] <= 0) & (intervals[:, 1] >= 0)) < 1
+
+
+def test_many_pairs_need_more_evidence_each():
+    assert holm([0.04, 0.01, 0.03, 0.5]) == pytest.approx([0.09, 0.04, 0.09, 0.5])
+    agents = {name: traces(*range(start, start + 4)) for name, start in (("a", 0), ("b", 10), ("c", 20))}
+    assert all(line.startswith("Too few seeds") for line in summary.verdicts({"task": agents}))
+
+
+def test_a_run_over_its_cost_limit_loses_whatever_it_scores():
+    reckless = [dataclasses.replace(trace, is_over_limit=True) for trace in traces(6, 7, 8, 9)]
+    assert summary.verdicts({"task": {"a": reckless, "b": traces(1, 2, 3, 4)}})[0].startswith("b is better than a")
 
 
 def test_the_chance_of_improvement_and_its_p_value_are_mann_and_whitneys():

@@ -9,7 +9,8 @@ from rl_zoo3 import ALGOS
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra.common.nets.activations import ACTIVATIONS
-from sb3_extra.zoo.config.configs import gather_overrides, load_settings, replace_settings, zoo_config
+from sb3_extra.common.saving.migrations.zoo import upgrade_config
+from sb3_extra.zoo.config.configs import load_settings, merge_settings, zoo_config
 from sb3_extra.zoo.config.environments import find_env
 from sb3_extra.zoo.config.settings import clean_settings
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml, read_yaml
@@ -39,7 +40,7 @@ TYPED = {
     "python's None": CLEAN.replace("null", "None"),
     "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "no-break spaces": CLEAN.replace("  ", "\xa0\xa0"),
-    "anchors": CLEAN.replace("Pendulum-v1:", "base: &base").replace("0.001", "5")
+    "anchors": CLEAN.replace("Pendulum-v1:", "cartpole: &base").replace("0.001", "5")
     + "Pendulum-v1: {<<: *base, learning_rate: 1e-3}",
     "utf-16": CLEAN.encode("utf-16"),
     "a windows comment": ("# réglé\n" + CLEAN).encode("cp1252"),
@@ -58,9 +59,7 @@ def load(tmp_path, content, algo="sdac", env_id="Pendulum-v1", name="my.yml"):
 
 
 def build(algo, env_id, settings):
-    experiment = Experiment(algo, env_id, settings)
-    experiment.prepare()
-    return experiment.new_model(experiment.training_env(no_log=True))
+    return Experiment(algo, env_id, settings).new_model()
 
 
 @pytest.mark.parametrize("typed", TYPED)
@@ -106,42 +105,46 @@ def test_a_mistake_is_named(tmp_path, line, message):
         ("CartPole-v1: {gamma: 0.5}", "no entry for 'Pendulum-v1'"),
         ("gamma: 0.5", "under an environment's id"),
         ("", "holds no entries"),
-    ],
-)
-def test_an_entry_that_is_meant_but_missed_is_an_error(tmp_path, content, message):
-    with pytest.raises(ValueError, match=message):
-        load(tmp_path, content)
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("Pendulum-v1: {gamma: 0.9}\ntau: 0.5", "`tau` is not used"),
-        ("Pendulum-v1: {gamma: 0.9}\npolicy_kwargs: {net_arch: [4]}", "`policy_kwargs` is not used"),
-        ("Pendulum-v1: {gamma: 0.9}\npendulum: {}", "'pendulum' is not used"),
-        ("default: {gamma: 0.9}\nPendulum: {}", "'Pendulum' is not used"),
-        ("default: {gamma: 0.9}\nPendulum-v0: {}", "'Pendulum-v0' is not used"),
-        ("default: {gamma: 0.9}\nmine:Pendulum-v1: {}", "'mine:Pendulum-v1' is not used"),
+        ("Pendulum-v1: {gamma: 0.9}\ntau: 0.5", "`tau` stands outside"),
+        ("Pendulum-v1: {gamma: 0.9}\npolicy_kwargs: {net_arch: [4]}", "`policy_kwargs` stands outside"),
+        ("Pendulum-v1: {gamma: 0.9}\npendulum: {tau: 0.5}", "'pendulum', and there is no such"),
+        ("default: {gamma: 0.9}\nPendulum: {}", "'Pendulum', and there is no such"),
+        ("default: {gamma: 0.9}\nPendulum-v0: {}", "'Pendulum-v0'"),
+        ("default: {gamma: 0.9}\nmine:Pendulum-v1: {}", "'mine:Pendulum-v1'"),
         ("default: {gamma: 0.9}\nHopper-v5:\n  Pendulum-v1: {}", "indented under 'Hopper-v5'"),
         ("default: {gamma: 0.9, noise_std: 0.1}", "`noise_std` has no effect"),
     ],
 )
-def test_a_line_that_is_not_used_is_named(tmp_path, content, message):
-    with pytest.warns(UserWarning, match=message):
-        assert load(tmp_path, content)["gamma"] == 0.9
+def test_a_line_that_is_meant_but_missed_is_an_error(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path, content)
 
 
 @pytest.mark.filterwarnings("error")
 def test_the_entries_of_other_tasks_pass_in_silence(tmp_path):
-    content = "base: &base {gamma: 0.5}\ndefault: {}\natari: {}\nCartPole-v0: {}\nCartPole-v1: {<<: *base}\nMine-v0:"
+    content = "cartpole: &base {gamma: 0.5}\ndefault: {}\natari: {}\nCartPole-v0: {}\nCartPole-v1: {<<: *base}\nMine-v0:"
     assert load(tmp_path, content, env_id="CartPole-v1")["gamma"] == 0.5
 
 
-def test_what_an_override_drops_is_named():
-    with pytest.warns(UserWarning, match="loses net_arch"):
-        replace_settings({"policy_kwargs": "dict(net_arch=[4])"}, {"policy_kwargs": {"activation_fn": "elu"}})
-    with pytest.warns(UserWarning, match="`n_timesteps` is given twice. 9 is used"):
-        assert gather_overrides({"n_timesteps": 5}, n_timesteps=9, env_kwargs=None) == {"n_timesteps": 9}
+def test_an_override_keeps_the_rest_of_a_mapping():
+    merged = merge_settings({"policy_kwargs": "dict(net_arch=[4])"}, {"policy_kwargs": {"activation_fn": "elu"}})
+    assert merged == {"policy_kwargs": {"net_arch": [4], "activation_fn": "elu"}}
+
+
+def test_a_released_config_keeps_the_update_that_it_selected():
+    assert upgrade_config("sdac", {"novelty_rate": 0.1, "action_embedding": "auto"}) == {
+        "novelty_rate": 0.1,
+        "update": "published",
+    }
+    config = {"ent_coef": 0.2, "normalize_observations": True}
+    assert upgrade_config("sdac", config) == upgrade_config("sdac", config, 3) == config
+    assert upgrade_config("sdac", config, 2) == {"ent_coef": 0.2, "normalize_observations": "range", "update": "published"}
+
+
+def test_a_released_config_with_a_decay_keeps_its_falling_rate(tmp_path):
+    settings = load(tmp_path, "default: {learning_rate: 0.004, learning_rate_decay: 0.75}", "rainbow", "CartPole-v1")
+    schedule = build("rainbow", "CartPole-v1", settings).learning_rate
+    assert [schedule(1), schedule(0)] == pytest.approx([0.004, 0.001])
 
 
 @pytest.mark.parametrize("none", ["None", "'None'", "null", ""])

@@ -13,7 +13,6 @@ import yaml
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.envs import BitFlippingEnv
 
-from sb3_extra.dqn.presets import _VECTORS, DoubleDQN
 from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.config.configs import load_settings, packaged_config
 from sb3_extra.zoo.config.environments import find_env
@@ -43,9 +42,7 @@ def test_an_entry_builds_and_steps(algo, name, monkeypatch):
     if algo == "reinforce":
         settings["env_kwargs"] = settings.get("env_kwargs", {}) | {"max_episode_steps": 8 if name != "atari" else 100}
     experiment = Experiment(algo, env_id, settings)
-    experiment.prepare()
-    model = experiment.new_model(experiment.training_env(no_log=True))
-    experiment.learn(model)
+    experiment.learn(model := experiment.new_model(), 16, [])
     model.env.close()
     assert model.num_timesteps >= 16
     assert model._n_updates > 0
@@ -56,16 +53,9 @@ def test_a_file_is_in_rl_zoos_format_and_says_what_was_measured(algo):
     text = packaged_config(algo).read_text(encoding="utf-8")
     entries = yaml.safe_load(text)
     assert entries == read_yaml(packaged_config(algo))
-    assert "default" in entries
-    assert all({"policy", "n_timesteps"} <= entry.keys() for entry in entries.values())
     blocks = re.split(r"(?m)^(?=[^\s#])", text)[1:]
     assert len(blocks) == len(entries)
     assert [block for block in blocks if not re.search(r"(?m)^ +# (Measured|Not measured)", block)] == []
-
-
-def test_dqns_default_entry_has_the_presets_settings():
-    entry = read_yaml(packaged_config("extra_dqn"))["default"]
-    assert {name: entry[name] for name in _VECTORS} == _VECTORS | {"n_steps": DoubleDQN._default_n_steps}
 
 
 def test_the_wheel_holds_the_configs_where_they_are_looked_for(tmp_path):

@@ -20,9 +20,7 @@ def test_every_value_of_a_built_in_space_builds_a_model(algo):
     space = build_space(algo, start, gym.make(env_id).action_space)
     for index in range(max(len(dimension.samples()) for dimension in space.values())):
         point = {name: dimension.samples()[index % len(dimension.samples())] for name, dimension in space.items()}
-        experiment = Experiment(algo, env_id, apply_point(algo, start, space, point))
-        experiment.prepare()
-        model = experiment.new_model(experiment.training_env(no_log=True))
+        model = Experiment(algo, env_id, apply_point(algo, start, space, point)).new_model()
         assert model.lr_schedule(1) == point["learning_rate"]
 
 
@@ -32,9 +30,7 @@ def test_every_value_of_a_built_in_space_builds_a_model(algo):
 )
 def test_the_defaults_are_a_point_of_the_space_and_that_point_builds_the_same_model(algo, env_id):
     def choices(settings):
-        experiment = Experiment(algo, env_id, settings)
-        experiment.prepare()
-        return model_choices(experiment.new_model(experiment.training_env(no_log=True)))
+        return model_choices(Experiment(algo, env_id, settings).new_model())
 
     start = {"n_timesteps": 1}
     chosen = choices(start)
@@ -49,7 +45,10 @@ def test_a_study_of_rl_zoos_own_search_keeps_its_space():
     study = optuna.create_study()
     floor = {"entropy_floor": optuna.distributions.CategoricalDistribution(["[0.25, 0.0]"])}
     study.add_trial(optuna.create_trial(params={"entropy_floor": "[0.25, 0.0]"}, distributions=floor, value=0))
-    assert sample_for_zoo("sdac", study.ask(), 1, 1, {"using_her_replay_buffer": False}) == {"entropy_floor": (0.25, 0.0)}
+    assert sample_for_zoo("sdac", study.ask(), 1, 1, {"using_her_replay_buffer": False}) == {
+        "entropy_floor": (0.25, 0.0),
+        "update": "published",
+    }
 
 
 def test_a_built_in_space_stretches_to_hold_the_start_and_a_narrowed_one_does_not():
@@ -69,6 +68,7 @@ def test_settings_without_effect_are_left_out():
     assert "exploration_fraction" not in build_space("extra_dqn", {"noisy": True})
     assert "exploration_fraction" in build_space("extra_dqn", {"noisy": False})
     assert "entropy_floor" not in build_space("sdac", {})
+    assert "entropy_floor" in build_space("sdac", {"update": "published"})
     assert "policy_kwargs.net_arch" not in build_space("rainbow", {"policy": "CnnLstmPolicy"})
 
 

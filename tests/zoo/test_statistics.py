@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 from sb3_extra.common.evaluation.intervals import margin
-from sb3_extra.zoo.secrets import redact, redact_argument
 from sb3_extra.zoo.tuning.objectives import Objective
 from sb3_extra.zoo.tuning.results import Comparison
 from sb3_extra.zoo.tuning.trial import CurvePoint
@@ -50,11 +49,3 @@ def test_a_run_that_fails_quickly_ranks_behind_one_that_gets_there_slowly():
     comparison = Comparison(Objective("time", 9), {"start": [[CurvePoint(30, 0.1, 0)]] * 2, "trial 1": [CURVE] * 2})
     assert comparison.winner == "trial 1"
     assert "2 not reached" in comparison.table({})
-
-
-@pytest.mark.parametrize("password", ["hunter2", "hun@ter2", "hun/ter:2", "hun ter2", "hun%40ter2"])
-def test_passwords_are_hidden(password):
-    url = f"postgresql://me:{password}@127.0.0.1:5432/db"
-    assert redact_argument(f"--storage={url}") == "--storage=postgresql://me:***@127.0.0.1:5432/db"
-    assert "hun" not in redact(f"can't reach {url}, and '{password}' is wrong", url)
-    assert redact("postgresql:///db?password=hunter2&user=me") == "postgresql:///db?password=***&user=me"

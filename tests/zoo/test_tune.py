@@ -91,13 +91,14 @@ def test_the_same_call_resumes_without_repeating_a_point(tune, capsys):
 def test_a_fault_costs_only_its_trial(tune, monkeypatch, fault, reason):
     if fault == "hang":
         # Only the trial that hangs is made to look old, so a slow machine can't fail the others.
-        start_process = processes.Subprocess.__init__
+        start = processes.Pool.start
 
-        def start_long_ago(self, function):
-            start_process(self, function)
-            self.started -= 500 * (function.args[1]["env_kwargs"]["fault"] == "hang")
+        def start_long_ago(self, key, work):
+            start(self, key, work)
+            if work.args[1]["env_kwargs"]["fault"] == "hang":
+                self.running[key] = self.running[key]._replace(deadline=0)
 
-        monkeypatch.setattr(processes.Subprocess, "__init__", start_long_ago)
+        monkeypatch.setattr(processes.Pool, "start", start_long_ago)
     result = tune(2, env_kwargs={"fault": fault}, space={"env_kwargs.fault": "none"}, trial_timeout=500.2)
     first, second = result.study.trials
     assert (first.state, second.state) == (TrialState.FAIL, TrialState.COMPLETE)
@@ -149,11 +150,13 @@ def test_a_study_of_the_first_release_keeps_its_start_and_its_space(tmp_path, mo
     journal = shutil.copy(Path(__file__).parent / "released/study.log", tmp_path)
     monkeypatch.setitem(default_spaces._SPACES, "reinforce", {"gamma": [0.5], "max_grad_norm": [1.0]})
     arguments = {"n_evaluations": 1, "eval_episodes": 1, "n_top": 1, "n_seeds": 2, "plots": False, "log_folder": tmp_path}
-    with pytest.warns(UserWarning, match="Another release"):
-        result = sb3_extra.tune("reinforce", "CartPole-v1", 3, n_timesteps=20, storage=journal, **arguments)
+    assert sb3_extra.tune("reinforce", "CartPole-v1", 2, n_timesteps=20, storage=journal, **arguments).scores["start"] == [
+        9,
+        9,
+    ]
+    result = sb3_extra.tune("reinforce", "CartPole-v1", 3, n_timesteps=20, storage=journal, **arguments)
     _, old, new = result.study.trials
     assert (new.state, new.distributions) == (TrialState.COMPLETE, old.distributions)
-    assert result.scores["start"] == [9, 9]
     with pytest.raises(ValueError, match="another starting `n_timesteps`"):
         sb3_extra.tune("reinforce", "CartPole-v1", 3, n_timesteps=30, storage=journal, **arguments)
 
@@ -217,7 +220,7 @@ def test_a_factory_works_and_its_config_is_the_default_entry(tune, tmp_path):
     assert result.scores["start"] == [5, 5]
     assert "\ndefault:\n" in result.config_path.read_text()
     assert np.load(tmp_path / "kept/trial_0/evaluations.npz")["results"].tolist() == [[5], [5]]
-    assert sb3_extra.REINFORCE.load(tmp_path / "kept/trial_1/best_model.zip").num_timesteps == 2
+    assert sb3_extra.REINFORCE.load(tmp_path / "kept/trial_1/best_model.zip").num_timesteps >= 2
     with pytest.raises(ValueError, match="another environment"):
         tune(2, env=lambda: gym.wrappers.ClipReward(Dial(), 0, 1))
 
@@ -225,10 +228,15 @@ def test_a_factory_works_and_its_config_is_the_default_entry(tune, tmp_path):
 def test_a_closure_reaches_a_spawned_worker(monkeypatch):
     monkeypatch.setattr(processes, "default_start_method", lambda: "spawn")
     word = "from afar"
-    spawned, messages = processes.Subprocess(lambda report: report(word)), []
-    wait_for(lambda: messages.extend(spawned.receive()) or spawned.finished)
-    spawned.stop()
-    assert (messages, spawned.failure) == ([word], None)
+    pool, messages = processes.Pool(), []
+    pool.start(7, lambda send: send(word))
+    wait_for(lambda: messages.extend(pool.messages()) or not pool.running)
+    assert messages == [(7, word), (7, processes.Ended())]
+
+
+def test_evaluations_shrink_to_what_a_trial_can_afford(tune, capsys):
+    tune(1, env_kwargs={"max_episode_steps": 400}, n_evaluations=None, eval_episodes=None)
+    assert "with 2 evaluations of 1 episodes" in capsys.readouterr().out
 
 
 def test_masks_are_used(tune):

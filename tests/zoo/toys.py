@@ -12,7 +12,7 @@ import numpy as np
 class Dial(gym.Env):
     """Episodes of one step that pay ``pay`` whatever the action, so a search over ``env_kwargs`` has a known answer.
 
-    :param luck: The spread of a bonus that the seed fixes for the whole run.
+    :param luck: The spread of a bonus that the seed fixes.
     :param rise: Added to the reward at each step.
     :param fault: What goes wrong at the first step.
     :param gate: A step waits until this file exists, after noting its process in GATE.PID.
@@ -23,7 +23,7 @@ class Dial(gym.Env):
 
     def __init__(self, pay=0.0, luck=0.0, rise=0.0, fault="none", gate=None):
         self.pay, self.luck, self.rise, self.fault, self.gate = pay, luck, rise, fault, gate
-        self.bonus = 0.0
+        self.bonus = self.risen = 0.0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -46,8 +46,8 @@ class Dial(gym.Env):
             os.kill(os.getpid(), signal.SIGKILL)
         if self.fault == "exit":
             os._exit(0)
-        self.bonus += self.rise
-        return np.zeros(1, np.float32), np.nan if self.fault == "nan" else self.pay + self.bonus, True, False, {}
+        self.risen += self.rise
+        return np.zeros(1, np.float32), np.nan if self.fault == "nan" else self.pay + self.bonus + self.risen, True, False, {}
 
 
 class Masked(gym.Env):
@@ -106,6 +106,30 @@ class Hooked(Dial):
         return super().step(action)
 
 
+class Locked(Hooked):
+    """Opens only with its password, and quotes any other."""
+
+    def __init__(self, password, pay=0.0):
+        if password != "Tr0ub4dor":
+            raise ConnectionError(f"{password} is wrong")
+        super().__init__(pay)
+
+
+class Metered(Dial):
+    """Pays the action, and has numbers of its own in the info."""
+
+    def __init__(self, base_cost=0.0):
+        super().__init__()
+        self.base_cost = base_cost
+
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action), True, False, {"cost": self.base_cost, "speed": 7, "is_success": True}
+
+
+def idle(observation):
+    return 0
+
+
 def wait_for(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -116,5 +140,8 @@ def wait_for(condition, seconds=240):
 
 gym.register("Dial-v0", Dial)
 gym.register("Hooked-v0", Hooked)
+gym.register("Easy-v0", Dial, reward_threshold=-1)
+gym.register("Locked-v0", Locked)
+gym.register("Metered-v0", Metered)
 gym.register("Tools-v0", Tools)
 gym.register("Masked-v0", Masked)

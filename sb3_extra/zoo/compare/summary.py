@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sb3_extra.common.evaluation.report import number
-from sb3_extra.zoo.compare.statistics import Scores, bootstrap, improvement, iqm, least_p_value
-from sb3_extra.zoo.compare.traces import Traces
+from sb3_extra.common.evaluation.history import number
+from sb3_extra.zoo.compare.statistics import Scores, bootstrap, holm, improvement, iqm, least_p_value
+from sb3_extra.zoo.compare.traces import Trace, Traces
 
 _LEVEL = 0.05
 
@@ -20,8 +20,9 @@ def markdown(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
 
 
-def _finals(traces: Traces, name: str, tasks: Sequence[str]) -> Scores:
-    return [[trace.final for trace in traces[task][name]] for task in tasks]
+def _standings(runs: list[Trace]) -> list[float]:
+    """A run that broke its cost limit ranks behind every run that didn't."""
+    return [-np.inf if run.is_over_limit else run.final for run in runs]
 
 
 def _normalized(traces: Traces, name: str) -> Scores:
@@ -39,44 +40,48 @@ def _estimate(scores: Scores) -> list[str]:
     return [number(iqm(np.concatenate(scores))), interval]
 
 
+def _measure(runs: list[Trace], name: str) -> str:
+    values = [run.measures[name] for run in runs if name in run.measures]
+    return number(float(np.mean(values))) if values else ""
+
+
 def table(traces: Traces) -> str:
+    groups = [(task, name, runs) for task, agents in traces.items() for name, runs in agents.items()]
+    measures = list(dict.fromkeys(name for *_, runs in groups for run in runs for name in run.measures))
     rows = [
         [
             task,
             name,
-            len(runs),
+            f"{len(runs)} ({over} over the cost limit)" if (over := sum(run.is_over_limit for run in runs)) else len(runs),
             f"{np.median([run.steps[-1] for run in runs]):,.0f}",
-            *_estimate(_finals(traces, name, [task])),
+            *_estimate([[run.final for run in runs]]),
             f"{np.median([run.seconds[-1] for run in runs]):.1f}",
+            *(_measure(runs, measure) for measure in measures),
         ]
-        for task, agents in traces.items()
-        for name, runs in agents.items()
+        for task, name, runs in groups
     ]
     everywhere = [name for name in next(iter(traces.values())) if all(name in agents for agents in traces.values())]
     for name in everywhere if len(traces) > 1 else []:
         scores = _normalized(traces, name)
-        rows.append(["All, from 0 to 1", name, sum(map(len, scores)), "", *_estimate(scores), ""])
-    return markdown(["Task", "Algorithm", "Runs", "Steps", "Final score (IQM)", "95% interval", "Seconds"], rows)
+        rows.append(["All, from 0 to 1", name, sum(map(len, scores)), "", *_estimate(scores), "", *[""] * len(measures)])
+    return markdown(["Task", "Algorithm", "Runs", "Steps", "Score (IQM)", "95% interval", "Seconds", *measures], rows)
 
 
 def verdicts(traces: Traces) -> list[str]:
-    """A sentence for each pair of algorithms, about the final scores on the tasks that both have run."""
-    lines = []
+    """A sentence for each pair of algorithms, about the scores on the tasks that both have run."""
+    tests = {}
     for pair in itertools.combinations(dict.fromkeys(itertools.chain(*traces.values())), 2):
-        tasks = [task for task, agents in traces.items() if set(pair) <= agents.keys()]
-        if not tasks:
-            continue
-        first, second = (_finals(traces, name, tasks) for name in pair)
-        chance, p_value = improvement(first, second)
+        if tasks := [agents for agents in traces.values() if set(pair) <= agents.keys()]:
+            first, second = ([_standings(agents[name]) for agents in tasks] for name in pair)
+            tests[pair] = (*improvement(first, second), least_p_value(first, second))
+    lines = []
+    for (pair, (chance, _, least)), p_value in zip(tests.items(), holm([test[1] for test in tests.values()]), strict=True):
         leader, other = pair if chance >= 0.5 else pair[::-1]
         wins = f"{leader} wins {max(chance, 1 - chance):.0%} of the pairs of runs"
         if p_value < _LEVEL:
             lines.append(f"{leader} is better than {other}: {wins} (p = {p_value:.2g}).")
-        elif (least := least_p_value(first, second)) >= _LEVEL:
-            lines.append(
-                f"Too few seeds to tell {leader} from {other}: {wins}, but even a clean sweep comes by chance "
-                f"{least:.0%} of the time, and the intervals are too narrow. Run 5 seeds or more."
-            )
+        elif least * len(tests) >= _LEVEL:
+            lines.append(f"Too few seeds to tell {leader} from {other}: {wins}, but even a clean sweep could be chance.")
         else:
             lines.append(f"These seeds can't tell {leader} from {other}: {wins} (p = {p_value:.2g}). More seeds might.")
     return lines

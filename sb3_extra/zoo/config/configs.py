@@ -5,23 +5,23 @@ import importlib
 import os
 import re
 import runpy
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import rl_zoo3
-from rl_zoo3.exp_manager import ExperimentManager
 
-from sb3_extra.common.base.algorithm import copy_settings
 from sb3_extra.common.checks import nearest
+from sb3_extra.common.envs.atari import is_atari
+from sb3_extra.common.saving.migrations.zoo import upgrade_config
+from sb3_extra.common.saving.secrets import HIDDEN
+from sb3_extra.common.settings import copy_nested
 from sb3_extra.registry import ALGORITHMS
-from sb3_extra.zoo.config.settings import clean_settings, evaluate, setting_types
+from sb3_extra.zoo.config.settings import clean_settings, evaluate, setting_types, wrappers_in
 from sb3_extra.zoo.config.yaml_io import read_yaml
 
-DEFAULT_TIMESTEPS = 100_000
-_ATARI = {"env_wrapper": ["stable_baselines3.common.atari_wrappers.AtariWrapper"], "frame_stack": 4}
+ATARI_WRAPPERS = {"env_wrapper": ["stable_baselines3.common.atari_wrappers.AtariWrapper"], "frame_stack": 4}
 
 
 def packaged_config(algo: str) -> Path:
@@ -62,40 +62,69 @@ def _stem(env_id: str) -> str:
 def _check_other_entries(
     entries: Mapping[str, Any], missing: Sequence[str], env_id: str, source: str, settings: Collection[str]
 ) -> None:
-    """Name the lines that were meant for this run and won't reach it.
+    """Refuse the lines that were meant for this run and wouldn't reach it.
 
     :param missing: The entries that were looked for in vain, before the one that is used.
     """
     for name, entry in entries.items():
         name = str(name)
-        is_known = name in gym.registry or name in (env_id, "atari", "default")
+        is_other = name in gym.registry or name in (env_id, "atari", "default")
+        is_alike = _stem(name) in map(_stem, [env_id, *missing]) or (
+            missing and difflib.SequenceMatcher(None, name.lower(), env_id.lower()).ratio() >= 0.85
+        )
         if name in settings or not isinstance(entry, Mapping | None):
-            warnings.warn(f"In {source}, `{name}` is not used, since it stands outside the entries. Indent it.", stacklevel=3)
-        elif env_id in (entry or {}):
-            warnings.warn(f"In {source}, the entry {env_id!r} is not used, since it is indented under {name!r}.", stacklevel=3)
-        elif _stem(name) in map(_stem, [env_id, *missing]):
-            if missing or not is_known:
-                warnings.warn(f"In {source}, the entry {name!r} is not used, since it isn't named {env_id!r}.", stacklevel=3)
-        elif missing and not is_known and difflib.SequenceMatcher(None, name.lower(), env_id.lower()).ratio() >= 0.85:
+            raise ValueError(f"In {source}, `{name}` stands outside the entries, where it has no effect. Indent it.")
+        if env_id in (entry or {}):
+            raise ValueError(f"In {source}, the entry {env_id!r} is indented under {name!r}. Move it to the margin.")
+        # An entry that the one in use is made from, as with `<<`, has its effect.
+        if is_alike and not is_other and not (entry and entry.keys() <= (entries.get(env_id) or {}).keys() and not missing):
             raise ValueError(f"{source} has an entry {name!r}, and there is no such environment. Did you mean {env_id!r}?")
+        if missing and name != env_id and _stem(name) == _stem(env_id):
+            raise ValueError(f"{source} has an entry {name!r}, and none for {env_id!r}. Rename it, or add one.")
 
 
-def replace_settings(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """As in rl-zoo, a change replaces a whole mapping. What that drops is named."""
-    for key, new in changes.items():
-        old, new = evaluate(key, settings.get(key)), evaluate(key, new)
-        if isinstance(old, Mapping) and isinstance(new, Mapping) and (dropped := [name for name in old if name not in new]):
-            warnings.warn(f"`{key}` is replaced whole, so it loses {', '.join(dropped)}. Repeat what you need.", stacklevel=3)
-    return {**settings, **changes}
+def merge_settings(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A change to a mapping, such as ``env_kwargs``, keeps the names that it doesn't mention."""
+    merged = {**settings, **changes}
+    for key in changes.keys() & settings.keys():
+        old, new = evaluate(key, settings[key]), evaluate(key, changes[key])
+        if isinstance(old, Mapping) and isinstance(new, Mapping) and old.keys() - new.keys() and not key.endswith("wrapper"):
+            merged[key] = {**old, **new}
+    return merged
 
 
 def gather_overrides(hyperparams: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
-    """``hyperparams``, and over them those settings that have an argument of their own and aren't None."""
+    """``hyperparams``, with those settings that have an argument of their own and aren't None."""
     named = {key: value for key, value in named.items() if value is not None}
     for key, value in (hyperparams or {}).items():
         if named.get(key, value) != value:
-            warnings.warn(f"`{key}` is given twice. {named[key]!r} is used, and not {value!r}.", stacklevel=3)
+            raise ValueError(f"`{key}` is given twice, by its own argument and among the hyperparameters. Keep one.")
     return {**(hyperparams or {}), **named}
+
+
+def check_secrets(settings: Mapping[str, Any]) -> None:
+    """Refuse settings that were read back from a file which holds ``***`` in place of a secret."""
+    for key, value in settings.items():
+        if key.endswith("env_kwargs") and (names := [name for name in value or {} if HIDDEN in repr(value[name])]):
+            words = " ".join(f"{name}:VALUE" for name in names)
+            raise ValueError(f"A secret was not stored. Give it again with --{key.replace('_', '-')} {words}.")
+        if key in ("env_wrapper", "vec_env_wrapper", "callback") and HIDDEN in repr(value):
+            raise ValueError(f"A secret in `{key}` was not stored. Write it into the file, or pass -params {key}:VALUE.")
+
+
+def _skip_frames_once(settings: dict[str, Any], env_id: str) -> None:
+    """Where a config's own wrapper skips an Atari game's frames, the game must not do so too."""
+    for wrapper, arguments in wrappers_in(settings, "env_wrapper"):
+        if re.search("AtariWrapper|AtariPreprocessing|Skip", str(wrapper)) and (arguments or {}).get("frame_skip") != 1:
+            given = settings.get("env_kwargs") or {}
+            if given.get("frameskip", 1) != 1:
+                raise ValueError(f"Both `frameskip` and {wrapper} skip frames. Leave the first out, and set the wrapper's.")
+            if gym.spec(env_id).kwargs.get("frameskip") != 1:
+                settings["env_kwargs"] = given | {"frameskip": 1}
+
+
+def is_ram(env_id: str, settings: Mapping[str, Any]) -> bool:
+    return (gym.spec(env_id).kwargs | (settings.get("env_kwargs") or {})).get("obs_type") == "ram"
 
 
 def load_settings(
@@ -103,13 +132,13 @@ def load_settings(
 ) -> tuple[dict[str, Any], str]:
     """Checked settings, and a phrase that says where they came from.
 
-    The entry is the environment's, else ``atari`` for an Atari game, else ``default``. Without a ``policy`` in
-    the result, the observation space is to decide it.
+    The entry is the environment's, else ``atari`` for an Atari game, else ``default``. Without a ``policy`` in the result,
+    the observation space is to decide it. Without ``n_timesteps``, the run is to stop by itself.
     """
-    cls: Any = rl_zoo3.ALGOS[algo]
+    cls, overrides, atari = rl_zoo3.ALGOS[algo], overrides or {}, is_atari(env_id)
     source = str(conf_file or (packaged_config(algo) if algo in ALGORITHMS else zoo_config(algo)))
-    atari = ExperimentManager.is_atari(env_id)
-    wanted = [env_id, *["atari"] * atari, "default"]
+    has_screen = atari and not is_ram(env_id, overrides)
+    wanted = [env_id, *["atari"] * (atari if conf_file else has_screen), "default"]
     entries = read_entries(source, wanted) if conf_file or os.path.exists(source) else {}
     name = next((name for name in wanted if name in entries), None)
     if conf_file:
@@ -117,15 +146,18 @@ def load_settings(
     if conf_file and name is None:
         raise ValueError(f"{source} has no entry for {env_id!r} and no `default`. Its entries are: {', '.join(entries)}.")
     origin = f"the entry {name!r} of {source}" if name else f"{cls.__name__}'s defaults"
-    entry = (entries[name] if name else None) or {}
-    if not isinstance(entry, Mapping):
-        raise ValueError(f"In {source}, the entry {name!r} must hold `key: value` lines, not {entry!r}.")
-    entry = copy_settings(dict(entry))
+    entry = copy_nested(entries[name] if name else None)
     if not conf_file and name in ("default", None):
         entry.pop("policy", None)
-        entry |= _ATARI if atari else {}
-    entry.setdefault("n_timesteps", getattr(cls, "default_timesteps", DEFAULT_TIMESTEPS))
+        if algo in ALGORITHMS:
+            entry.pop("n_timesteps", None)
+        elif has_screen:
+            entry |= ATARI_WRAPPERS
     try:
-        return clean_settings(cls, replace_settings(entry, overrides or {})), origin
+        settings = clean_settings(cls, merge_settings(upgrade_config(algo, entry), overrides))
+        check_secrets(settings)
+        if atari:
+            _skip_frames_once(settings, env_id)
     except ValueError as error:
         raise ValueError(f"{error} (In {origin}{', with the overrides' if overrides else ''}.)") from None
+    return settings, origin

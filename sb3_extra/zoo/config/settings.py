@@ -4,23 +4,23 @@ import contextlib
 import inspect
 import re
 import typing
-import warnings
 from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Any
 
 import numpy as np
-import rl_zoo3.exp_manager
+import rl_zoo3.utils
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extra.common.checks import check_int, nearest
+from sb3_extra.common.checks import check_choice, check_int, nearest
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.zoo.config.yaml_io import parse_yaml
 
 # Their contents go to the user's own code, where text that looks like a number may be meant as text.
 _USERS_OWN = ("env_wrapper", "vec_env_wrapper", "callback", "env_kwargs", "monitor_kwargs")
-# The keys that rl-zoo takes out before it calls the constructor, with their types.
-_ZOO_KEYS: dict[str, Any] = {
+#: The keys that rl-zoo takes out before it calls the constructor, with their types.
+ZOO_KEYS: dict[str, Any] = {
     "n_timesteps": int,
     "n_envs": int,
     "frame_stack": int | None,
@@ -30,7 +30,8 @@ _ZOO_KEYS: dict[str, Any] = {
     **dict.fromkeys(_USERS_OWN, str | list | dict | None),
 }
 _FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
-_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+NOISES = {"normal": NormalActionNoise, "ornstein-uhlenbeck": OrnsteinUhlenbeckActionNoise}
 #: The keys whose text rl-zoo evaluates as Python.
 EXPRESSIONS = ("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs", "monitor_kwargs", "normalize")
 
@@ -48,17 +49,22 @@ def parameters(cls: type) -> dict[str, inspect.Parameter]:
 
 def setting_types(cls: type) -> dict[str, Any]:
     """The annotation of each key that a config of this algorithm may have."""
-    return {name: p.annotation for name, p in parameters(cls).items() if not name.startswith("_")} | _ZOO_KEYS
+    return {name: p.annotation for name, p in parameters(cls).items() if not name.startswith("_")} | ZOO_KEYS
+
+
+def evaluate_text(key: str, text: str) -> Any:
+    """A Python expression's value, with the names that rl-zoo has in scope."""
+    from rl_zoo3 import exp_manager  # It imports Optuna and Matplotlib, which most runs don't need.
+
+    try:
+        return eval(text, vars(rl_zoo3.utils) | vars(exp_manager))
+    except Exception as error:
+        raise ValueError(f"`{key}` is evaluated as Python, and {text!r} fails: {type(error).__name__}: {error}") from None
 
 
 def evaluate(key: str, value: Any) -> Any:
-    """The value of a key that rl-zoo may evaluate, with the names that it has in scope there."""
-    if key not in EXPRESSIONS or not isinstance(value, str):
-        return value
-    try:
-        return eval(value, dict(vars(rl_zoo3.exp_manager)))
-    except Exception as error:
-        raise ValueError(f"`{key}` is evaluated as Python, and {value!r} fails: {type(error).__name__}: {error}") from None
+    """The value of a line of a config, whose text may be an expression."""
+    return evaluate_text(key, value) if key in EXPRESSIONS and isinstance(value, str) else value
 
 
 def clean_settings(cls: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,14 +84,27 @@ def clean_settings(cls: Any, entry: Mapping[str, Any]) -> dict[str, Any]:
     if settings.get("noise_type") and "noise_std" not in settings:
         raise ValueError("`noise_type` needs a `noise_std`.")
     if "noise_std" in settings and not settings.get("noise_type"):
-        warnings.warn("`noise_std` has no effect without a `noise_type`.", stacklevel=2)
+        raise ValueError("`noise_std` has no effect without a `noise_type`. Add that, or remove the line.")
+    check_choice("noise_type", settings.get("noise_type"), (None, *NOISES))
     _check_nested(cls, settings)
     return settings
 
 
+def schedule_ends(value: Any) -> list[float]:
+    """``[0.1]`` for ``lin_0.1``, ``[0.1, 0.01]`` for ``lin_0.1_to_0.01``, and nothing for what is no schedule."""
+    return [*map(float, value[4:].split("_to_"))] if isinstance(value, str) and value.startswith("lin_") else []
+
+
+def wrappers_in(settings: Mapping[str, Any], key: str) -> list[tuple[Any, Any]]:
+    """Each import path or class under ``env_wrapper``, ``vec_env_wrapper`` or ``callback``, with its arguments."""
+    entries = settings.get(key) or []
+    entries = entries if isinstance(entries, list) else [entries]
+    return [pair for entry in entries for pair in (entry.items() if isinstance(entry, dict) else [(entry, {})])]
+
+
 def without_unset(settings: Mapping[str, Any]) -> dict[str, Any]:
     """rl-zoo can't take None for its own keys, where it means the same as no line."""
-    return {key: value for key, value in settings.items() if value is not None or key not in (*_ZOO_KEYS, "policy")}
+    return {key: value for key, value in settings.items() if value is not None or key not in (*ZOO_KEYS, "policy")}
 
 
 def _kinds(annotation: Any) -> set[Any]:
@@ -123,13 +142,13 @@ def _coerce(key: str, value: Any, annotation: Any) -> Any:
             return None
         if word in ("true", "false") and bool in kinds:
             return word == "true"
-        if key in _SCHEDULES and (schedule := re.fullmatch(r"lin(?:ear)?_(.+)", word)):
-            return f"lin_{_coerce(key, schedule[1], float)}"
+        if key in SCHEDULES and (schedule := re.fullmatch(r"lin(?:ear)?_(.+?)(?:_to_(.+))?", word)):
+            return "lin_" + "_to_".join(str(_coerce(key, end, float)) for end in schedule.groups() if end)
         if numeric:
             with contextlib.suppress(ValueError):
                 value = float(word.replace("\N{MINUS SIGN}", "-"))
-    if isinstance(value, str) and (key in _SCHEDULES or (numeric and str not in kinds)):
-        example = "0.001, 1e-3 or lin_0.001" if key in _SCHEDULES else "0.5, 1e5 or 100_000"
+    if isinstance(value, str) and (key in SCHEDULES or (numeric and str not in kinds)):
+        example = "0.001, 1e-3 or lin_0.001" if key in SCHEDULES else "0.5, 1e5 or 100_000"
         raise ValueError(f"`{key}` must be a number such as {example}, not {value!r}.")
     if kinds - {NoneType} == {bool} and type(value) not in kinds and value not in (0, 1):
         raise ValueError(f"`{key}` must be true or false, not {value!r}.")

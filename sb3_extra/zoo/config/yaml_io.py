@@ -75,7 +75,7 @@ _Loader.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+.0123456789"))
 _Loader.add_implicit_resolver(f"{_TAG}null", _NONE, ["N"])
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_integer)
 _Loader.add_constructor(f"{_TAG}float", _Loader.construct_float)
-# What rl-zoo writes into a run's config.yml. None of these calls anything that the file names.
+# What rl-zoo writes into a run's config.yml.
 _Loader.add_constructor(f"{_TAG}python/tuple", lambda loader, node: tuple(loader.construct_sequence(node, deep=True)))  # type: ignore[arg-type]
 _Loader.add_multi_constructor(f"{_TAG}python/name:", _Loader.construct_name)
 _Loader.add_constructor(
@@ -84,20 +84,21 @@ _Loader.add_constructor(
 )
 
 
-class Unread:
-    """Stands for a Python object in a run's files, which only unpickling could rebuild."""
+class Unread(str):
+    """Stands for a Python object in a run's files. For a class or a function, it is the import path."""
 
 
 class _RunLoader(_Loader):
-    def construct_name(self, name: str, node: yaml.Node) -> Any:
-        try:
-            return super().construct_name(name, node)
-        except yaml.YAMLError:
-            return Unread()
+    """Imports nothing and calls nothing."""
 
 
-_RunLoader.add_multi_constructor(f"{_TAG}python/name:", _RunLoader.construct_name)
-_RunLoader.add_multi_constructor(f"{_TAG}python/object", lambda *_: Unread())
+_RunLoader.add_multi_constructor(f"{_TAG}python/name:", lambda _, name, node: Unread(name))
+_RunLoader.add_multi_constructor(f"{_TAG}python/object", lambda _, name, node: Unread(yaml.serialize(node)))
+
+
+def holds_objects(value: Any) -> bool:
+    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return isinstance(value, Unread) or any(map(holds_objects, parts))
 
 
 class _Dumper(yaml.Dumper):
@@ -108,12 +109,13 @@ class _Dumper(yaml.Dumper):
 _Dumper.add_implicit_resolver(f"{_TAG}float", _FLOAT, list("-+.0123456789"))  # So that the text "1e5" is quoted.
 _Dumper.add_implicit_resolver(f"{_TAG}null", _NONE, ["N"])
 _Dumper.add_representer(OrderedDict, _Dumper.represent_dict)
+_Dumper.add_representer(Unread, lambda dumper, text: dumper.represent_str(str(text)))
 _Dumper.add_representer(dict, lambda dumper, data: dumper.represent_mapping(f"{_TAG}map", data, flow_style=False))
 
 
 def parse_yaml(text: str, source: str, *, skip_objects: bool = False, wanted: Sequence[str] = ()) -> Any:
     """
-    :param skip_objects: Give :class:`Unread` for each pickled object, instead of an error.
+    :param skip_objects: Give :class:`Unread` for each Python object. Otherwise a class is imported, and an instance refused.
     :param wanted: The entries to look for, in order. A repeated key is an error only in the first that is there.
     """
     # Text pasted from a web page or a chat is often indented with no-break spaces.

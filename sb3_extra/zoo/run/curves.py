@@ -1,49 +1,52 @@
 """Learning curves from runs' logs, with bands across seeds."""
 
+import textwrap
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 
 from sb3_extra.common.evaluation.intervals import margin
+from sb3_extra.common.saving.files import atomic_write
+from sb3_extra.common.saving.secrets import without_secrets
 from sb3_extra.zoo.run.monitors import read_episodes
 from sb3_extra.zoo.run.runs import Run
 
 Curve = tuple[np.ndarray, np.ndarray]
 _GRID_POINTS, _COLUMNS = 200, 3
-
-
-def _episodes(run: Run) -> pd.DataFrame:
-    if (episodes := read_episodes(run.folder)).empty:
-        raise ValueError("it has no episodes yet.")
-    return episodes
+_SB3_NAMES = {"results": "eval", "ep_lengths": "episode_length", "successes": "success_rate"}
 
 
 def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve:
-    """Returns of evaluations (``eval``) or of training episodes (``train``), or a ``ValueError`` that says why not."""
+    """The curve, or a ``ValueError`` that says why there is none.
+
+    :param y_axis: ``train`` or ``eval`` for the returns of those episodes, or another measure of the evaluations.
+    """
     if y_axis == "train":
-        episodes = _episodes(run)
-        return episodes[x_axis].to_numpy(), episodes["r"].rolling(window, min_periods=1).mean().to_numpy()
+        episodes = read_episodes(run)
+        return episodes["t" if x_axis == "seconds" else x_axis].to_numpy(), episodes["r"].rolling(window, 1).mean().to_numpy()
     if not run.evaluations.is_file():
         raise ValueError("it has no evaluations. --y-axis train draws its training episodes.")
     try:
-        with np.load(run.evaluations) as log:
-            steps, returns, seconds = log["timesteps"], log["results"].mean(axis=1), log.get("seconds")
+        with np.load(run.evaluations) as file:
+            log = {name: np.reshape(column, (len(column), -1)).mean(axis=1) for name, column in file.items()}
+        steps = log.pop("timesteps")
     except (BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{run.evaluations} can't be read ({error}).") from None
-    if x_axis == "steps":
-        return steps, returns
-    if seconds is not None:
-        return seconds, returns
-    episodes = _episodes(run)
+    log = {_SB3_NAMES.get(name, name): column for name, column in log.items()}
+    if y_axis not in log:
+        raise ValueError(f"its evaluations have no `{y_axis}`. They have {', '.join(sorted(log.keys() - {'seconds'}))}.")
+    if x_axis == "steps" or "seconds" in log:
+        return log.get(x_axis, steps), log[y_axis]
+    episodes = read_episodes(run)
     # rl-zoo's evaluations record no time, so take it from the training episodes, going on at their pace after the last.
     last = episodes.iloc[-1]
-    beyond = np.maximum(steps - last["steps"], 0) * last["seconds"] / last["steps"]
-    return np.interp(steps, [0, *episodes["steps"]], [0, *episodes["seconds"]]) + beyond, returns
+    beyond = np.maximum(steps - last["steps"], 0) * last["t"] / last["steps"]
+    return np.interp(steps, [0, *episodes["steps"]], [0, *episodes["t"]]) + beyond, log[y_axis]
 
 
 @dataclass
@@ -71,19 +74,39 @@ def across_seeds(curves: list[Curve]) -> Band:
     return Band(grid, values.mean(axis=0), margin(values))
 
 
-def plot_runs(runs: list[Run], x_axis: str, y_axis: str, window: int, path: Path) -> list[str]:
-    """Draw a panel for each environment, with a curve for each algorithm, and describe each curve in a line."""
-    panels: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
-    several_folders = len({run.folder.resolve().parents[1] for run in runs}) > 1
-    lines = []
-    for run in runs:
+def _label(run: Run, variant: dict[str, Any], others: list[dict[str, Any]]) -> str:
+    """The algorithm, with the settings in which this run differs from others of it."""
+    names = {name for other in others for name in other | variant if other.get(name) != variant.get(name)}
+    settings = ", ".join(f"{name}={variant.get(name, 'default')}" for name in sorted(names))
+    return f"{run.algo} with {settings}" if names else run.algo
+
+
+def _panels(runs: list[Run], x_axis: str, y_axis: str, window: int) -> tuple[dict[str, dict[str, list[Curve]]], list[str]]:
+    """By environment and by label, the curves of the seeds of one config. The lines say which runs are left out."""
+    found, lines = [], []
+    for run in reversed(runs):
         try:
-            curve = read_curve(run, x_axis, y_axis, window)
+            place = run.env_id, run.algo, run.folder.resolve().parents[1]
+            found.append((run, place, without_secrets(run.variant()), read_curve(run, x_axis, y_axis, window)))
         except ValueError as error:
             lines.append(f"{run.folder} is left out: {error}")
-            continue
-        label = f"{run.algo} in {run.folder.resolve().parents[1].name}" if several_folders else run.algo
-        panels[run.env_id][label].append(curve)
+    panels: dict[str, dict[str, list[Curve]]] = defaultdict(lambda: defaultdict(list))
+    folders, seen = {place[2] for _, place, _, _ in found}, dict[Any, Run]()
+    for run, place, variant, curve in found:
+        label = _label(run, variant, [other for _, where, other, _ in found if where == place])
+        if len(folders) > 1:
+            label += f" in {place[2].name if len({each.name for each in folders}) == len(folders) else place[2]}"
+        # A seed that was run twice is still one sample.
+        if (twin := seen.setdefault((place, label, run.folder if run.seed is None else run.seed), run)) is not run:
+            lines.append(f"{run.folder} is left out: {twin.folder} has the same config and seed.")
+        else:
+            panels[run.env_id][label].append(curve)
+    return panels, lines
+
+
+def plot_runs(runs: list[Run], x_axis: str, y_axis: str, window: int, path: Path) -> list[str]:
+    """Draw a panel for each environment, with a curve for each config, and describe each curve in a line."""
+    panels, lines = _panels(runs, x_axis, y_axis, window)
     if not panels:
         raise ValueError(" ".join(["There is nothing to draw.", *lines]))
     columns = min(len(panels), _COLUMNS)
@@ -95,7 +118,9 @@ def plot_runs(runs: list[Run], x_axis: str, y_axis: str, window: int, path: Path
         for label, curves in sorted(panel.items()):
             band, color = across_seeds(curves), f"C{labels.index(label)}"
             count = f"{len(curves)} run{'s' * (len(curves) > 1)}"
-            axes.plot(band.x, band.mean, "-" if np.ptp(band.x) else "o", color=color, label=f"{label} ({count})")
+            axes.plot(
+                band.x, band.mean, "-" if np.ptp(band.x) else "o", color=color, label=textwrap.fill(f"{label} ({count})", 70)
+            )
             spread = ""
             if len(curves) > 1:
                 axes.fill_between(
@@ -106,10 +131,10 @@ def plot_runs(runs: list[Run], x_axis: str, y_axis: str, window: int, path: Path
         # With few seeds the band can dwarf everything that any run scored.
         seen = np.concatenate([y for curves in panel.values() for _, y in curves])
         room = 0.1 * np.ptp(seen) or 1
-        name = "evaluation return" if y_axis == "eval" else f"training return, mean of {window} episodes"
+        name = {"eval": "evaluation return", "train": f"training return, mean of {window} episodes"}.get(y_axis, y_axis)
         axes.set(title=env_id, xlabel=x_axis, ylabel=name, ylim=(seen.min() - room, seen.max() + room))
         axes.grid(alpha=0.3)
         axes.legend(title="mean and 95% interval")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path)
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:])
     return lines

@@ -1,154 +1,170 @@
-"""rl-zoo's ``ExperimentManager``, given checked settings and with its evaluation mended."""
+"""Build the environments and the model that a config describes, in rl-zoo's order."""
 
-import argparse
 import contextlib
 import copy
-import warnings
-from collections import OrderedDict
+import dataclasses
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.utils import ALGOS
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from rl_zoo3.utils import ALGOS, get_class_by_name, get_wrapper_class
 from sb3_contrib.common.vec_env import AsyncEval
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
-from sb3_extra.common.base.algorithm import copy_settings
-from sb3_extra.common.envs.door import flat_observations, vectorize, warn_of_text
-from sb3_extra.common.envs.layers import normalizer_statistics
-from sb3_extra.common.evaluation.playing import MAX_EPISODE_STEPS
+from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.common.envs import adapter
+from sb3_extra.common.envs.atari import is_atari
+from sb3_extra.common.evaluation.playing import Player
 from sb3_extra.common.nets.activations import get_activation
+from sb3_extra.common.settings import copy_nested
+from sb3_extra.common.training.schedules import LinearDecay
 from sb3_extra.zoo.config.environments import choose_policy
-from sb3_extra.zoo.config.settings import evaluate, without_unset
+from sb3_extra.zoo.config.settings import NOISES, SCHEDULES, ZOO_KEYS, evaluate, schedule_ends, without_unset
 
 _EVAL_SEED_OFFSET = 1_000_000
-_NORMALIZER_OPTIONS = ("norm_obs", "norm_obs_keys", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon")
 
 
-def _wrap(wrapper: Callable[[gym.Env], gym.Env] | None, env: gym.Env) -> gym.Env:
-    try:
-        wrapped = wrapper(env) if wrapper else env
-        warn_of_text(wrapped.observation_space)
-        return flat_observations(wrapped)
-    except BaseException:
-        env.close()  # Its monitor has a file open.
-        raise
+def _member(make: Callable[..., gym.Env], monitor: Callable[[gym.Env], gym.Env], wrap: Any, seed: int) -> gym.Env:
+    env = make(monitor)
+    env.action_space.seed(seed)
+    env = wrap(env) if wrap else env
+    adapter.warn_of_text(env.observation_space)
+    return adapter.flat_observations(env)
 
 
-class Experiment(ExperimentManager):
-    """Builds the environments and the model of one config. It writes no files until ``setup_experiment``.
+def _from_spec(spec: EnvSpec, kwargs: dict[str, Any], monitor: Callable[[gym.Env], gym.Env]) -> gym.Env:
+    """It takes the spec and not the id, which a spawned process may not know."""
+    return monitor(spec.make(**kwargs))
 
+
+@dataclass
+class Experiment:
+    """
     :param settings: From ``load_settings``.
+    :param eval_env_kwargs: Replace the config's ``env_kwargs`` in evaluations.
     :param normalizer: A saved ``VecNormalize``, from whose statistics and options the environments' own start.
     :param is_vector: Whether the id's entry point makes a vectorised environment, which is then taken as it comes.
-    :param options: ``ExperimentManager``'s own.
     """
 
-    def __init__(
-        self,
-        algo: str,
-        env_id: str,
-        settings: dict[str, Any],
-        normalizer: VecNormalize | None = None,
-        is_vector: bool = False,
-        **options: Any,
-    ) -> None:
-        defaults: dict[str, Any] = {"args": argparse.Namespace(), "log_folder": "logs", "verbose": 0, "log_interval": -1}
-        super().__init__(algo=algo, env_id=env_id, **defaults | options)
-        self.settings, self.normalizer, self.is_vector = without_unset(settings), normalizer, is_vector
-        self.opened: list[VecEnv] = []
-        self.chosen_policy = settings.get("policy")
+    algo: str
+    env_id: str
+    settings: dict[str, Any]
+    seed: int = 0
+    device: str = "auto"
+    vec_env: str = "dummy"
+    eval_env_kwargs: dict[str, Any] | None = None
+    normalizer: VecNormalize | None = None
+    is_vector: bool = False
+    _opened: list[VecEnv] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.settings = without_unset(self.settings)
+        self.cls: Any = ALGOS[self.algo]
+        self.is_ours, self.spec = issubclass(self.cls, ExtraAlgorithm), gym.spec(self.env_id)
+        self.n_envs: int = self.settings.get("n_envs", 1)
         # rl-zoo would evaluate on the seeds that it trains on.
         self.eval_seed = (self.seed + _EVAL_SEED_OFFSET) % 2**31
-        # rl-zoo evaluates without a config's env_kwargs, so on another task than it trains on.
-        self.eval_env_kwargs = dict(self.eval_env_kwargs or settings.get("env_kwargs") or {})
-        if gym.spec(env_id).max_episode_steps is None and not (self._is_atari or is_vector):
-            # Otherwise a policy that never loses, or that walks into a wall for ever, would hang its evaluation.
-            self.eval_env_kwargs.setdefault("max_episode_steps", MAX_EPISODE_STEPS)
+        #: Whether evaluations take the likeliest action, by rl-zoo's rule.
+        self.deterministic = not (is_atari(self.env_id) or "minigrid" in str(self.spec.entry_point))
 
-    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return copy_settings(self.settings), OrderedDict(sorted(self.settings.items()))
+    def training_env(self) -> VecEnv:
+        """ARS makes its further environments itself."""
+        return self._make_env(1 if self.algo == "ars" else self.n_envs, self.settings.get("env_kwargs", {}), self.seed)
 
-    def prepare(self) -> None:
-        """Turn the settings into objects, so that ``create_envs`` and ``new_model`` work."""
-        self._hyperparams, self.env_wrapper, self.callbacks, self.vec_env_wrapper = self._preprocess_hyperparams(
-            copy_settings(self.settings)
-        )
+    def evaluation_env(self, n_envs: int = 1, monitor_folder: str | None = None) -> VecEnv:
+        """Its rewards are not normalised, and its statistics stand still."""
+        kwargs = self.eval_env_kwargs or self.settings.get("env_kwargs", {})
+        return self._make_env(n_envs, kwargs, self.eval_seed, monitor_folder, training=False, norm_reward=False)
 
-    def training_env(self, no_log: bool) -> VecEnv:
-        return self.create_envs(1 if self.algo == "ars" else self.n_envs, no_log=no_log)
+    def _make_env(
+        self, n_envs: int, kwargs: dict[str, Any], seed: int, monitor_folder: str | None = None, **normalization: bool
+    ) -> VecEnv:
+        settings, entry_point = self.settings, self.spec.entry_point
+        if self.is_vector and callable(entry_point):
+            env = adapter.vectorize(entry_point(**kwargs))
+        else:
+            make: Any = partial(_from_spec, self.spec, kwargs)
+            if self.is_ours and is_atari(self.env_id) and not settings.keys() & {"env_wrapper", "frame_stack"}:
+                make = partial(adapter.make_env, self.env_id, settings.get("image_size"), **kwargs)
+            files = [monitor_folder and str(Path(monitor_folder, str(index))) for index in range(n_envs)]
+            options, wrap = evaluate("monitor_kwargs", settings.get("monitor_kwargs", {})), get_wrapper_class(settings)
+            env = (SubprocVecEnv if self.vec_env == "subproc" else DummyVecEnv)(
+                [
+                    partial(_member, make, partial(Monitor, filename=file, **options), wrap, seed + i)
+                    for i, file in enumerate(files)
+                ]
+            )
+        self._opened.append(env)
+        env.seed(seed)
+        wrap_vector: Any = get_wrapper_class(settings, "vec_env_wrapper")
+        env = self._normalized(wrap_vector(env) if wrap_vector else env, normalization)
+        return VecFrameStack(env, settings["frame_stack"]) if "frame_stack" in settings else env
 
-    def new_model(self, env: VecEnv) -> BaseAlgorithm:
-        arguments = self._preprocess_action_noise(dict(self._hyperparams), {}, env)
-        return ALGOS[self.algo](env=env, seed=self.seed, verbose=self.verbose, device=self.device, **arguments)
+    def _normalized(self, env: VecEnv, changes: dict[str, bool]) -> VecEnv:
+        own = evaluate("normalize", self.settings.get("normalize"))
+        options = {"gamma": self.settings["gamma"]} if self.settings.get("gamma") is not None else {}
+        options |= (own if isinstance(own, dict) else {}) | changes
+        if self.normalizer is None:
+            return env if own in (None, False) else VecNormalize(env, **options)
+        state = {name: value for name, value in vars(self.normalizer).items() if name != "venv"}
+        (normalizer := object.__new__(VecNormalize)).__setstate__(copy.deepcopy(state) | options)
+        normalizer.set_venv(env)
+        return normalizer
 
-    def learn(self, model: BaseAlgorithm) -> None:
-        """As rl-zoo's, but an interruption reaches the caller, and no callback is ended twice."""
-        arguments: dict[str, Any] = {"callback": self.callbacks}
-        if self.log_interval != -1:
-            arguments["log_interval"] = self.log_interval if self.log_interval > 0 else None
+    def model_arguments(self, env: VecEnv) -> dict[str, Any]:
+        """The config as the constructor takes it."""
+        if not self.is_ours and env.unwrapped.has_attr("obs_rms"):
+            raise ValueError(f"{self.cls.__name__} would be saved without NormalizeObservation's statistics. Use `normalize`.")
+        arguments = {key: evaluate(key, value) for key, value in copy_nested(self.settings).items() if key not in ZOO_KEYS}
+        for key in SCHEDULES:
+            if ends := schedule_ends(arguments.get(key)):
+                arguments[key] = LinearDecay(ends[0], ends[1]) if ends[1:] else LinearSchedule(ends[0], 0.0, 1.0)
+        if isinstance(policy := arguments.get("policy"), str) and "." in policy:
+            arguments["policy"] = get_class_by_name(policy)
+        if "activation_fn" in (policy_kwargs := arguments.get("policy_kwargs") or {}):
+            policy_kwargs["activation_fn"] = get_activation(policy_kwargs["activation_fn"])
+        if kind := self.settings.get("noise_type"):
+            if not isinstance(env.action_space, gym.spaces.Box):
+                raise ValueError(f"`noise_type` needs Box actions, not {env.action_space}.")
+            zeros = np.zeros(env.action_space.shape)
+            arguments["action_noise"] = NOISES[kind](zeros, zeros + self.settings["noise_std"])
+        return arguments | {"seed": self.seed, "device": self.device}
+
+    def new_model(self, **options: Any) -> BaseAlgorithm:
+        env = self.training_env()
+        self.settings.setdefault("policy", choose_policy(self.cls, env.observation_space))
+        return self.cls(env=env, **self.model_arguments(env), **options)
+
+    def player(self, model: BaseAlgorithm) -> Player:
+        env = self.evaluation_env()
+        return Player(model, model.wrap_env(env) if isinstance(model, ExtraAlgorithm) else env)
+
+    def check_timed(self) -> None:
+        """Refuse a run of so many minutes if its schedules can only follow a number of steps."""
+        schedules = [key for key in SCHEDULES if schedule_ends(self.settings.get(key))]
+        if self.algo in ("ars", "dqn", "qrdqn"):
+            raise ValueError(f"{self.algo} can only train for a number of steps. Give -n in place of --minutes.")
+        if schedules and not self.is_ours:
+            raise ValueError(f"{self.algo}'s `{schedules[0]}` can't follow the clock. Give -n, or a constant with -params.")
+
+    def learn(self, model: BaseAlgorithm, steps: int, callbacks: list[BaseCallback], **arguments: Any) -> None:
         if self.algo == "ars" and self.n_envs > 1:
-            twin = copy.copy(self)  # It is pickled, so it must hold no open file.
-            vars(twin).update(opened=[], callbacks=[], evaluator=None, report=None)
-            arguments["async_eval"] = AsyncEval([lambda: twin.create_envs(1, no_log=True)] * self.n_envs, model.policy)
-        model.learn(self.n_timesteps, **arguments)
-
-    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        stock = self.vec_env_class, self.env_wrapper
-
-        def open_vector(makers: list[Callable[[], gym.Env]]) -> VecEnv:
-            make: Any = gym.spec(self.env_name.gym_id).entry_point
-            kwargs = self.eval_env_kwargs if eval_env else self.env_kwargs
-            self.opened.append(vectorize(make(**kwargs)) if self.is_vector else stock[0](makers))
-            return self.opened[-1]
-
-        self.vec_env_class, self.env_wrapper = open_vector, partial(_wrap, self.env_wrapper)  # type: ignore[assignment]
-        try:
-            env = super().create_envs(n_envs, eval_env, no_log)
-        finally:
-            self.vec_env_class, self.env_wrapper = stock
-        if eval_env:
-            env.seed(self.eval_seed)
-        return env
+            arguments["async_eval"] = AsyncEval(
+                [dataclasses.replace(self, _opened=[]).training_env] * self.n_envs, model.policy
+            )
+        model.learn(steps, callbacks, **arguments)
 
     def close(self) -> None:
         """Close every environment that was made."""
-        while self.opened:
+        while self._opened:
             with contextlib.suppress(EOFError, OSError):  # A signal may have ended SubprocVecEnv's workers.
-                self.opened.pop().close()
-
-    def _preprocess_normalization(self, hyperparams: dict[str, Any]) -> dict[str, Any]:
-        own = copy.copy(evaluate("normalize", hyperparams.get("normalize")))
-        hyperparams = super()._preprocess_normalization(hyperparams)
-        # rl-zoo would overrule a `gamma` under `normalize`.
-        self.normalize_kwargs |= own if isinstance(own, dict) else {}
-        return hyperparams
-
-    def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
-        saved = self.normalizer
-        if saved is None and not self.normalize:
-            return env
-        options = {name: getattr(saved, name) for name in _NORMALIZER_OPTIONS if saved is not None} | self.normalize_kwargs
-        options |= {"training": False, "norm_reward": False} if eval_env else {}
-        env = VecNormalize(env, **options)
-        vars(env).update({} if saved is None else normalizer_statistics(saved))
-        return env
-
-    def _preprocess_action_noise(
-        self, hyperparams: dict[str, Any], saved_hyperparams: dict[str, Any], env: VecEnv
-    ) -> dict[str, Any]:
-        # This is rl-zoo's last step before the constructor, and the first that sees the wrapped environment.
-        if "policy" not in hyperparams:
-            self.chosen_policy = choose_policy(ALGOS[self.algo], env.observation_space)
-            hyperparams["policy"] = saved_hyperparams["policy"] = self.chosen_policy
-        if env.unwrapped.has_attr("obs_rms"):
-            warnings.warn(
-                "NormalizeObservation's statistics aren't saved with the model. Use `normalize: true`.", stacklevel=2
-            )
-        if "activation_fn" in (policy_kwargs := hyperparams.get("policy_kwargs") or {}):
-            hyperparams["policy_kwargs"] = policy_kwargs | {"activation_fn": get_activation(policy_kwargs["activation_fn"])}
-        hyperparams = super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
-        return {key: value for key, value in hyperparams.items() if key not in ("noise_type", "noise_std")}
+                self._opened.pop().close()

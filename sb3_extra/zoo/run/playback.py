@@ -1,39 +1,52 @@
-"""Load a trained model with the environment that it was trained in, and play it."""
+"""Load a trained model with the environment that it was trained in. Without trust, nothing that the files name is run."""
 
-import pickle
-import warnings
-from collections.abc import Iterator
+import contextlib
+import importlib
+import re
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from rl_zoo3.utils import ALGOS
+import gymnasium as gym
+from rl_zoo3.utils import ALGOS, get_class_by_name
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 
-import sb3_extra
-from sb3_extra.common.evaluation.playing import current_masks, uses_masks
-from sb3_extra.common.evaluation.units import tallied
+from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.common.saving.environment import SavedEnvironment
+from sb3_extra.common.saving.load import load, safe_objects
+from sb3_extra.common.saving.pickles import read_pickle
 from sb3_extra.common.saving.read import read_environment
-from sb3_extra.registry import ALGORITHMS
-from sb3_extra.zoo.config.environments import find_env
+from sb3_extra.zoo.config.configs import check_secrets
+from sb3_extra.zoo.config.environments import find_env, import_packages
+from sb3_extra.zoo.config.settings import wrappers_in
+from sb3_extra.zoo.config.yaml_io import holds_objects
 from sb3_extra.zoo.registry import find_algorithm
 from sb3_extra.zoo.run.experiment import Experiment
-from sb3_extra.zoo.run.runs import Run
+from sb3_extra.zoo.run.runs import Run, plain_attributes
 
-_ENV_KEYS = ("env_wrapper", "vec_env_wrapper", "frame_stack", "monitor_kwargs")
+_STANDARD_WRAPPERS = re.compile(
+    r"(gymnasium\.wrappers|stable_baselines3\.common|sb3_contrib\.common|rl_zoo3\.wrappers|minigrid\.wrappers)[\w.]*|sb3_extra"
+)
+_WRITES_FILES = {"filename", "video_folder"}
 
 
 @dataclass
 class Agent:
-    """:param deterministic: rl-zoo's choice: true, except on Atari and MiniGrid."""
+    """
+    :param deterministic: rl-zoo's choice: true, except on Atari and MiniGrid.
+    :param seed: That of its first episode.
+    """
 
     model: BaseAlgorithm
     env: VecEnv
+    env_kwargs: dict[str, Any]
     deterministic: bool
+    seed: int
 
 
 def lone_run(path: Path, algo: str | None, env_id: str | None) -> Run:
@@ -41,25 +54,54 @@ def lone_run(path: Path, algo: str | None, env_id: str | None) -> Run:
     saved = read_environment(path)
     if env_id is None and saved.id is None:
         raise ValueError(
-            f"{path} is not in a run's folder and records no environment's id, so name that with --env. "
+            f"{path} is not a run's model and records no environment's id, so name that with --env. "
             "A zip of another library's algorithm needs --algo too."
         )
-    is_own = env_id is None or env_id.rpartition(":")[2] == saved.id
+    is_own = env_id in (None, saved.id)
     if is_own and saved.left_out:
-        warnings.warn(f"{path} was trained with {', '.join(saved.left_out)}, which it now plays without.", stacklevel=2)
+        raise ValueError(
+            f"{path} was trained with {', '.join(saved.left_out)}, which a zip doesn't hold, and without that the task is "
+            "another. Register the whole environment under an id of its own, and pass --env my_module:MyEnv-v0."
+        )
     return Run(
         path.parent, path, {"algo": algo or "", "env": env_id or saved.id, "env_kwargs": saved.kwargs if is_own else {}}
     )
 
 
-def saved_normalizer(run: Run | None, path: Path) -> VecNormalize | None:
+def saved_normalizer(run: Run | None, path: Path, allow_pickle: bool) -> VecNormalize | None:
     """The ``VecNormalize`` that a model had when it was saved, if it had one."""
     normalizer = read_environment(path).normalizer()
     if normalizer is not None or run is None or run.settings().get("normalize") in (None, False):
         return normalizer
     if not (statistics := run.statistics(path)).is_file():
         raise ValueError(f"The run normalised its observations, and their statistics ({statistics}) are missing.")
-    return pickle.loads(statistics.read_bytes())
+    return read_pickle(statistics, allow_pickle)
+
+
+def _is_known_wrapper(path: Any, arguments: Any) -> bool:
+    """Whether it is a standard wrapper, or one of a module that the user has imported, and takes only plain values."""
+    module, _, name = str(path).rpartition(".")
+    if _STANDARD_WRAPPERS.fullmatch(module):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(module)
+    cls = getattr(sys.modules.get(module), name, None)
+    is_wrapper = isinstance(cls, type) and issubclass(cls, gym.Wrapper | VecEnvWrapper)
+    return is_wrapper and not holds_objects(arguments) and not _WRITES_FILES & {*(arguments or ())}
+
+
+def _refuse_code(run: Run, settings: dict[str, Any], packages: list[str]) -> None:
+    if not sys.modules.keys() >= {*packages}:
+        import_packages(["rl_zoo3.import_envs"])
+    wrappers = [*wrappers_in(settings, "env_wrapper"), *wrappers_in(settings, "vec_env_wrapper")]
+    names = [f"the module {package!r}" for package in packages if package not in sys.modules]
+    names += [f"the wrapper {path!r}" for path, arguments in wrappers if not _is_known_wrapper(path, arguments)]
+    if holds_objects(settings["env_kwargs"]) or SavedEnvironment(None, settings["env_kwargs"]).named_module():
+        names.append("code in its `env_kwargs`")
+    if names:
+        raise ValueError(
+            f"{run.folder} needs {' and '.join(names)}, and no code is run on a file's word. Import your own modules with "
+            "--gym-packages, or pass --allow-pickle if you trust the folder."
+        )
 
 
 def load_agent(
@@ -70,47 +112,56 @@ def load_agent(
     seed: int,
     device: str,
     reward_log: str | None = None,
-    allow_pickle: bool = True,
+    allow_pickle: bool = False,
 ) -> Agent:
-    algo, saved = run.algo and find_algorithm(run.algo), run.settings()
-    settings = {key: saved[key] for key in _ENV_KEYS if key in saved} | {"n_timesteps": 1}
+    run = run.trusted() if allow_pickle else run
+    saved = run.settings()
+    settings = {key: saved.get(key) for key in ("env_wrapper", "vec_env_wrapper", "frame_stack")}
     settings["env_kwargs"] = {**(run.args.get("eval_env_kwargs") or saved.get("env_kwargs") or {}), **env_kwargs}
-    experiment = Experiment(algo, find_env(run.env_id), settings, saved_normalizer(run, path), seed=seed)
-    experiment.prepare()
-    # Built as a training environment, which alone can write logs, from the evaluation's arguments.
-    experiment.env_kwargs, experiment.save_path = experiment.eval_env_kwargs, reward_log or ""
-    experiment.normalize_kwargs = {"training": False, "norm_reward": False}
-    env = experiment.create_envs(n_envs, no_log=not reward_log)
-    model = _load_model(algo, path, env, device, allow_pickle)
+    settings["image_size"] = plain_attributes(path).get("image_size")
+    check_secrets(settings)
+    *module, env_id = run.env_id.split(":")
+    packages = [*(run.args.get("gym_packages") or ()), *module]
+    if allow_pickle:
+        import_packages(packages)
+    else:  # What was typed is the user's own word.
+        _refuse_code(run, settings | {"env_kwargs": settings["env_kwargs"] | dict.fromkeys(env_kwargs)}, packages)
+    # A zip that names no algorithm is one of ours, and any of those has its environment built alike.
+    algo, normalizer = find_algorithm(run.algo or "sdac"), saved_normalizer(run, path, allow_pickle)
+    experiment = Experiment(algo, find_env(env_id), settings, seed, normalizer=normalizer)
+    env = experiment.evaluation_env(n_envs, reward_log)
+    model = load_to_play(ALGOS[algo] if run.algo else None, path, env, device, allow_pickle)
     set_random_seed(seed)
     env.seed(experiment.eval_seed)
-    return Agent(model, model.env or env, experiment.deterministic_eval)
+    return Agent(model, model.env or env, settings["env_kwargs"], experiment.deterministic, experiment.eval_seed)
 
 
-def _load_model(algo: str, path: Path, env: VecEnv, device: str, allow_pickle: bool) -> BaseAlgorithm:
-    cls: Any = ALGOS.get(algo)
-    if cls is None or algo in ALGORITHMS:
-        return (cls or sb3_extra).load(path, env, device, allow_pickle=allow_pickle)
-    if not allow_pickle:
-        raise ValueError(f"--no-pickle is for this package's algorithms. A zip of {algo} can only be unpickled.")
+def load_any(cls: Any, path: Path, env: VecEnv | None, allow_pickle: bool, **changes: Any) -> BaseAlgorithm:
+    """:param cls: Any of rl-zoo's algorithms, or None for whichever of ours the zip holds."""
+    if cls is None or issubclass(cls, ExtraAlgorithm):
+        return (cls.load if cls else load)(path, env, allow_pickle=allow_pickle, **changes)
+    return cls.load(path, env, custom_objects=None if allow_pickle else safe_objects(cls, path, changes), **changes)
+
+
+def load_to_play(cls: Any, path: Path, env: VecEnv | None, device: str, allow_pickle: bool) -> BaseAlgorithm:
     # SB3's own would allocate their whole replay buffer.
-    return cls.load(path, env=env, device=device, **({"buffer_size": 1} if issubclass(cls, OffPolicyAlgorithm) else {}))
+    is_eager = cls is not None and issubclass(cls, OffPolicyAlgorithm) and not issubclass(cls, ExtraAlgorithm)
+    return load_any(cls, path, env, allow_pickle, device=device, **{"buffer_size": 1} if is_eager else {})
 
 
-def play_steps(agent: Agent, n_steps: int) -> Iterator[list[tuple[float, int]]]:
-    """After each step, the return and the length of each episode that it ended."""
-    model, env, masked = agent.model, agent.env, uses_masks(agent.model, agent.env)
-    with tallied(env) as tallies:
-        obs: Any = env.reset()
-        state, starts = None, np.ones(env.num_envs, dtype=bool)
-        for _ in range(n_steps):
-            masks = {"action_masks": current_masks(env)} if masked else {}
-            actions, state = model.predict(obs, state, starts, agent.deterministic, **masks)
-            for tally in tallies:
-                tally.finished = None
-            obs, _, starts, infos = env.step(actions)
-            yield [
-                (tally.finished, info["episode"]["l"])
-                for tally, info in zip(tallies, infos, strict=True)
-                if tally.finished is not None and "episode" in info
-            ]
+def load_baseline(source: str | None, allow_pickle: bool) -> BaseAlgorithm | Callable[[Any], Any] | None:
+    """From a model's zip, or from the import path of a function of the observation."""
+    if source is None:
+        return None
+    if source.endswith(".zip"):
+        run = Run.around(path := Path(source))
+        cls = run and ALGOS[find_algorithm(run.algo)]
+        if run and saved_normalizer(run, path, allow_pickle) and not issubclass(cls, ExtraAlgorithm):  # type: ignore[arg-type]
+            raise ValueError(f"{source} can't be a baseline, since its zip lacks the statistics of its VecNormalize.")
+        return load_to_play(cls, path, None, "cpu", allow_pickle)
+    try:
+        return get_class_by_name(source.replace(":", "."))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"--baseline takes a model's .zip or a path such as my_module.rule. {source} fails: {error}."
+        ) from None

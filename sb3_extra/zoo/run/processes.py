@@ -1,14 +1,15 @@
-"""Run a function in a process of its own, so that whatever happens to it ends there."""
+"""Run functions in processes of their own, so that whatever happens to one of them ends there."""
 
 import contextlib
+import math
 import multiprocessing
 import os
 import signal
 import threading
 import time
-from collections.abc import Callable
-from multiprocessing.connection import Connection
-from typing import Any
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection, wait
+from typing import Any, NamedTuple
 
 import psutil
 import torch as th
@@ -16,53 +17,83 @@ from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
 from sb3_extra.common.fast.runtime import default_start_method
 
+#: Takes a function that sends a message to the pool's owner.
+Work = Callable[[Callable[[Any], None]], None]
+_POLL_SECONDS = 0.25
 
-class Subprocess:
-    """Calls ``function(report)``, where ``report`` sends a message to this process."""
 
-    def __init__(self, function: Callable[[Callable[[Any], None]], None]) -> None:
+class Ended(NamedTuple):
+    """The last message of each function."""
+
+    #: Why it didn't return.
+    failure: str | None = None
+    #: Whether that was an ``OSError``, which speaks of the machine or the network more than of the function.
+    is_os_error: bool = False
+
+
+class _Member(NamedTuple):
+    process: Any
+    connection: Connection
+    deadline: float
+
+
+class Pool:
+    """Unlike the standard library's pools, it hears from a function while that runs, and can kill one and keep the others.
+
+    :param timeout: Seconds after which a function is killed.
+    """
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self.timeout = timeout or math.inf
+        self.running: dict[int, _Member] = {}
+
+    def start(self, key: int, work: Work) -> None:
         context: Any = multiprocessing.get_context(default_start_method())
-        self.connection, theirs = context.Pipe(duplex=False)
+        ours, theirs = context.Pipe(duplex=False)
         # Not a daemon, because A3C and SubprocVecEnv start processes of their own.
-        self.process = context.Process(target=_work, args=(CloudpickleWrapper(function), theirs, os.getpid()))
-        self.process.start()
+        process = context.Process(target=_work, args=(CloudpickleWrapper(work), theirs, os.getpid()))
+        process.start()
         theirs.close()
-        self.started = time.monotonic()
-        self.finished = False
-        #: Why the function didn't return, once ``finished``.
-        self.failure: str | None = None
-        #: Whether that was an ``OSError``, which speaks of the machine or the network more than of the function.
-        self.is_os_error = False
+        self.running[key] = _Member(process, ours, time.monotonic() + self.timeout)
 
-    def receive(self) -> list[Any]:
-        """The messages that have come since the last call."""
-        messages = []
-        was_alive = self.process.is_alive()
+    def messages(self) -> Iterator[tuple[int, Any]]:
+        """Wait for a moment, and give each message that has come with its sender's key."""
+        wait([member.connection for member in self.running.values()], _POLL_SECONDS)
+        for key in list(self.running):
+            while key in self.running and (message := self._receive(self.running[key])) is not None:
+                if isinstance(message, Ended):
+                    self.stop(key)
+                yield key, message
+
+    def _receive(self, member: _Member) -> Any:
+        code = member.process.exitcode
         with contextlib.suppress(EOFError, OSError):
-            while not self.finished and self.connection.poll():
-                kind, content = self.connection.recv()
-                if kind == "report":
-                    messages.append(content)
-                else:
-                    self.finished, (self.failure, self.is_os_error) = True, content
-        if not was_alive and not self.finished:
-            code = self.process.exitcode
-            self.finished = True
-            self.failure = f"its process was killed by signal {-code}" if code < 0 else f"its process exited with {code}"
-        return messages
+            if member.connection.poll():
+                return member.connection.recv()
+        if code is not None:
+            return Ended(f"its process was killed by signal {-code}" if code < 0 else f"its process exited with {code}")
+        return Ended(f"it ran past its limit of {self.timeout:g} s") if time.monotonic() > member.deadline else None
+
+    def stop(self, key: int) -> None:
+        """End a process, and those that it started."""
+        if member := self.running.pop(key, None):
+            _kill_group(member.process.pid)
+            member.process.kill()
+            member.process.join()
+            member.process.close()
+            member.connection.close()
 
     def interrupt(self) -> None:
-        """Press Ctrl-C for it, since the terminal's doesn't reach its process group. On Windows, it does."""
-        if hasattr(os, "setpgid") and self.process.is_alive():
-            os.kill(self.process.pid, signal.SIGINT)
+        """Press Ctrl-C for each, and wait until it has ended. Only on Windows does the terminal's own reach them."""
+        for member in self.running.values() if hasattr(os, "setpgid") else ():
+            if member.process.is_alive():
+                os.kill(member.process.pid, signal.SIGINT)
+        while self.running:
+            list(self.messages())
 
-    def stop(self) -> None:
-        """End the process, and those that it started."""
-        _kill_group(self.process.pid)
-        self.process.kill()
-        self.process.join()
-        self.process.close()
-        self.connection.close()
+    def close(self) -> None:
+        for key in list(self.running):
+            self.stop(key)
 
 
 def _kill_group(leader: int) -> None:
@@ -81,7 +112,7 @@ def _follow(parent: int) -> None:
     _kill_group(os.getpid())
 
 
-def _work(function: CloudpickleWrapper, connection: Connection, parent: int) -> None:
+def _work(work: CloudpickleWrapper, connection: Connection, parent: int) -> None:
     if hasattr(os, "setpgid"):
         os.setpgid(0, 0)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -89,10 +120,11 @@ def _work(function: CloudpickleWrapper, connection: Connection, parent: int) -> 
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
     # The processes share the cores, and OpenMP's threads can hang after a fork.
     th.set_num_threads(1)
-    failure, is_os_error = None, False
+    os.environ["OMP_NUM_THREADS"] = "1"
+    ended = Ended()
     try:
         with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-            function.var(lambda message: connection.send(("report", message)))
+            work.var(connection.send)
     except (Exception, KeyboardInterrupt) as error:
-        failure, is_os_error = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}", isinstance(error, OSError)
-    connection.send(("end", (failure, is_os_error)))
+        ended = Ended(f"{type(error).__name__}: {' '.join(str(error).split())}", isinstance(error, OSError))
+    connection.send(ended)

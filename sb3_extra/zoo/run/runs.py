@@ -8,11 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.common.checks import nearest
-from sb3_extra.zoo.config.yaml_io import Unread, read_yaml
+import yaml
 
-#: A line for each resume: the last time in the monitors' logs, and the step that the run went back to.
-RESUMES = "resumes.csv"
+from sb3_extra.common.checks import nearest
+from sb3_extra.zoo.config.yaml_io import read_yaml
+
+#: The flags that bear on what a run learns or scores, beside its config and its seed.
+_DEFINING_FLAGS = ("release", "minutes", "trained_agent", "demos", "eval_env_kwargs")
+
+
+def plain_attributes(model: Path) -> dict[str, Any]:
+    """What any SB3 zip holds as JSON."""
+    with zipfile.ZipFile(model) as archive:
+        return json.loads(archive.read("data"))
 
 
 @dataclass(frozen=True)
@@ -20,11 +28,13 @@ class Run:
     """
     :param params: The subfolder that is named after the environment and holds the config.
     :param args: The command line's arguments.
+    :param is_trusted: Whether the Python objects in its files are rebuilt, which runs code.
     """
 
     folder: Path
     params: Path
     args: dict[str, Any]
+    is_trusted: bool = False
 
     @classmethod
     def at(cls, folder: Path) -> "Run":
@@ -38,8 +48,13 @@ class Run:
 
     @classmethod
     def around(cls, model: Path) -> "Run | None":
-        """The run that a zip lies in."""
-        return cls.at(model.parent) if any(model.parent.glob("*/args.yml")) else None
+        """The run that wrote a zip, if that still lies in its folder under its name."""
+        run = cls.at(model.parent) if any(model.parent.glob("*/args.yml")) else None
+        return run if run and model in (run.final_model, run.best_model, *run.snapshots().values()) else None
+
+    def trusted(self) -> "Run":
+        objects = yaml.unsafe_load((self.params / "args.yml").read_bytes()) if self.params.is_dir() else {}
+        return Run(self.folder, self.params, dict(objects or self.args) | {"env": self.env_id}, is_trusted=True)
 
     @property
     def algo(self) -> str:
@@ -59,10 +74,19 @@ class Run:
         return int(match[1]) if match else 0
 
     def settings(self) -> dict[str, Any]:
-        """The config that it ran with, apart from Python objects, which the saved model holds."""
-        settings = read_yaml(self.params / "config.yml", skip_objects=True) if self.params.is_dir() else {}
-        settings = {key: value for key, value in settings.items() if not isinstance(value, Unread)}
-        return settings | ({"env_kwargs": self.args["env_kwargs"]} if self.args.get("env_kwargs") else {})
+        """The config that it ran with."""
+        path, settings = self.params / "config.yml", {}
+        if self.params.is_dir():
+            settings = yaml.unsafe_load(path.read_bytes()) if self.is_trusted else read_yaml(path, skip_objects=True)
+        if not isinstance(settings, dict):
+            raise ValueError(f"{path} doesn't hold a run's config.")
+        return dict(settings) | ({"env_kwargs": self.args["env_kwargs"]} if self.args.get("env_kwargs") else {})
+
+    def variant(self) -> dict[str, Any]:
+        """All that two runs must share to be seeds of one experiment, apart from the algorithm and the environment's id."""
+        # rl-zoo leaves -n out of the config.
+        budget = {"n_timesteps": steps} if (steps := self.args.get("n_timesteps") or 0) > 0 else {}
+        return self.settings() | budget | {name: self.args[name] for name in _DEFINING_FLAGS if self.args.get(name)}
 
     @property
     def final_model(self) -> Path:
@@ -93,6 +117,11 @@ class Run:
         """Written when the run has ended."""
         return self.folder / "summary.txt"
 
+    @property
+    def report(self) -> Path:
+        """The summary's numbers, if the run was evaluated."""
+        return self.folder / "report.json"
+
     def snapshot_files(self, step: int) -> tuple[Path, Path]:
         """A model of ``--save-freq``, and its ``VecNormalize``."""
         return self.folder / f"rl_model_{step}_steps.zip", self.folder / f"rl_model_vecnormalize_{step}_steps.pkl"
@@ -113,10 +142,14 @@ class Run:
             return "hasn't finished"
         if self.summary.is_file():
             return None
-        with zipfile.ZipFile(self.final_model) as archive:
-            data = json.loads(archive.read("data"))
-        steps, total = data["num_timesteps"], data["_total_timesteps"]
-        return f"was stopped at step {steps:,} of {total:,}" if steps < total or self.checkpoints.is_dir() else None
+        steps, total = self.progress()
+        budget = "" if self.args.get("minutes") else f" of {total:,}"
+        return f"was stopped at step {steps:,}{budget}" if steps < total or self.checkpoints.is_dir() else None
+
+    def progress(self) -> tuple[int, int]:
+        """The steps that the final model has taken, and those that it was to take."""
+        attributes = plain_attributes(self.final_model)
+        return attributes["num_timesteps"], attributes["_total_timesteps"]
 
 
 def find_runs(folders: list[Path], algos: list[str] | None = None, env_ids: list[str] | None = None) -> list[Run]:

@@ -1,167 +1,226 @@
 """One training run in rl-zoo's folder layout, with evaluation, the best model and checkpoints."""
 
+import argparse
 import contextlib
-import io
 import itertools
+import json
+import os
 import shlex
 import shutil
 import tempfile
-import warnings
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rl_zoo3.utils import ALGOS, get_latest_run_id
+from huggingface_sb3 import EnvironmentName
+from rl_zoo3.utils import get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import ProgressBarCallback
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.checkpoint import ResumeCallback, resume
+from sb3_extra.common.evaluation.evaluator import Evaluator
+from sb3_extra.common.evaluation.history import Evaluation
+from sb3_extra.common.evaluation.playing import Episode
+from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, Plan
+from sb3_extra.common.saving.pickles import read_pickle
+from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
+from sb3_extra.zoo.config.environments import default_timesteps
+from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.callbacks import Keeper, Status, StatusReport
-from sb3_extra.zoo.run.evaluator import Evaluator
 from sb3_extra.zoo.run.experiment import Experiment
-from sb3_extra.zoo.run.monitors import ContinueMonitors
-from sb3_extra.zoo.run.runs import Run
-from sb3_extra.zoo.run.writing import save_or_warn, write_or_warn
+from sb3_extra.zoo.run.playback import load_any, load_baseline, saved_normalizer
+from sb3_extra.zoo.run.runs import Run, plain_attributes
+from sb3_extra.zoo.run.writing import EvaluationLog, save_or_warn, write_or_warn
 
-_EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ = 20, 25_000
+_EVAL_EPISODES = 5
 
 
-class Training(Experiment):
-    """With ``eval_freq=None``, it evaluates 20 times, or every 25,000 steps if that is more often.
-
-    :param checkpoint_freq: Steps between the checkpoints of one of our algorithms.
-    :param checkpoint_minutes: Minutes between them. With neither, there are none.
-    :param quiet: Show no live line.
+class Training:
+    """
+    :param args: The flags of ``train``, with one seed.
     :param report: Is told how the run is doing, a few times a second.
     """
 
-    def __init__(
-        self,
-        *args: Any,
-        checkpoint_freq: int | None = None,
-        checkpoint_minutes: float | None = None,
-        quiet: bool = False,
-        report: StatusReport | None = None,
-        **options: Any,
-    ) -> None:
-        super().__init__(*args, **options)
-        self.intervals = (checkpoint_freq or None, checkpoint_minutes or None)
-        self.quiet, self.report = quiet or self.show_progress, report
+    def __init__(self, args: argparse.Namespace, settings: dict[str, Any], report: StatusReport | None = None) -> None:
+        self.args, self.report, self.quiet = args, report, args.verbose == 0 or args.progress
+        self.experiment = Experiment(args.algo, args.env, settings, args.seed, args.device, args.vec_env, args.eval_env_kwargs)
+        self.name = EnvironmentName(args.env)
         self.evaluator: Evaluator | None = None
+        self.run: Run
 
-    @property
-    def run(self) -> Run:
-        return Run(Path(self.save_path), Path(self.params_path), vars(self.args))
-
-    def _use_folder(self, folder: Path) -> None:
-        self.save_path, self.params_path = str(folder), str(folder / self.env_name)
-
-    def start(self, demos: str | None = None) -> BaseAlgorithm:
-        """Make the run's folder and its model, with any demonstrations. A run that can't start leaves no folder."""
-        folder = Path(self.save_path)
-        for index in itertools.count(get_latest_run_id(self.log_path, self.env_name) + 1):
-            try:
-                folder.mkdir(parents=True)
-                break
-            except FileExistsError:  # Another run began at the same moment.
-                folder = folder.with_name(f"{self.env_name}_{index}")
-        self._use_folder(folder)
-        try:
-            with contextlib.nullcontext() if self.verbose else contextlib.redirect_stdout(io.StringIO()):
-                model: Any = self.setup_experiment()[0]  # type: ignore[index]
-            if demos:
-                model.add_demonstrations(demos)
-            if self.evaluator is not None:
-                self.evaluator.init_callback(model)
-            return model
-        except BaseException:
-            self.close()
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-
-    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
-        policy, policy_kwargs = self.settings.get("policy"), hyperparams.get("policy_kwargs") or {}
-        model = super()._load_pretrained_agent(hyperparams, env)
-        lost = [f"policy_kwargs.{key}" for key, value in policy_kwargs.items() if model.policy_kwargs.get(key) != value]
-        lost += ["policy"] * (model.policy_aliases.get(policy or "", model.policy_class) is not model.policy_class)
-        if lost:
-            warnings.warn(
-                f"{self.trained_agent} keeps its network, so the config's {', '.join(lost)} can't apply.", stacklevel=2
+    def start(self) -> None:
+        """Train a new run. One that can't begin leaves no folder."""
+        args, experiment = self.args, self.experiment
+        with contextlib.closing(experiment):
+            board = os.path.join(args.tensorboard_log, self.name) if args.tensorboard_log else None
+            options = {"verbose": args.verbose or 0, "tensorboard_log": board}
+            model: Any = (
+                self._load(Path(args.trained_agent), options) if args.trained_agent else experiment.new_model(**options)
             )
+            if args.demos:
+                model.add_demonstrations(args.demos, allow_pickle=args.allow_pickle)
+            callbacks = self._evaluation()
+            self._make_folder()
+            steps = UNLIMITED_STEPS if args.minutes else experiment.settings.get("n_timesteps", default_timesteps(model))
+            logging = {} if args.log_interval == -1 else {"log_interval": args.log_interval if args.log_interval > 0 else None}
+            with self._saving(callbacks):
+                experiment.learn(model, steps, callbacks, **logging)
+
+    def resume(self, run: Run) -> None:
+        """Go on with a run from its newest checkpoint, adding to its logs."""
+        self.run = run
+        if run.settings().get("normalize"):  # It may have come with the model of -i.
+            self.experiment.settings["normalize"] = self.experiment.settings.get("normalize") or True
+        with contextlib.closing(self.experiment), self._saving(callbacks := self._evaluation()):
+            if run.best_model.is_file():  # It may be newer than the checkpoint, and only exact resume would find it again.
+                with contextlib.suppress(OSError):
+                    shutil.copyfile(run.best_model, run.snapshot_files(plain_attributes(run.best_model)["num_timesteps"])[0])
+            resume(
+                run.checkpoints, self.experiment.training_env(), callbacks, self.args.device, verbose=self.args.verbose or 0
+            )
+
+    def _load(self, path: Path, options: dict[str, Any]) -> BaseAlgorithm:
+        """The model that ``-i`` names, with its statistics and any replay buffer that lies beside it."""
+        experiment, trusts = self.experiment, self.args.allow_pickle
+        experiment.normalizer = saved_normalizer(Run.around(path), path, trusts)
+        if experiment.normalizer is not None:
+            experiment.settings["normalize"] = experiment.settings.get("normalize") or True
+        elif experiment.settings.get("normalize"):
+            raise ValueError(f"{path} was trained without VecNormalize, which the config adds. Pass -params normalize:False.")
+        arguments = experiment.model_arguments(env := experiment.training_env())
+        policy, policy_kwargs = arguments.pop("policy", None), arguments.pop("policy_kwargs", None) or {}
+        model: Any = load_any(experiment.cls, path, env, trusts, **arguments, **options)
+        lost = [f"`policy_kwargs.{key}`" for key, value in policy_kwargs.items() if model.policy_kwargs.get(key) != value]
+        lost += ["`policy`"] * (model.policy_aliases.get(policy, policy) not in (None, model.policy_class))
+        if lost:
+            raise ValueError(f"{path} keeps its own network, so {' and '.join(lost)} can't apply. Leave that out.")
+        if (buffer := path.with_name("replay_buffer.pkl")).is_file():
+            print("Loading replay buffer")
+            if not experiment.is_ours and not trusts:
+                read_pickle(buffer)  # It refuses code, which SB3's own reader would run.
+            trust = {"allow_pickle": trusts} if experiment.is_ours else {}
+            model.load_replay_buffer(buffer, self.args.truncate_last_trajectory, **trust)
         return model
 
-    def create_callbacks(self) -> None:
-        if any(self.intervals) and issubclass(ALGOS[self.algo], ExtraAlgorithm):
-            self.callbacks.insert(0, ResumeCallback(self.run.checkpoints, *self.intervals, keep=2))
-        if self.show_progress:
-            self.callbacks.append(ProgressBarCallback())
-        self.keeper = Keeper(self.run, self._in_whole_steps(self.save_freq))
-        self.callbacks.append(self.keeper)
-        if self.eval_freq is None:
-            self.eval_freq = max(min(self.n_timesteps // _EVALUATIONS_PER_RUN, _LONGEST_EVAL_FREQ), 1)
-        if self.eval_freq > 0:
-            self.evaluator = Evaluator(self.run, self, self._in_whole_steps(self.eval_freq), self.quiet)
-            self.callbacks.append(self.evaluator)
-        if self.report or not (self.evaluator or self.quiet):
-            self.callbacks.append(Status(self.evaluator, self.report))
+    def _make_folder(self) -> None:
+        args, settings = self.args, self.experiment.settings
+        parent, suffix = Path(args.log_folder, args.algo), f"_{uuid.uuid4()}" * args.uuid
+        for number in itertools.count(get_latest_run_id(str(parent), self.name) + 1):
+            with contextlib.suppress(FileExistsError):  # Another run began at the same moment.
+                (folder := parent / f"{self.name}_{number}{suffix}").mkdir(parents=True)
+                break
+        # rl-zoo's `enjoy` takes the flag's `env_kwargs` in place of the config's.
+        flags = {name: value for name, value in vars(args).items() if name not in ("given", "words", "secrets")}
+        self.run = Run(folder, folder / self.name, flags | {"env_kwargs": settings.get("env_kwargs")})
+        secrets = [*args.secrets, *find_secrets(settings).values()]
+        texts = {"command.txt": shlex.join(["sb3-extra", *(redact(word, secrets) for word in args.words)])}
+        for name, content in (("config.yml", settings), ("args.yml", self.run.args)):
+            texts[name] = dump_yaml(without_secrets(dict(sorted(content.items()))))
+        self.run.params.mkdir()
+        for name, text in texts.items():
+            (self.run.params / name).write_text(text, encoding="utf-8")
+
+    def _evaluation(self) -> list[BaseCallback]:
+        """The config's callbacks and the evaluator. Without a step count or a time, that stops the run as in ``learn()``."""
+        args, experiment = self.args, self.experiment
+        callbacks = get_callback_list(experiment.settings)
+        if args.eval_freq is None or args.eval_freq > 0:
+            plan = Plan(
+                interval=args.eval_freq and self._in_whole_steps(args.eval_freq),
+                episodes=args.eval_episodes or _EVAL_EPISODES,
+                stops=not args.minutes and "n_timesteps" not in experiment.settings,
+                minutes=args.minutes,
+                info_keywords=tuple(args.info_keywords),
+            )
+            self.evaluator = Evaluator(
+                plan,
+                experiment.evaluation_env(args.n_eval_envs),
+                seed=experiment.eval_seed,
+                deterministic=experiment.deterministic,
+                baseline=load_baseline(args.baseline, args.allow_pickle),
+                on_evaluation=self._record,
+                quiet=self.quiet,
+            )
+            callbacks.append(self.evaluator)
+        return callbacks
 
     def _in_whole_steps(self, interval: int) -> int:
-        return max(interval // self.n_envs, 1) * self.n_envs if interval > 0 else 0
+        return max(interval // self.experiment.n_envs, 1) * self.experiment.n_envs if interval > 0 else 0
 
-    def train(self, model: BaseAlgorithm) -> None:
-        """Train the model from ``start``, and save it."""
-        with self._saving_if_stopped():
-            self.learn(model)
-        self._finish(model)
+    def _record(self, evaluation: Evaluation, episodes: list[Episode], leads: bool) -> None:
+        assert self.evaluator is not None
+        model = self.evaluator.model
+        self.log.add(evaluation, episodes)
+        if model.verbose:
+            print(f"Eval num_timesteps={evaluation.steps}, episode_reward={evaluation.score:.2f} +/- {evaluation.spread:.2f}")
+        model.logger.record("time/total_timesteps", evaluation.steps, exclude="tensorboard")
+        model.logger.dump(evaluation.steps)
+        if leads:
+            self._save_best(model)
 
-    def resume(self, folder: Path) -> None:
-        """Go on with the run in ``folder`` from its newest checkpoint, adding to its logs."""
-        self._use_folder(folder)
-        self.prepare()
-        self.create_callbacks()
-        self.monitor_kwargs = self.monitor_kwargs | {"override_existing": False}
-        with self._saving_if_stopped():
-            env, everyone = self.training_env(no_log=False), [*self.callbacks, ContinueMonitors(folder)]
-            model = resume(self.run.checkpoints, env, everyone, device=self.device, verbose=self.verbose)
-        self._finish(model)
+    def _save_best(self, model: BaseAlgorithm) -> None:
+        # rl-zoo reads the second file for every model, and the final model's statistics replace it.
+        save_or_warn(model, self.run.best_model, self.run.best_statistics, self.run.final_statistics)
 
     @contextlib.contextmanager
-    def _saving_if_stopped(self) -> Iterator[None]:
-        """Whatever stops the run, its model is saved as it stands."""
+    def _saving(self, callbacks: list[BaseCallback]) -> Iterator[None]:
+        """Add the callbacks that write the run's files. However the block ends, save the model and say what to do next."""
+        args, run, evaluator = self.args, self.run, self.evaluator
+        self.log = EvaluationLog(run.evaluations)
+        keeper, status = Keeper(run, self._in_whole_steps(args.save_freq)), Status(evaluator, self.report)
+        if self.experiment.is_ours and (args.checkpoint_freq or args.checkpoint_minutes):
+            callbacks.insert(0, ResumeCallback(run.checkpoints, args.checkpoint_freq, args.checkpoint_minutes or None, keep=2))
+        callbacks += [keeper, *[ProgressBarCallback()] * args.progress]
+        callbacks += [status] * bool(self.report or not (evaluator or self.quiet))
         try:
             yield
-        except BaseException:
-            for callback in self.callbacks:
-                if isinstance(callback, Evaluator | Status):
-                    callback.close()
-            if self.keeper.n_calls:
-                save_or_warn(self.keeper.model, self.run.final_model, self.run.final_statistics)
+        except BaseException as error:
+            status.close()
+            if keeper.n_calls:
+                save_or_warn(keeper.model, run.final_model, run.final_statistics)
+            if evaluator and isinstance(error, KeyboardInterrupt):
+                evaluator.interrupt()
+            if evaluator and evaluator.report:
+                print(evaluator.report)
+                with evaluator.best_policy():
+                    self._save_best(evaluator.model)
+            if run.checkpoints.is_dir():
+                print(f"Go on with: sb3-extra train --resume {shlex.quote(str(run.folder))}")
+            elif run.final_model.is_file():
+                print(f"The model as it stood is {run.final_model}. A new run can start from it with -i.")
             raise
         finally:
-            self.close()
+            keeper.close()
+            if evaluator:
+                evaluator.close()
+        self._finish(keeper.model)
 
     def _finish(self, model: BaseAlgorithm) -> None:
-        run = self.run
-        if not save_or_warn(model, run.final_model, run.final_statistics):
-            spare = Path(tempfile.mkdtemp(prefix="sb3-extra-"), run.final_model.name)
-            is_saved = save_or_warn(model, spare, spare.with_name(run.final_statistics.name))
-            raise OSError(
-                f"The final model can't be written to {run.folder}, {'so it is in' if is_saved else 'nor to'} {spare}."
-            )
-        write_or_warn(run.summary, f"{self.summary()}\n".encode())
-        save_buffer = getattr(model, "save_replay_buffer", None) if self.save_replay_buffer else None
-        if save_buffer is None or write_or_warn(run.folder / "replay_buffer.pkl", save_buffer):
+        run, report = self.run, self.evaluator.report if self.evaluator else None
+        lines = [f"Final model: {run.final_model}"]
+        if not self._save_models(model, run):
+            spare = Path(tempfile.mkdtemp(prefix="sb3-extra-"))
+            where = "so they are in" if self._save_models(model, Run(spare, spare / self.name, {})) else "nor to"
+            print(report or "")
+            raise OSError(f"The models can't be written to {run.folder}, {where} {spare}.")
+        if report is not None:
+            lines = [str(report), *lines, f"The kept policy: {run.best_model}"]
+            measures = report.behaviour() | ({} if report.baseline is None else {"baseline": report.baseline})
+            numbers = {"score": report.score, "measures": measures, "is_over_limit": "over_limit" in report.findings}
+            write_or_warn(run.report, json.dumps(numbers).encode())
+        packages = ["--gym-packages", *self.args.gym_packages] if self.args.gym_packages else []
+        lines.append(f"Watch it with: {shlex.join(['sb3-extra', 'enjoy', str(run.folder), *packages])}")
+        write_or_warn(run.summary, "\n".join([*lines, ""]).encode())
+        print(*lines, sep="\n")
+        keeps_buffer = self.args.save_replay_buffer and isinstance(model, OffPolicyAlgorithm)
+        if not keeps_buffer or write_or_warn(run.folder / "replay_buffer.pkl", model.save_replay_buffer):  # type: ignore[attr-defined]
             # They hold replay buffers, which are large, and which are kept only on request.
             shutil.rmtree(run.checkpoints, ignore_errors=True)
 
-    def summary(self) -> str:
-        """How a finished run did, and where its models are. Only a run that has learned something is worth watching."""
-        run, report = self.run, getattr(self.evaluator, "report", None)
-        lines = [f"Final model: {run.final_model}"]
-        if report is not None:
-            lines = [str(report), *lines, f"The kept policy: {run.best_model}"]
-        if report is None or report.findings.keys() <= {"rising", "collapsed"}:
-            lines.append(f"Watch it with: sb3-extra enjoy {shlex.quote(str(run.folder))}{' --load-best' * bool(report)}")
-        return "\n".join(lines)
+    def _save_models(self, model: BaseAlgorithm, run: Run) -> bool:
+        """Whether the kept policy and the final one were both written."""
+        with self.evaluator.best_policy() if self.evaluator else contextlib.nullcontext():
+            has_best = self.evaluator is None or save_or_warn(model, run.best_model, run.best_statistics)
+        return save_or_warn(model, run.final_model, run.final_statistics) and has_best

@@ -1,5 +1,6 @@
 """Write a run's files whole or not at all, and without letting a full disk end the run."""
 
+import contextlib
 import os
 import pickle
 import warnings
@@ -7,9 +8,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_extra.common.evaluation.history import Evaluation
+from sb3_extra.common.evaluation.playing import Episode
 from sb3_extra.common.saving.files import atomic_write
 
 
@@ -30,3 +35,25 @@ def save_or_warn(model: BaseAlgorithm, path: Path, *statistics: Path) -> bool:
     return write_or_warn(path, model.save) and (
         normalizer is None or all(write_or_warn(each, partial(pickle.dump, normalizer)) for each in statistics)
     )
+
+
+class EvaluationLog:
+    """A run's ``evaluations.npz``: SB3's arrays, the seconds of training, and the mean of each further measure."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows: list[dict[str, Any]] = []
+        with contextlib.suppress(OSError, EOFError, BadZipFile, ValueError), np.load(path) as log:
+            self.rows = [dict(zip(log, row, strict=True)) for row in zip(*log.values(), strict=False)]
+
+    def add(self, evaluation: Evaluation, episodes: list[Episode]) -> None:
+        """Any evaluations from this step on are replaced, since a resumed run makes them again."""
+        row = evaluation.behaviour() | {"timesteps": evaluation.steps, "seconds": evaluation.seconds}
+        row |= {"results": [each.score for each in episodes], "ep_lengths": [each.length for each in episodes]}
+        if evaluation.success_rate is not None:
+            row["successes"] = [bool(each.success) for each in episodes]
+        self.rows = [*(each for each in self.rows if each["timesteps"] < evaluation.steps), row]
+        blank = {name: np.full(np.shape(value), np.nan) for each in self.rows for name, value in each.items()}
+        write_or_warn(
+            self.path, partial(np.savez, **{name: [each.get(name, blank[name]) for each in self.rows] for name in blank})
+        )

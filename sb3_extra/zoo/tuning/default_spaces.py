@@ -73,11 +73,11 @@ def default_space(algo: str, values: Mapping[str, Any], action_space: spaces.Spa
         unused.add("n_bins")
     if values.get("replay_buffer_class") is HerReplayBuffer or values.get("optimize_memory_usage"):
         unused.add("n_steps")
-    if values.get("entropy_floor") is None:
-        unused.add("entropy_floor")  # It would select SDAC's published update.
+    if values.get("update") != "published":
+        unused.add("entropy_floor")
     if "target_update_interval" in _SPACES.get(algo, {}):
         # Both set how fast the target moves, so search the one that the config relies on.
-        unused.add("tau" if values["tau"] == 1 else "target_update_interval")
+        unused.add("tau" if values.get("tau") == 1 else "target_update_interval")
     if values.get("noisy"):
         unused |= {"exploration_fraction", "exploration_final_eps"}
     if str(values.get("policy")).startswith("Cnn"):

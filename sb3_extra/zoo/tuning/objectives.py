@@ -35,10 +35,16 @@ class Objective:
         return point.seconds if self.name == "time" else point.steps
 
     def score(self, curve: Sequence[CurvePoint]) -> float | None:
-        """None if the threshold is never reached."""
+        """None if the threshold is never reached. Only the policies that were within any cost limit count."""
+        curve = [point for point in curve if not point.is_over_limit]
         if self.threshold is None:
-            return self.progress(curve)
+            return self.progress(curve) if curve else None
         return next((self.cost(point) for point in curve if point.mean_return >= self.threshold), None)
+
+    @property
+    def miss(self) -> str:
+        """Why a run has no score."""
+        return "it was never within the cost limit" if self.threshold is None else "it didn't reach the threshold"
 
 
 def choose_objective(name: str, threshold: float | None, stated: float | None) -> Objective:

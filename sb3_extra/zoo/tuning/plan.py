@@ -1,6 +1,7 @@
 """Turn the arguments of ``tune`` into what is to be searched, and find their mistakes before anything is written."""
 
 import contextlib
+import dataclasses
 import io
 import os
 import re
@@ -13,15 +14,24 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.envs.door import vectorize
+from sb3_extra.common.envs.adapter import vectorize
 from sb3_extra.common.envs.layers import gym_layers
-from sb3_extra.common.evaluation.playing import reward_threshold
+from sb3_extra.common.evaluation.baselines import RandomPolicy
+from sb3_extra.common.evaluation.budget import allowance, final_allowance, relative_cost
+from sb3_extra.common.evaluation.thresholds import reward_threshold
+from sb3_extra.common.saving.migrations.zoo import upgrade_config
+from sb3_extra.common.saving.secrets import find_secrets, without_secrets
 from sb3_extra.zoo.config.configs import load_settings
-from sb3_extra.zoo.config.environments import find_env
+from sb3_extra.zoo.config.environments import default_timesteps, find_env
+from sb3_extra.zoo.config.settings import without_unset
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml
 from sb3_extra.zoo.tuning.objectives import Objective
 from sb3_extra.zoo.tuning.spaces import Space, apply_point, build_space, model_choices, point_of
 from sb3_extra.zoo.tuning.trial import FACTORY_ID, Environment, Task
+
+#: The most evaluations of a trial and the most episodes of each, by default.
+MOST_BY_DEFAULT = 10
+_EPISODES_FIRST = 3
 
 
 @dataclass(frozen=True)
@@ -35,9 +45,12 @@ class Plan:
     seed: int
     #: What the starting config's model chose for itself.
     chosen: dict[str, Any]
-    #: The keys of ``start`` and of ``space`` that came from the caller, and not from this release's defaults.
-    given_settings: Collection[str]
-    given_dimensions: Collection[str]
+    #: The lines of a study's setup that came from the caller, and not from this release's defaults.
+    given: Collection[str]
+
+    @property
+    def secrets(self) -> Collection[str]:
+        return find_secrets([self.start, self.task.eval_env_kwargs]).values()
 
     def derive_seed(self, purpose: str, index: int) -> int:
         """Seeds lie far apart, because a VecEnv gives its members consecutive ones."""
@@ -49,6 +62,20 @@ class Plan:
 
     def starting_point(self) -> dict[str, Any]:
         return point_of(self.task.algo, self.start, self.space, self.chosen)
+
+    def read_config(self, text: str, source: str, version: int) -> dict[str, Any]:
+        """A trial's stored config, with the starting config's secrets put back."""
+        return _with_secrets(upgrade_config(self.task.algo, parse_yaml(text, source), version), self.start)
+
+
+def _with_secrets(stored: Any, own: Any) -> Any:
+    if not (isinstance(stored, dict) and isinstance(own, dict)):
+        return stored
+    hidden = without_secrets(own)
+    return {
+        key: own[key] if key in own and hidden[key] == value else _with_secrets(value, own.get(key))
+        for key, value in stored.items()
+    }
 
 
 def identify(env: Any, env_kwargs: Mapping[str, Any]) -> Environment:
@@ -76,22 +103,49 @@ def make_plan(
     space: Mapping[str, Any] | None,
     narrow: Mapping[str, Any] | None,
     seed: int,
+    counts: Collection[str],
 ) -> Plan:
-    """It builds the starting config's model, so that a mistake is one error now and not a failure in every trial."""
+    """It builds the starting config's model, so that a mistake is one error now and not a failure in every trial.
+
+    :param counts: Which of the task's ``n_evaluations`` and ``eval_episodes`` the caller gave. The others may be lowered.
+    """
     start, origin = load_settings(task.algo, task.environment.spec.id, conf_file, overrides)
-    given = {*overrides, *(start.keys() - {"n_timesteps"} if conf_file else ())}
+    given = {*overrides, *(start if conf_file else ())}
     try:
         parse_yaml(dump_yaml(start), "The starting config")
     except Exception as error:
         raise ValueError(
             f"The starting config must be one that YAML can hold: plain values, or classes that can be imported. {error}"
         ) from None
-    experiment = task.experiment(start, 0, device="cpu", vec_env_type="dummy")
+    experiment = dataclasses.replace(task, device="cpu", vec_env="dummy").experiment(start, 0)
     with contextlib.closing(experiment), contextlib.redirect_stdout(io.StringIO()):
-        env = experiment.training_env(no_log=True)
-        chosen = model_choices(experiment.new_model(env))
-    start = {"policy": experiment.chosen_policy} | {key: value for key, value in start.items() if key != "policy" or value}
-    dimensions = build_space(task.algo, start, env.action_space, space, narrow, chosen)
+        model = experiment.new_model()
+        start = {"policy": experiment.settings["policy"], "n_timesteps": default_timesteps(model)} | without_unset(start)
+        if task.minutes:
+            experiment.check_timed()
+            del start["n_timesteps"]
+        elif not {"n_evaluations", "eval_episodes"} <= {*counts}:
+            player = experiment.player(model)
+            length = player.limit or player.play(1, 0, RandomPolicy(model.action_space, 0))[0].length
+            steps = sum(share(start["n_timesteps"], relative_cost(model)) for share in (allowance, final_allowance))
+            task = _within(task, int(steps // length), counts)
+    chosen = model_choices(model)
+    dimensions = build_space(task.algo, start, model.action_space, space, narrow, chosen)
     for key in {"n_envs", "env_wrapper", "monitor_kwargs"} & {*given, *dimensions} if task.environment.is_vector else ():
         raise ValueError(f"`{key}` can't apply, since `env` makes a vectorised environment. Do that inside the function.")
-    return Plan(task, objective, start, origin, dimensions, seed, chosen, given, {*(space or ()), *(narrow or ())})
+    lines = [
+        *counts,
+        *(f"starting `{key}`" for key in given),
+        *(f"space of `{name}`" for name in {**(space or {}), **(narrow or {})}),
+    ]
+    return Plan(task, objective, start, origin, dimensions, seed, chosen, lines)
+
+
+def _within(task: Task, episodes: int, counts: Collection[str]) -> Task:
+    """Lower the counts that weren't given, so that a trial plays about so many episodes. Pruning needs two evaluations."""
+    if "n_evaluations" not in counts:
+        each = task.eval_episodes if "eval_episodes" in counts else _EPISODES_FIRST
+        task = dataclasses.replace(task, n_evaluations=min(max(episodes // each, 2), MOST_BY_DEFAULT))
+    if "eval_episodes" not in counts:
+        task = dataclasses.replace(task, eval_episodes=min(max(episodes // task.n_evaluations, 1), MOST_BY_DEFAULT))
+    return task

@@ -10,10 +10,9 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial
 
-from sb3_extra.common.evaluation.history import late_rise
+from sb3_extra.common.evaluation.history import late_rise, number, summarize
 from sb3_extra.common.evaluation.intervals import margin
-from sb3_extra.common.evaluation.report import number
-from sb3_extra.common.evaluation.verdict import summarize
+from sb3_extra.common.saving.secrets import redact, without_secrets
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.writing import write_or_warn
 from sb3_extra.zoo.tuning.objectives import Objective
@@ -21,6 +20,11 @@ from sb3_extra.zoo.tuning.stages import START, Recheck, commonest_failure, curve
 from sb3_extra.zoo.tuning.study import is_lost
 from sb3_extra.zoo.tuning.study_plots import plot_history, plot_importance
 from sb3_extra.zoo.tuning.trial import FACTORY_ID, CurvePoint
+
+_RIVALS = {
+    "random": ("a random policy", ", and check that the reward pays for what you want"),
+    "baseline": ("the baseline", ""),
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,9 @@ class Comparison:
         whole = {name: [curve for curve in runs if curve] for name, runs in curves.items() if all(runs)}
         raw = {name: [objective.score(curve) for curve in runs] for name, runs in whole.items()}
         # A run that never gets there must rank behind every run that does, however cheaply it failed.
-        self.penalty = 2 * max(objective.cost(curve[-1]) for runs in whole.values() for curve in runs)
+        points = [point for runs in whole.values() for curve in runs for point in curve]
+        returns = [point.mean_return for point in points]
+        self.penalty = 2 * min(returns) - max(returns) if objective.threshold is None else 2 * max(map(objective.cost, points))
         self.misses = {name: scores.count(None) for name, scores in raw.items()}
         self.scores = {name: [self.penalty if s is None else s for s in scores] for name, scores in raw.items()}
         self.winner = max(self.scores, key=lambda name: (objective.sign * np.mean(self.scores[name]), name == START))
@@ -102,7 +108,7 @@ class Comparison:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         if any(self.misses.values()):
-            lines.append(f"A run that didn't reach the threshold counts as {number(self.penalty)}, twice the longest run.")
+            lines.append(f"A run counts as {number(self.penalty)}, far behind all others, if {self.objective.miss}.")
         return "\n".join(lines)
 
 
@@ -110,13 +116,12 @@ def _findings(runs: list[FrozenTrial]) -> list[str]:
     """What is amiss with the winner, from its runs on fresh seeds."""
     curves, found = [curve_of(run) for run in runs], []
     final = np.array([curve[-1].mean_return for curve in curves])
-    random = np.array([run.user_attrs.get("random", -np.inf) for run in runs])
-    if np.isfinite(random).all() and np.mean(final - random) <= 2 * np.std(final - random, ddof=1) / len(runs) ** 0.5:
-        found.append(
-            f"The winner is not clearly better than a random policy, at {number(final.mean())} against "
-            f"{number(random.mean())}. Give each trial more steps, and check that the reward pays for what you want."
-        )
-    elif len(set(map(len, curves))) == 1:
+    for kind, (rival, advice) in _RIVALS.items():
+        theirs = np.array([run.user_attrs.get(kind, np.nan) for run in runs])
+        if np.mean(final - theirs) <= 2 * np.std(final - theirs, ddof=1) / len(runs) ** 0.5:
+            scores = f"{number(final.mean())} against {number(theirs.mean())}"
+            found.append(f"The winner is not clearly better than {rival}, at {scores}. Give each trial more steps{advice}.")
+    if not found and len(set(map(len, curves))) == 1:
         history = [
             summarize([point.mean_return for point in points], points[0].steps, 0.0) for points in zip(*curves, strict=True)
         ]
@@ -138,20 +143,24 @@ def write_result(recheck: Recheck, folder: Path, plots: bool) -> TuningResult:
     states = Counter("lost" if is_lost(trial) else trial.state.name.lower() for trial in study.trials)
     counts = ", ".join(f"{count} {'failed' if state == 'fail' else state}" for state, count in states.items())
     changes = {key: value for key, value in config.items() if key not in plan.start or value != plan.start[key]}
+    notes = [run.user_attrs for run in runs[winner] if run]
+    baseline = [note["baseline"] for note in notes if "baseline" in note]
     lines = [
         f"Study {study.study_name!r}: {counts}. The objective is the {plan.objective.label}.",
         comparison.table(recheck.in_search),
         comparison.verdict(),
-        *([f"It changes:\n{dump_yaml(changes).rstrip()}"] if changes else []),
+        *([f"It changes:\n{dump_yaml(without_secrets(changes)).rstrip()}"] if changes else []),
+        *(f"Its episodes on the first seed: {note['behaviour']}." for note in notes[:1] if "behaviour" in note),
+        *([f"The baseline scores {number(float(np.mean(baseline)))} on the same episodes."] if baseline else []),
         *(_findings([run for run in runs[winner] if run]) if plan.objective.threshold is None else []),
         f"The config is in {path}.",
     ]
     report, env_id = "\n\n".join(lines), plan.task.environment.spec.id
     note = f"# Measured with {plan.task.algo} on {len(recheck.seeds)} fresh seeds. {comparison.verdict()}\n"
     texts = {
-        path.name: note + dump_yaml({"default" if env_id == FACTORY_ID else env_id: config}),
+        path.name: note + dump_yaml({"default" if env_id == FACTORY_ID else env_id: without_secrets(config)}),
         "report.txt": report + "\n",
-        "trials.csv": study.trials_dataframe().to_csv(index=False),
+        "trials.csv": redact(study.trials_dataframe().to_csv(index=False), plan.secrets),
     }
     for name, text in texts.items():
         write_or_warn(folder / name, text.encode())

@@ -9,9 +9,7 @@ import socket
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from multiprocessing.connection import wait
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,20 +19,14 @@ from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import FrozenTrial, TrialState
 
 from sb3_extra.common.evaluation.live import LiveLine
-from sb3_extra.zoo.run.processes import Subprocess
-from sb3_extra.zoo.tuning.trial import CurvePoint, RandomScore
+from sb3_extra.common.saving.secrets import redact
+from sb3_extra.zoo.run.processes import Ended, Pool, Work
+from sb3_extra.zoo.tuning.trial import CurvePoint
 
 HEARTBEAT_SECONDS = 15.0
 #: A running trial is lost when its heartbeat has stood still for this long, by the observer's clock.
 GRACE_SECONDS = 120.0
-_POLL_SECONDS = 0.5
-
-
-@dataclass
-class RunningTrial:
-    trial: optuna.Trial
-    process: Subprocess
-    curve: list[CurvePoint] = field(default_factory=list)
+_LONGEST_REASON = 500
 
 
 class Stage(Protocol):
@@ -42,13 +34,13 @@ class Stage(Protocol):
 
     study: optuna.Study
 
-    def start(self) -> tuple[optuna.Trial, Callable[..., None]] | None:
+    def start(self) -> tuple[optuna.Trial, Work] | None:
         """Take the next trial and give the function that trains it. None if all are taken."""
 
     def should_prune(self, trial: optuna.Trial, curve: list[CurvePoint]) -> bool: ...
 
-    def value(self, curve: list[CurvePoint]) -> float | None:
-        """The objective of a trial that ran to its end, or None to count it as pruned."""
+    def value(self, curve: list[CurvePoint]) -> float | str:
+        """The objective of a trial that ran to its end, or the reason to count it as pruned."""
 
     def outcome(self, trial: FrozenTrial) -> str:
         """A line about a trial that has just ended."""
@@ -88,12 +80,16 @@ def _has_ended(owner: dict[str, Any] | None) -> bool:
 
 
 class Runner:
-    """:param timeout: Seconds after which a trial is killed."""
+    """
+    :param timeout: Seconds after which a trial is killed.
+    :param secrets: Texts that no trial's error may bring into the study.
+    """
 
-    def __init__(self, stage: Stage, n_jobs: int, timeout: float | None, line: LiveLine) -> None:
-        self.stage, self.study, self.n_jobs, self.timeout, self.line = stage, stage.study, n_jobs, timeout, line
-        self.running: dict[int, RunningTrial] = {}
-        self.last_beat = time.monotonic()
+    def __init__(self, stage: Stage, n_jobs: int, timeout: float | None, line: LiveLine, secrets: Collection[str]) -> None:
+        self.stage, self.study, self.n_jobs, self.line, self.secrets = stage, stage.study, n_jobs, line, secrets
+        self.pool, self.last_beat = Pool(timeout), time.monotonic()
+        #: The trials that run here, each with its curve so far.
+        self.running: dict[int, tuple[optuna.Trial, list[CurvePoint]]] = {}
         #: For each trial that runs elsewhere, its heartbeat and when that was first seen.
         self.pulses: dict[int, tuple[Any, float]] = {}
 
@@ -104,74 +100,67 @@ class Runner:
             while True:
                 self._give_up_lost_trials()
                 while len(self.running) < self.n_jobs and (started := self.stage.start()):
-                    trial, function = started
-                    self.running[trial.number] = RunningTrial(trial, Subprocess(function))
-                if self.running:
-                    wait([run.process.connection for run in self.running.values()], _POLL_SECONDS)
-                elif elsewhere := self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+                    self.running[started[0].number] = started[0], []
+                    self.pool.start(started[0].number, started[1])
+                if not self.running:
+                    if not (elsewhere := self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING])):
+                        return
                     if not has_waited:
-                        self.line.say(
-                            f"Waiting for {len(elsewhere)} running elsewhere. {GRACE_SECONDS:g} s of silence ends that."
-                        )
+                        self.line.say(f"Waiting for {len(elsewhere)} running elsewhere, or {GRACE_SECONDS:g} s of silence.")
                     has_waited = True
-                    time.sleep(_POLL_SECONDS)
-                else:
-                    return
-                for run in list(self.running.values()):
-                    self._attend(run)
-                self.line.update(*self.stage.status([run.curve for run in self.running.values() if run.curve]))
-                if time.monotonic() - self.last_beat > HEARTBEAT_SECONDS:
-                    self._beat()
+                    time.sleep(0.5)
+                for number, message in self.pool.messages():
+                    try:
+                        self._attend(*self.running[number], message)
+                    except UpdateFinishedTrialError:  # This machine was silent for so long that another gave the trial up.
+                        self._stop(number)
+                self.line.update(*self.stage.status([curve for _, curve in self.running.values() if curve]))
+                self._beat()
         finally:
-            for run in self.running.values():
-                run.process.stop()
-            for run in self.running.values():
-                self._mark_lost(run.trial._trial_id, "the search was interrupted")
+            self.pool.close()
+            for number in self.running:
+                self._tell(number, TrialState.FAIL)
 
-    def _attend(self, run: RunningTrial) -> None:
-        process = run.process
-        try:
-            for message in process.receive():
-                if isinstance(message, RandomScore):
-                    run.trial.set_user_attr("random", message.mean_return)
-                    continue
-                run.curve.append(message)
-                if self.stage.should_prune(run.trial, run.curve):
-                    return self._finish(run, TrialState.PRUNED, f"behind after {message.steps:,} steps")
-            if process.finished and process.failure:
-                run.trial.set_user_attr("os_error", process.is_os_error)
-                self._finish(run, TrialState.FAIL, process.failure)
-            elif process.finished:
-                value = self.stage.value(run.curve)
-                if value is None:
-                    self._finish(run, TrialState.PRUNED, "it didn't reach the threshold")
-                else:
-                    self._finish(run, TrialState.COMPLETE, None, value)
-            elif self.timeout is not None and time.monotonic() - process.started > self.timeout:
-                self._finish(run, TrialState.FAIL, f"it ran past its limit of {self.timeout:g} s")
-        except UpdateFinishedTrialError:
-            # This machine was silent for so long that another gave the trial up.
-            if self.running.pop(run.trial.number, None):
-                process.stop()
+    def _attend(self, trial: optuna.Trial, curve: list[CurvePoint], message: Any) -> None:
+        if isinstance(message, CurvePoint):
+            curve.append(message)
+            if self.stage.should_prune(trial, curve):
+                self._finish(trial, curve, TrialState.PRUNED, f"behind after {message.steps:,} steps")
+        elif not isinstance(message, Ended):
+            for name, value in message.items():
+                trial.set_user_attr(name, value)
+        elif message.failure:
+            trial.set_user_attr("os_error", message.is_os_error)
+            self._finish(trial, curve, TrialState.FAIL, redact(message.failure, self.secrets)[:_LONGEST_REASON])
+        else:
+            value = self.stage.value(curve)
+            self._finish(trial, curve, TrialState.PRUNED if isinstance(value, str) else TrialState.COMPLETE, value)
 
-    def _finish(self, run: RunningTrial, state: TrialState, reason: str | None, value: float | None = None) -> None:
-        self.running.pop(run.trial.number).process.stop()
-        run.trial.set_user_attr("curve", [list(evaluation) for evaluation in run.curve])
-        if reason:
-            run.trial.set_user_attr("reason", reason)
-        self._tell(run.trial, state, value)
+    def _stop(self, number: int) -> None:
+        self.pool.stop(number)
+        self.running.pop(number, None)
 
-    def _tell(self, trial: optuna.Trial, state: TrialState, value: float | None = None) -> None:
-        ended = self.study.tell(trial, value, state, skip_if_finished=True)
-        with contextlib.suppress(OSError):
-            _witness(ended.user_attrs.get("owner", {})).unlink()
-        self.line.say(self.stage.outcome(ended))
+    def _finish(self, trial: optuna.Trial, curve: list[CurvePoint], state: TrialState, outcome: float | str) -> None:
+        """:param outcome: The trial's value, or the reason why it has none."""
+        self._stop(trial.number)
+        trial.set_user_attr("curve", [list(point) for point in curve])
+        if isinstance(outcome, str):
+            trial.set_user_attr("reason", outcome)
+        self._tell(trial.number, state, None if isinstance(outcome, str) else outcome)
+
+    def _tell(self, number: int, state: TrialState, value: float | None = None) -> None:
+        with contextlib.suppress(UpdateFinishedTrialError):
+            ended = self.study.tell(number, value, state, skip_if_finished=True)
+            with contextlib.suppress(OSError):
+                _witness(ended.user_attrs.get("owner", {})).unlink()
+            self.line.say(self.stage.outcome(ended))
 
     def _beat(self) -> None:
-        self.last_beat = time.monotonic()
-        for run in self.running.values():
-            with contextlib.suppress(UpdateFinishedTrialError):
-                run.trial.set_user_attr("heartbeat", time.time())
+        if time.monotonic() - self.last_beat > HEARTBEAT_SECONDS:
+            self.last_beat = time.monotonic()
+            for trial, _ in self.running.values():
+                with contextlib.suppress(UpdateFinishedTrialError):
+                    trial.set_user_attr("heartbeat", time.time())
 
     def _give_up_lost_trials(self) -> None:
         now = time.monotonic()
@@ -182,11 +171,4 @@ class Runner:
             if trial.number not in self.pulses or self.pulses[trial.number][0] != beat:
                 self.pulses[trial.number] = (beat, now)
             if _has_ended(trial.user_attrs.get("owner")) or now - self.pulses[trial.number][1] > GRACE_SECONDS:
-                self._mark_lost(trial._trial_id, "the search that ran it has died")
-
-    def _mark_lost(self, trial_id: int, reason: str) -> None:
-        with contextlib.suppress(UpdateFinishedTrialError):
-            trial = optuna.Trial(self.study, trial_id)
-            trial.set_user_attr("lost", True)
-            trial.set_user_attr("reason", reason)
-            self._tell(trial, TrialState.FAIL)
+                self._tell(trial.number, TrialState.FAIL)

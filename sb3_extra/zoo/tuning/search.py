@@ -1,10 +1,11 @@
 """``tune``: search for hyperparameters, then check the best on seeds that the search never saw."""
 
 import contextlib
+import dataclasses
 import io
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ from rl_zoo3.utils import ALGOS
 
 from sb3_extra.common.checks import check_int
 from sb3_extra.common.evaluation.live import LiveLine
+from sb3_extra.common.saving.secrets import redact
 from sb3_extra.zoo.config.configs import gather_overrides
 from sb3_extra.zoo.registry import find_algorithm
-from sb3_extra.zoo.secrets import redact_argument
 from sb3_extra.zoo.tuning.objectives import choose_objective
-from sb3_extra.zoo.tuning.plan import identify, make_plan
+from sb3_extra.zoo.tuning.plan import MOST_BY_DEFAULT, identify, make_plan
 from sb3_extra.zoo.tuning.results import TuningResult, write_result
 from sb3_extra.zoo.tuning.runner import Runner
 from sb3_extra.zoo.tuning.stages import Recheck, Search
@@ -33,6 +34,7 @@ def tune(
     *,
     n_jobs: int = 1,
     n_timesteps: int | None = None,
+    minutes: float | None = None,
     conf_file: str | os.PathLike | None = None,
     hyperparams: Mapping[str, Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -41,8 +43,10 @@ def tune(
     narrow: Mapping[str, Any] | None = None,
     objective: str = "final",
     threshold: float | None = None,
-    n_evaluations: int = 10,
-    eval_episodes: int = 10,
+    baseline: Any = None,
+    info_keywords: Sequence[str] = (),
+    n_evaluations: int | None = None,
+    eval_episodes: int | None = None,
     n_eval_envs: int = 1,
     n_top: int | None = None,
     n_seeds: int | None = None,
@@ -65,39 +69,59 @@ def tune(
     :param algo: A class, or its name in rl-zoo.
     :param env: An id, or a function that returns a new environment.
     :param n_trials: The study's total, over all calls and machines.
+    :param minutes: The time of each trial, in place of ``n_timesteps``.
     :param hyperparams: Changes to the starting config, which comes from ``conf_file`` or the packaged configs.
     :param space: Replaces the algorithm's search space: ``{"gamma": [0.9, 0.99], "tau": dict(low=0.01, high=0.1)}``.
     :param narrow: Changes some settings of the space. None takes one out.
     :param objective: ``"final"`` return, ``"auc"``, or ``"time"`` or ``"steps"`` to the ``threshold``.
+    :param baseline: A function of the observation, or a model, with which the winner is compared.
+    :param n_evaluations: For each trial, of ``eval_episodes`` each. Both are 10, or fewer where that would take over a
+        quarter as long as training.
     :param n_top: How many of the best trials run again, with the starting config, on ``n_seeds`` fresh seeds. By
         default both grow with ``n_trials``, up to 3 and 5.
     :param storage: A ``.log`` file or a database's URL. By default a file in the study's folder under ``log_folder``.
     """
     check_int("seed", seed, 0)
     budget = Budget(n_trials, n_top, n_seeds, n_jobs, trial_timeout)
-    strategy = Strategy(sampler, pruner, n_startup_trials, n_evaluations)
+    strategy = Strategy(sampler, pruner, n_startup_trials, MOST_BY_DEFAULT)
+    if minutes is not None and n_timesteps is not None:
+        raise ValueError("Give `minutes` or `n_timesteps`, and not both.")
     algo = find_algorithm(algo)
     overrides = gather_overrides(hyperparams, n_timesteps=n_timesteps, env_kwargs=dict(env_kwargs) if env_kwargs else None)
     environment = identify(env, overrides.get("env_kwargs") or {})
     goal = choose_objective(objective, threshold, environment.spec.reward_threshold)
-    options = {"eval_env_kwargs": eval_env_kwargs, "n_eval_envs": n_eval_envs, "vec_env_type": vec_env, "device": device}
-    task = Task(algo, ALGOS[algo], environment, n_evaluations, eval_episodes, goal.threshold, options)
-    plan = make_plan(task, goal, conf_file, overrides, space, narrow, seed)
+    counts = {"n_evaluations": n_evaluations, "eval_episodes": eval_episodes}
+    task = Task(
+        algo=algo,
+        cls=ALGOS[algo],
+        environment=environment,
+        **{name: MOST_BY_DEFAULT if count is None else count for name, count in counts.items()},  # type: ignore[arg-type]
+        n_eval_envs=n_eval_envs,
+        eval_env_kwargs=dict(eval_env_kwargs) if eval_env_kwargs else None,
+        threshold=goal.threshold,
+        minutes=minutes,
+        baseline=baseline,
+        info_keywords=tuple(info_keywords),
+        vec_env=vec_env,
+        device=device,
+    )
+    plan = make_plan(task, goal, conf_file, overrides, space, narrow, seed, [name for name in counts if counts[name]])
 
     study_name = str(study_name or f"{algo}-{environment.name}")
     folder = Path(log_folder) / "tuning" / re.sub(r'^\.|[/\\:*?"<>|\x00-\x1f]', "-", study_name)
     location = os.fspath(storage or folder / "study.log")
     with open_storage(location) as opened, contextlib.nullcontext() if verbose else contextlib.redirect_stdout(io.StringIO()):
-        study = open_study(opened, study_name, strategy.make_pruner(goal))
-        search = Search(join_study(study, plan), study, budget, strategy, optimization_log_path)
+        plan = join_study(study := open_study(opened, study_name), plan)
+        strategy = dataclasses.replace(strategy, n_evaluations=plan.task.n_evaluations)
+        search = Search(plan, study, budget, strategy, optimization_log_path)
         folder.mkdir(parents=True, exist_ok=True)
-        print(f"Study {study_name!r} in {redact_argument(location)} has {len(study.trials)} trials so far.")
+        print(f"Study {study_name!r} in {redact(location)} has {len(study.trials)} trials so far.")
         print(search.introduction(), flush=True)
-        with LiveLine("tune", search.total_steps, search.status([])[0]) as line:
-            Runner(search, n_jobs, trial_timeout, line).run()
+        with LiveLine("tune", search.total, search.status([])[0], unit=search.unit) as line:
+            Runner(search, n_jobs, trial_timeout, line, plan.secrets).run()
             recheck = Recheck(search, open_study(opened, f"{study_name} (fresh seeds)"))
             line.say(recheck.introduction())
-            Runner(recheck, n_jobs, trial_timeout, line).run()
+            Runner(recheck, n_jobs, trial_timeout, line, plan.secrets).run()
         result = write_result(recheck, folder, plots)
         mark_reported(study)
         print(f"\n{result}")

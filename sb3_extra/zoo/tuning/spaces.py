@@ -15,9 +15,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extra.common.checks import check_choice, check_flag, check_number
 from sb3_extra.common.nets.activations import ACTIVATIONS
-from sb3_extra.dqn import DQN
-from sb3_extra.dqn.presets import HELD_BY
-from sb3_extra.zoo.config.settings import clean_settings, evaluate, parameters
+from sb3_extra.common.saving.migrations.zoo import upgrade_config
+from sb3_extra.common.saving.secrets import find_secrets
+from sb3_extra.zoo.config.settings import clean_settings, evaluate, parameters, schedule_ends
 from sb3_extra.zoo.tuning.default_spaces import default_space
 
 
@@ -25,12 +25,12 @@ from sb3_extra.zoo.tuning.default_spaces import default_space
 class Dimension:
     """
     :param options: The value behind each label of a choice, since Optuna stores only numbers and text.
-    :param keeps: Defaults that giving this setting would switch off, and that a trial's config therefore spells out.
+    :param default: The model's own choice. If that is a falling rate, the rate of every trial falls likewise.
     """
 
     distribution: BaseDistribution
     options: dict[Any, Any] = field(default_factory=dict)
-    keeps: dict[str, Any] = field(default_factory=dict)
+    default: Any = None
 
     @classmethod
     def stored(cls, distribution: BaseDistribution) -> "Dimension":
@@ -99,16 +99,20 @@ def _dimension(name: str, spec: Any, whole: bool) -> Dimension:
         raise ValueError(f"The range of `{name}` can't be used: {error}") from None
 
 
+def _falling(start: float, end: float) -> str:
+    return f"lin_{start}" + f"_to_{end:g}" * (end > 0)
+
+
 def model_choices(model: BaseAlgorithm) -> dict[str, Any]:
     """What a model has chosen where its config may be silent, by the names that those settings have in a space."""
     arch = getattr(model.policy, "net_arch", None)
     if isinstance(arch, Mapping) and len(set(map(repr, arch.values()))) == 1:
         arch = next(iter(arch.values()))
     activation = next((name for name, cls in ACTIVATIONS.items() if cls is getattr(model.policy, "activation_fn", None)), None)
-    choices = {name: vars(model).get(name) for name in parameters(type(model))}
+    choices = {name: getattr(model, name, None) for name in parameters(type(model))}
     choices |= {"policy_kwargs.net_arch": arch or None, "policy_kwargs.activation_fn": activation}
     if callable(rate := model.learning_rate):
-        choices["learning_rate"] = f"lin_{rate(1.0)}" if rate(0.0) < rate(1.0) else rate(1.0)
+        choices["learning_rate"] = _falling(rate(1.0), rate(0.0)) if rate(0.0) < rate(1.0) else rate(1.0)
     return {name: value for name, value in choices.items() if type(value) in (bool, int, float, str, list, tuple, dict)}
 
 
@@ -122,8 +126,8 @@ def current_values(algo: str, settings: Mapping[str, Any], chosen: Mapping[str, 
         values[key] = value = evaluate(key, text)
         if isinstance(value, Mapping):
             values |= {f"{key}.{inner}": item for inner, item in value.items()}
-        elif isinstance(value, str) and value.startswith("lin_"):
-            values[key] = float(value.removeprefix("lin_"))
+        elif ends := schedule_ends(value):
+            values[key] = ends[0]
     return values
 
 
@@ -161,10 +165,10 @@ def build_space(
         if name == "n_timesteps":
             raise ValueError("`n_timesteps` can't be searched, because trials are compared on one budget.")
         space[name] = _dimension(name, spec, isinstance(spec, Mapping) and _is_whole(algo, name, spec))
-        kept = HELD_BY.get(name, []) if issubclass(ALGOS[algo], DQN) else []
-        if name in built_in.keys() - (narrow or {}).keys() and str(chosen.get(name)).startswith("lin_"):
-            kept = [name]  # A rate that falls by default falls in every trial. The user's own numbers mean what they say.
-        space[name].keeps = {key: chosen[key] for key in kept if chosen.get(key)}
+        if find_secrets({name.rpartition(".")[2]: list(space[name].options.values())}):
+            raise ValueError(f"`{name}` holds a secret, which a study would store if it was searched. Put it in the config.")
+        if name in built_in.keys() - (narrow or {}).keys():  # The user's own numbers mean what they say.
+            space[name].default = chosen.get(name)
         for sample in space[name].samples():
             apply_point(algo, settings, space, {name: sample})
     if not space:
@@ -193,18 +197,16 @@ def apply_point(algo: str, settings: Mapping[str, Any], space: Space, point: Map
     changed = dict(settings)
     for name, label in point.items():
         value = space[name].options.get(label, label) if name in space else _read_label(label)
-        for key, default in space[name].keeps.items() if name in space else ():
-            changed.setdefault(key, default)
         key, _, inner = name.partition(".")
         old = changed.get(key)
         if inner and isinstance(old, str):
             value = f"dict({old.strip()}, {inner}={value!r})"
         elif inner:
             value = {**(old if isinstance(old, Mapping) else {}), inner: value}
-        elif isinstance(old, str) and old.startswith("lin_") and not isinstance(value, str):
-            value = f"lin_{value}"
+        elif (ends := schedule_ends(old or (name in space and space[name].default))) and not isinstance(value, str):
+            value = _falling(value, value * sum(ends[1:]) / ends[0])
         changed[key] = value
-    return clean_settings(ALGOS[algo], changed)
+    return clean_settings(ALGOS[algo], upgrade_config(algo, changed))
 
 
 def sample_for_zoo(algo: str, trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict) -> dict[str, Any]:

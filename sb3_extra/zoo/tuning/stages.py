@@ -3,7 +3,6 @@
 import os
 import statistics
 from collections import Counter
-from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -12,8 +11,12 @@ import optuna
 from optuna.samplers import PartialFixedSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_extra.common.evaluation.report import number
-from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml
+from sb3_extra.common.evaluation.history import number
+from sb3_extra.common.saving.migrations.zoo import study_format
+from sb3_extra.common.saving.secrets import without_secrets
+from sb3_extra.version import __version__
+from sb3_extra.zoo.config.yaml_io import dump_yaml
+from sb3_extra.zoo.run.processes import Work
 from sb3_extra.zoo.tuning.plan import Plan
 from sb3_extra.zoo.tuning.runner import claim
 from sb3_extra.zoo.tuning.strategy import Budget, Strategy
@@ -39,8 +42,9 @@ def commonest_failure(study: optuna.Study) -> str:
 
 
 def _why_ended(trial: FrozenTrial) -> str:
-    state = "lost" if is_lost(trial) else "pruned" if trial.state == TrialState.PRUNED else "failed"
-    return f"{state}: {trial.user_attrs.get('reason')}"
+    if is_lost(trial):
+        return "lost: the search that ran it was stopped"
+    return f"{'pruned' if trial.state == TrialState.PRUNED else 'failed'}: {trial.user_attrs['reason']}"
 
 
 class Search:
@@ -50,22 +54,26 @@ class Search:
         self, plan: Plan, study: optuna.Study, budget: Budget, strategy: Strategy, trial_folder: str | os.PathLike | None
     ) -> None:
         self.plan, self.study, self.budget, self.strategy, self.trial_folder = plan, study, budget, strategy, trial_folder
-        # The first release always took the most, and its studies have those runs.
-        self.n_top, self.n_seeds = budget.recheck(scaled="release" in study.user_attrs)
-        self.n_reruns, self.run_steps = (self.n_top + 1) * self.n_seeds, plan.start["n_timesteps"]
-        self.total_steps = (budget.n_trials + self.n_reruns) * self.run_steps
+        study.pruner = strategy.make_pruner(plan.objective)
+        self.n_top, self.n_seeds = budget.recheck()
+        self.n_reruns = (self.n_top + 1) * self.n_seeds
+        #: What a run may spend, in the unit of the live line.
+        self.unit, self.each = (
+            ("seconds", round(60 * plan.task.minutes)) if plan.task.minutes else ("steps", plan.start["n_timesteps"])
+        )
+        self.total = (budget.n_trials + self.n_reruns) * self.each
 
     def introduction(self) -> str:
-        plan = self.plan
+        plan, task = self.plan, self.plan.task
         return (
-            f"Tuning {plan.task.algo} on {plan.task.environment.name} for the {plan.objective.label}, from {plan.origin}.\n"
-            f"Searching {', '.join(plan.space)}.\n"
-            f"That takes {self.budget.n_trials} trials of {self.run_steps:,} steps. Then the best {self.n_top} and the "
+            f"Tuning {task.algo} on {task.environment.name} for the {plan.objective.label}, from {plan.origin}.\n"
+            f"Searching {', '.join(plan.space)}, with {task.n_evaluations} evaluations of {task.eval_episodes} episodes.\n"
+            f"That takes {self.budget.n_trials} trials of {self.each:,} {self.unit}. Then the best {self.n_top} and the "
             f"starting config run on {self.n_seeds} fresh seeds, which is {self.n_reruns} more runs: at most "
-            f"{self.total_steps:,} steps in all."
+            f"{self.total:,} {self.unit} in all."
         )
 
-    def start(self) -> tuple[optuna.Trial, Callable[..., None]] | None:
+    def start(self) -> tuple[optuna.Trial, Work] | None:
         if len(counted_trials(self.study)) >= self.budget.n_trials:
             return None
         plan, trial = self.plan, claim(self.study)
@@ -82,14 +90,15 @@ class Search:
             settings = plan.settings({name: dimension.suggest(trial, name) for name, dimension in plan.space.items()})
         seed = plan.derive_seed("search", trial.number)
         trial.set_user_attr("seed", seed)
-        trial.set_user_attr("config", dump_yaml(settings))
+        trial.set_user_attr("config", dump_yaml(without_secrets(settings)))
         folder = Path(self.trial_folder, f"trial_{trial.number}") if self.trial_folder else None
-        return trial, partial(train, plan.task, settings, seed, folder=folder, plays_random=is_first)
+        return trial, partial(train, plan.task, settings, seed, folder=folder, plays_baselines=is_first)
 
     def should_prune(self, trial: optuna.Trial, curve: list[CurvePoint]) -> bool:
         objective = self.plan.objective
         trial.report(objective.progress(curve), len(curve))
-        if self._is_whole(curve) or trial.user_attrs.get(START):
+        # Under a cost limit, the trials that break it would set the pace.
+        if self._is_whole(curve) or trial.user_attrs.get(START) or self.plan.start.get("cost_limit") is not None:
             return False
         ended = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED])
         rivals = list(filter(self._is_whole, map(curve_of, ended)))
@@ -101,9 +110,9 @@ class Search:
             objective.threshold is not None and objective.score(curve) is not None
         )
 
-    def value(self, curve: list[CurvePoint]) -> float | None:
+    def value(self, curve: list[CurvePoint]) -> float | str:
         score = self.plan.objective.score(curve)
-        return None if score is None else self.plan.objective.sign * score
+        return self.plan.objective.miss if score is None else self.plan.objective.sign * score
 
     def ranking(self) -> list[FrozenTrial]:
         """The complete trials, best first. Of two that score alike, the one that learned sooner leads."""
@@ -132,7 +141,7 @@ class Search:
             "random": [trial.user_attrs["random"] for trial in trials if "random" in trial.user_attrs],
         }
         text = ", ".join(f"{name} {number(max(values))}" for name, values in scores.items() if values)
-        return runs * self.run_steps + sum(min(curve[-1].steps, self.run_steps) for curve in curves), text
+        return runs * self.each + sum(self.each * len(curve) // self.plan.task.n_evaluations for curve in curves), text
 
 
 class Recheck:
@@ -147,13 +156,22 @@ class Recheck:
         #: The settings of each candidate, and what the complete trials scored in the search, by name.
         self.candidates = {START: self.plan.start}
         self.in_search: dict[str, float] = {}
+        version = study_format(search.study.user_attrs)
         for trial in search.ranking():
             name = START if is_start(trial) else f"trial {trial.number}"
-            self.in_search[name], settings = search.score(trial), parse_yaml(trial.user_attrs["config"], name)
+            self.in_search[name], settings = (
+                search.score(trial),
+                self.plan.read_config(trial.user_attrs["config"], name, version),
+            )
             if name != START and len(self.candidates) <= search.n_top and settings not in self.candidates.values():
                 self.candidates[name] = settings
         if not self.in_search:
             raise RuntimeError(f"No trial finished with a score. {commonest_failure(search.study)}")
+        # Another release's defaults differ, so its runs count only if no run has to be added to them.
+        releases = (trial.user_attrs.get("release") for trial in study.get_trials(deepcopy=False))
+        for self.release in [*dict.fromkeys(releases), __version__]:
+            if self._done() == len(self.candidates) * len(self.seeds):
+                break
         # What failed in an earlier call gets new attempts, since that may have been an outage.
         self.forgiven = {trial.number for trial in study.get_trials(deepcopy=False, states=[TrialState.FAIL])}
 
@@ -163,29 +181,31 @@ class Recheck:
         took = timedelta(seconds=round(each.total_seconds() * -(-runs // self.search.budget.n_jobs)))
         return f"Running {', '.join(self.candidates)} again on {len(self.seeds)} fresh seeds: {runs} runs to go, about {took}."
 
-    def _attempts(self, name: str, seed: int) -> list[FrozenTrial]:
-        trials = (trial for trial in counted_trials(self.study) if trial.number not in self.forgiven)
-        return [trial for trial in trials if trial.user_attrs.get("run") == [name, seed]]
+    def _trials(self, name: str, seed: int) -> list[FrozenTrial]:
+        marks = ((trial, trial.user_attrs.get("run"), trial.user_attrs.get("release")) for trial in counted_trials(self.study))
+        return [trial for trial, run, release in marks if (run, release) == ([name, seed], self.release)]
 
     def runs(self, name: str) -> list[FrozenTrial | None]:
         """A candidate's run on each seed. None unless an attempt has run to its end."""
-        complete = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
-        return [next((trial for trial in complete if trial.user_attrs["run"] == [name, seed]), None) for seed in self.seeds]
+        return [
+            next((each for each in self._trials(name, seed) if each.state == TrialState.COMPLETE), None) for seed in self.seeds
+        ]
 
     def _done(self) -> int:
         return sum(run is not None for name in self.candidates for run in self.runs(name))
 
-    def start(self) -> tuple[optuna.Trial, Callable[..., None]] | None:
+    def start(self) -> tuple[optuna.Trial, Work] | None:
         for name, settings in self.candidates.items():
             for seed in self.seeds:
-                attempts = self._attempts(name, seed)
+                attempts = [trial for trial in self._trials(name, seed) if trial.number not in self.forgiven]
                 if any(trial.state != TrialState.FAIL for trial in attempts):
                     continue
                 if len(attempts) >= _ATTEMPTS_PER_SEED:
                     break
                 trial = claim(self.study)
+                trial.set_user_attr("release", self.release)
                 trial.set_user_attr("run", [name, seed])
-                return trial, partial(train, self.plan.task, settings, seed, plays_random=True)
+                return trial, partial(train, self.plan.task, settings, seed, plays_baselines=True)
         return None
 
     def should_prune(self, trial: optuna.Trial, curve: list[CurvePoint]) -> bool:
@@ -200,7 +220,7 @@ class Recheck:
             outcome = _why_ended(trial)
         else:
             score = self.plan.objective.score(curve_of(trial))
-            outcome = "it didn't reach the threshold" if score is None else number(score)
+            outcome = self.plan.objective.miss if score is None else number(score)
         return f"[{self._done()}/{len(self.candidates) * len(self.seeds)}] {name} on seed {seed}: {outcome}"
 
     def status(self, curves: list[list[CurvePoint]]) -> tuple[int, str]:

@@ -19,8 +19,11 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
 from sqlalchemy.exc import IntegrityError, ProgrammingError, SQLAlchemyError
 
 from sb3_extra.common.checks import check_choice
+from sb3_extra.common.saving.migrations.zoo import study_format, upgrade_config
+from sb3_extra.common.saving.secrets import find_secrets, redact
+from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.config.yaml_io import parse_yaml
-from sb3_extra.zoo.secrets import redact, redact_argument
+from sb3_extra.zoo.tuning.spaces import convert_for_zoo
 
 _ATTEMPTS = 5
 
@@ -37,8 +40,8 @@ def open_storage(location: str) -> Iterator[BaseStorage]:
             yield storage
     except (SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
         cause = getattr(error, "orig", None) or error.__cause__ or error
-        reason = redact(" ".join(str(cause).split()), location)
-        raise ConnectionError(f"Can't use the database {redact_argument(location)}: {reason}") from None
+        reason = redact(" ".join(str(cause).split()), find_secrets(location).values())
+        raise ConnectionError(f"Can't use the database {redact(location)}: {reason}") from None
     finally:
         optuna.logging.set_verbosity(verbosity)
         if isinstance(storage, RDBStorage):
@@ -122,7 +125,7 @@ def trial_settings(algo: str, storage: str, study_name: str | None, number: int 
         trials = study.get_trials(states=[TrialState.COMPLETE] if number is None else None)
         if not trials or (number is not None and not 0 <= number < len(trials)):
             raise ValueError(f"The study {name!r} has {len(trials)} trials to choose from, numbered from 0.")
-        trial = study.best_trial if number is None else trials[number]
+        trial, version = study.best_trial if number is None else trials[number], study_format(study.user_attrs)
     if "config" in trial.user_attrs:
-        return parse_yaml(trial.user_attrs["config"], f"Trial {trial.number}")
-    return HYPERPARAMS_CONVERTER[algo](trial.params)
+        return upgrade_config(algo, parse_yaml(trial.user_attrs["config"], f"Trial {trial.number}"), version)
+    return convert_for_zoo(algo, trial.params) if algo in ALGORITHMS else HYPERPARAMS_CONVERTER[algo](trial.params)

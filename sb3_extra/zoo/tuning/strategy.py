@@ -2,7 +2,6 @@
 
 import math
 import statistics
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,11 +35,10 @@ class Budget:
         if self.trial_timeout is not None:
             check_number("trial_timeout", self.trial_timeout, 0, above=True)
 
-    def recheck(self, scaled: bool = True) -> tuple[int, int]:
-        """How many of the best trials run again, and on how many seeds. Scaled, it is about half as many runs as trials."""
-        n_trials = self.n_trials if scaled else sys.maxsize
-        n_top = self.n_top or min(max(n_trials // _TRIALS_PER_TOP, 1), _MOST_TOP)
-        return n_top, self.n_seeds or min(max(n_trials // 2 // (n_top + 1), 2), _MOST_SEEDS)
+    def recheck(self) -> tuple[int, int]:
+        """How many of the best trials run again, and on how many seeds. By default, it is half as many runs as trials."""
+        n_top = self.n_top or min(max(self.n_trials // _TRIALS_PER_TOP, 1), _MOST_TOP)
+        return n_top, self.n_seeds or min(max(self.n_trials // 2 // (n_top + 1), 2), _MOST_SEEDS)
 
 
 class _JointSampler(TPESampler):

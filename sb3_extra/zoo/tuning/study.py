@@ -1,25 +1,27 @@
 """What a study remembers beside its trials, so that a later call, or another machine, goes on with the same search."""
 
-import ast
 import dataclasses
-import warnings
+from typing import Any
 
 import optuna
-from optuna.pruners import BasePruner
 from optuna.samplers import RandomSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_extra import __version__
+from sb3_extra.common.saving.migrations.chain import FORMAT_VERSION
+from sb3_extra.common.saving.migrations.zoo import study_format, upgrade_config
+from sb3_extra.common.saving.secrets import without_secrets
+from sb3_extra.version import __version__
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml
 from sb3_extra.zoo.tuning.plan import Plan
 from sb3_extra.zoo.tuning.spaces import Dimension
 
 
-def open_study(storage: BaseStorage, name: str, pruner: BasePruner | None = None) -> optuna.Study:
+def open_study(storage: BaseStorage, name: str) -> optuna.Study:
     """Each trial of the search brings its own sampler."""
-    settings = {"sampler": RandomSampler(), "pruner": pruner, "direction": "maximize", "load_if_exists": True}
-    return optuna.create_study(storage=storage, study_name=name, **settings)  # type: ignore[arg-type]
+    return optuna.create_study(
+        storage=storage, study_name=name, sampler=RandomSampler(), direction="maximize", load_if_exists=True
+    )
 
 
 def join_study(study: optuna.Study, plan: Plan) -> Plan:
@@ -28,29 +30,29 @@ def join_study(study: optuna.Study, plan: Plan) -> Plan:
     if "setup" not in attributes:
         if study.trials:
             raise ValueError(f"The study {study.study_name!r} was made by another program. Choose another study name.")
+        study.set_user_attr("format", FORMAT_VERSION)
         study.set_user_attr("release", __version__)
-        study.set_user_attr("setup", _setup(plan))
+        study.set_user_attr("setup", {line: dump_yaml([value]) for line, value in _setup(plan).items()})
         return plan
-    stored, is_older = attributes["setup"], attributes.get("release") != __version__
-    if is_older:
-        plan = _with_stored_defaults(plan, stored)
-    setup = _setup(plan)
+    stored = {line: parse_yaml(text, line)[0] for line, text in attributes["setup"].items()}
+    start = upgrade_config(plan.task.algo, without_secrets(_section(stored, "starting")), study_format(attributes))
+    if attributes.get("release") != __version__:
+        plan = _with_stored_defaults(plan, study, stored, start)
+        stored = {line: value for line, value in stored.items() if not line.startswith("space") or line in plan.given}
+        stored |= {line: value for line, value in _setup(plan).items() if line.startswith("space") and line not in plan.given}
+    stored = {line: value for line, value in stored.items() if not line.startswith("starting")}
+    stored |= {f"starting `{key}`": value for key, value in start.items()}
+    setup, stored = _setup(plan), without_secrets(stored)
     if changed := [line for line in setup | stored if setup.get(line) != stored.get(line)]:
         raise ValueError(
             f"The study {study.study_name!r} was started with another {', '.join(changed)}. "
             "Repeat its arguments to resume it, or start a new one with another study name (--study-name)."
         )
-    if is_older:
-        warnings.warn(
-            f"Another release started the study {study.study_name!r}. It keeps its starting config and its space, but a "
-            "setting that they leave out may have another default now. For scores that all compare, choose a new study name.",
-            stacklevel=3,
-        )
     _replace_failures(study)
     return plan
 
 
-def _setup(plan: Plan) -> dict[str, str]:
+def _setup(plan: Plan) -> dict[str, Any]:
     task = plan.task
     setup = {
         "algorithm": task.algo,
@@ -58,37 +60,32 @@ def _setup(plan: Plan) -> dict[str, str]:
         "objective": plan.objective.label,
         "n_evaluations": task.n_evaluations,
         "eval_episodes": task.eval_episodes,
-        "eval_env_kwargs": task.options["eval_env_kwargs"],
+        "eval_env_kwargs": task.eval_env_kwargs,
+        "minutes": task.minutes,
         **{f"starting `{key}`": value for key, value in plan.start.items()},
         **{f"space of `{name}`": str(dimension.distribution) for name, dimension in plan.space.items()},
     }
-    return {line: dump_yaml([value]) for line, value in setup.items()}
+    return without_secrets(setup)
 
 
-def _with_stored_defaults(plan: Plan, stored: dict[str, str]) -> Plan:
-    """What the caller left to the packaged configs and the built-in spaces stays as it was when the study began."""
-    start = {key: value for key, value in plan.start.items() if key in plan.given_settings}
-    space = {name: dimension for name, dimension in plan.space.items() if name in plan.given_dimensions}
-    for line, text in stored.items():
-        kind, _, name = line.removesuffix("`").partition(" `")
-        if kind == "starting" and name not in plan.given_settings:
-            (start[name],) = parse_yaml(text, line)
-        elif kind == "space of" and name not in plan.given_dimensions:
-            space[name] = _read_dimension(*parse_yaml(text, line))
-    return dataclasses.replace(plan, start=start, space=space)
+def _section(setup: dict[str, Any], kind: str) -> dict[str, Any]:
+    return {line.split("`")[1]: value for line, value in setup.items() if line.startswith(kind)}
 
 
-def _read_dimension(text: str) -> Dimension:
-    """From the text of one of Optuna's distributions."""
-    call = ast.parse(text, mode="eval").body
-    assert isinstance(call, ast.Call)
-    arguments = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
-    return Dimension.stored(getattr(optuna.distributions, ast.unparse(call.func))(**arguments))
+def _with_stored_defaults(plan: Plan, study: optuna.Study, stored: dict[str, Any], start: dict[str, Any]) -> Plan:
+    """What the caller left to this release's defaults stays as it was when another release began the study."""
+    start = {key: value for key, value in start.items() if f"starting `{key}`" not in plan.given}
+    start |= {key: value for key, value in plan.start.items() if f"starting `{key}`" in plan.given}
+    used = {name: Dimension.stored(each) for trial in study.trials for name, each in trial.distributions.items()}
+    space = {name: each for name, each in (plan.space | used).items() if name in _section(stored, "space")}
+    space |= {name: each for name, each in plan.space.items() if f"space of `{name}`" in plan.given}
+    counts = {name: stored[name] for name in ("n_evaluations", "eval_episodes") if name not in plan.given}
+    return dataclasses.replace(plan, task=dataclasses.replace(plan.task, **counts), start=start, space=space)
 
 
 def is_lost(trial: FrozenTrial) -> bool:
-    """Whether the search itself was stopped under this trial."""
-    return trial.state == TrialState.FAIL and trial.user_attrs.get("lost", False)
+    """Whether the search itself was stopped under this trial, and so stored no outcome."""
+    return trial.state == TrialState.FAIL and "curve" not in trial.user_attrs
 
 
 def counted_trials(study: optuna.Study) -> list[FrozenTrial]:

@@ -2,25 +2,24 @@
 
 import contextlib
 import math
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from rl_zoo3.utils import ALGOS
-from stable_baselines3.common.callbacks import BaseCallback
+from rl_zoo3.utils import ALGOS, get_callback_list
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_extra.common.checks import check_choice, check_int
+from sb3_extra.common.checks import check_choice, check_int, check_number
 from sb3_extra.common.evaluation.baselines import RandomPolicy
+from sb3_extra.common.evaluation.evaluator import Evaluator
+from sb3_extra.common.evaluation.history import Evaluation
+from sb3_extra.common.evaluation.playing import Episode
+from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, Plan
 from sb3_extra.zoo.run.experiment import Experiment
-from sb3_extra.zoo.run.scoring import Scorer
-from sb3_extra.zoo.run.writing import save_or_warn, write_or_warn
+from sb3_extra.zoo.run.writing import EvaluationLog, save_or_warn
 
 #: The id under which a function that makes environments is registered.
 FACTORY_ID = "sb3_extra/Factory-v0"
@@ -31,13 +30,8 @@ class CurvePoint(NamedTuple):
     #: Training time, without that of the evaluations.
     seconds: float
     mean_return: float
-
-
-class RandomScore(NamedTuple):
-    mean_return: float
-
-
-Report = Callable[[CurvePoint | RandomScore], None]
+    #: Whether the mean cost was above the config's ``cost_limit``.
+    is_over_limit: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,12 +44,11 @@ class Environment:
     is_vector: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Task:
     """What all the trials of a study share. It holds the class and the spec, which a spawned process may not know.
 
     :param threshold: End training at the first evaluation that reaches this return.
-    :param options: For ``ExperimentManager``.
     """
 
     algo: str
@@ -63,84 +56,97 @@ class Task:
     environment: Environment
     n_evaluations: int
     eval_episodes: int
-    threshold: float | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    n_eval_envs: int
+    eval_env_kwargs: dict[str, Any] | None
+    threshold: float | None
+    minutes: float | None
+    baseline: Any
+    info_keywords: tuple[str, ...]
+    vec_env: str
+    device: str
 
     def __post_init__(self) -> None:
         check_int("n_evaluations", self.n_evaluations, 1)
         check_int("eval_episodes", self.eval_episodes, 1)
-        check_int("n_eval_envs", self.options["n_eval_envs"], 1)
-        check_choice("vec_env", self.options["vec_env_type"], ("dummy", "subproc"))
+        check_int("n_eval_envs", self.n_eval_envs, 1)
+        check_choice("vec_env", self.vec_env, ("dummy", "subproc"))
+        if self.minutes is not None:
+            check_number("minutes", self.minutes, 0, above=True)
 
-    def experiment(self, settings: dict[str, Any], seed: int, **options: Any) -> Experiment:
-        spec = self.environment.spec
+    def experiment(self, settings: dict[str, Any], seed: int) -> Experiment:
+        spec, is_vector = self.environment.spec, self.environment.is_vector
         ALGOS[self.algo], gym.registry[spec.id] = self.cls, spec
-        experiment = Experiment(
-            self.algo, spec.id, settings, seed=seed, is_vector=self.environment.is_vector, **self.options | options
+        return Experiment(self.algo, spec.id, settings, seed, self.device, self.vec_env, self.eval_env_kwargs, None, is_vector)
+
+
+class _Curve:
+    """Sends a point at each of ``n_evaluations`` even shares of the budget. The last comes after the last update."""
+
+    def __init__(self, task: Task, experiment: Experiment, send: Callable[[Any], None], folder: Path | None) -> None:
+        self.task, self.send, self.folder = task, send, folder
+        self.limit = experiment.settings.get("cost_limit")
+        interval = None if task.minutes else -(-experiment.settings["n_timesteps"] // task.n_evaluations)
+        self.plan = Plan(interval, task.eval_episodes, minutes=task.minutes, info_keywords=task.info_keywords, reports=False)
+        env = experiment.evaluation_env(task.n_eval_envs)
+        self.evaluator = Evaluator(
+            self.plan, env, seed=experiment.eval_seed, deterministic=experiment.deterministic, on_evaluation=self._add
         )
-        experiment.prepare()
-        return experiment
+        self.log = folder and EvaluationLog(folder / "evaluations.npz")
+        self.n_sent, self.has_arrived = 0, False
 
+    def _add(self, evaluation: Evaluation, episodes: list[Episode], leads: bool) -> None:
+        if self.has_arrived:
+            return
+        if not math.isfinite(evaluation.score):
+            raise ValueError(f"The return is {evaluation.score} after {evaluation.steps:,} steps.")
+        if self.log and self.folder:
+            self.log.add(evaluation, episodes)
+            if leads:
+                save_or_warn(self.evaluator.model, self.folder / "best_model.zip", self.folder / "vecnormalize.pkl")
+        is_over, task = self.limit is not None and (evaluation.cost or 0) > self.limit, self.task
+        self.last, self.point = evaluation, CurvePoint(evaluation.steps, evaluation.seconds, evaluation.score, is_over)
+        if task.threshold is not None and evaluation.score >= task.threshold and not is_over:
+            self.has_arrived = True
+            self.evaluator.stop("solved")
+        else:
+            interval = self.plan.interval
+            due = evaluation.steps // interval if interval else int(self.evaluator.time_spent * task.n_evaluations)
+            self._send_up_to(min(due, task.n_evaluations - 1))
 
-class _Reporter(BaseCallback):
-    """Evaluates at the same steps in every trial. The last evaluation comes after the last update."""
+    def _send_up_to(self, count: int) -> None:
+        while self.n_sent < count:
+            self.send(self.point)
+            self.n_sent += 1
 
-    def __init__(self, task: Task, experiment: Experiment, report: Report, folder: Path | None) -> None:
-        super().__init__()
-        self.task, self.experiment, self.report, self.folder = task, experiment, report, folder
-        self.steps: list[int] = []
-        self.returns: list[list[float]] = []
-        self.reached = False
-
-    def _on_training_start(self) -> None:
-        self.scorer = Scorer(self.experiment, self.model)
-        self.clock_zero = time.perf_counter()
-
-    def _on_step(self) -> bool:
-        due = min(self.num_timesteps * self.task.n_evaluations // self.experiment.n_timesteps, self.task.n_evaluations - 1)
-        while len(self.steps) < due and not self.reached:
-            self._evaluate()
-        return not self.reached
-
-    def _on_training_end(self) -> None:
-        while len(self.steps) < self.task.n_evaluations and not self.reached:
-            self._evaluate()
-
-    def _evaluate(self) -> None:
-        seconds = time.perf_counter() - self.clock_zero
-        returns, _ = self.scorer.play(self.model, self.task.eval_episodes)
-        mean = float(np.mean(returns))
-        if not math.isfinite(mean):
-            raise ValueError(f"The return is {mean} after {self.model.num_timesteps:,} steps.")
-        is_best = all(mean > np.mean(earlier) for earlier in self.returns)
-        self.steps.append(self.model.num_timesteps)
-        self.returns.append(returns)
-        if self.folder is not None:
-            write_or_warn(self.folder / "evaluations.npz", partial(np.savez, timesteps=self.steps, results=self.returns))
-            if is_best:
-                save_or_warn(self.model, self.folder / "best_model.zip", self.folder / "vecnormalize.pkl")
-        self.report(CurvePoint(self.model.num_timesteps, seconds, mean))
-        self.reached = self.task.threshold is not None and mean >= self.task.threshold
-        self.clock_zero = time.perf_counter() - seconds
+    def end(self) -> None:
+        self.send({"behaviour": self.last.describe()})
+        self._send_up_to(self.n_sent + 1 if self.has_arrived else self.task.n_evaluations)
 
 
 def train(
-    task: Task, settings: dict[str, Any], seed: int, report: Report, folder: Path | None = None, plays_random: bool = False
+    task: Task,
+    settings: dict[str, Any],
+    seed: int,
+    send: Callable[[CurvePoint | dict[str, Any]], None],
+    folder: Path | None = None,
+    plays_baselines: bool = False,
 ) -> None:
     """
+    :param send: Takes each point of the curve, and mappings of what else the trial is to remember.
     :param folder: Where to keep the evaluations and the best model, if anywhere.
-    :param plays_random: Whether to score a random policy first.
+    :param plays_baselines: Whether a random policy, and the task's baseline if it has one, play the same episodes first.
     """
     set_random_seed(seed)
     with contextlib.closing(task.experiment(settings, seed)) as experiment:
-        model = experiment.new_model(experiment.training_env(no_log=True))
-        if plays_random:
-            scorer = Scorer(experiment, model)
-            returns, _ = scorer.play(RandomPolicy(model.action_space, seed), task.eval_episodes)
-            scorer.env.close()
-            report(RandomScore(float(np.mean(returns))))
-        experiment.callbacks.append(_Reporter(task, experiment, report, folder))
-        experiment.learn(model)
+        model, curve = experiment.new_model(), _Curve(task, experiment, send, folder)
+        if plays_baselines:
+            player, episodes = experiment.player(model), (task.eval_episodes, experiment.eval_seed)
+            send({"random": Evaluation.of(player.play(*episodes, RandomPolicy(model.action_space, seed))).score})
+            if task.baseline is not None:
+                send({"baseline": Evaluation.of(player.play_baseline(task.baseline, *episodes)).score})
+        steps = UNLIMITED_STEPS if task.minutes else settings["n_timesteps"]
+        experiment.learn(model, steps, [*get_callback_list(experiment.settings), curve.evaluator])
     # The argmax of NaN is an action like any other, so a ruined policy can still get a finite return.
     if not all(weights.isfinite().all() for weights in model.policy.parameters()):
         raise ValueError("The policy's weights are NaN or infinite.")
+    curve.end()
