@@ -37,6 +37,9 @@ class Skill(BasePolicy):
     def _predict(self, observation, deterministic=False):
         return self.skill.expand(len(observation), 1)
 
+    def predict(self, observation, *_):
+        return np.full((len(observation), 1), self.skill.item(), np.float32), None
+
 
 class Scripted(ExtraAlgorithm):
     """Its action is ``script`` of the share of the budget that is spent. Each real step counts as ``stride``."""

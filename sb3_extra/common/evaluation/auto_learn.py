@@ -1,7 +1,6 @@
 """What ``learn()`` adds to the evaluator: it says what it will do, and ends on the best policy with a report."""
 
 from sb3_extra.common.evaluation.evaluator import Evaluator
-from sb3_extra.common.evaluation.state import EvaluationState
 
 
 class AutoLearn(Evaluator):
@@ -25,6 +24,3 @@ class AutoLearn(Evaluator):
         self.best.restore(self.model)
         self.model.report = self.report  # type: ignore[attr-defined]
         print(self.report, flush=True)
-
-
-AutoRun = EvaluationState  # TRANSITIONAL

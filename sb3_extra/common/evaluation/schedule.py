@@ -52,6 +52,8 @@ class Schedule:
         self.interval = self.plan.interval or max(self.n_steps // _EVALUATIONS_PER_RUN // (10 if self.plan.minutes else 1), 1)
         #: Roughly what a training step costs, beside one with replay in a single environment.
         self.cost = (1.0 if isinstance(model, OffPolicyAlgorithm) else 0.5) / model.n_envs**0.25
+        # A policy swings around a cost limit, so it takes more tries to catch a good one within it.
+        self.cost *= 1 if Goal.of(model).cost_limit is None else 2
         state.next_evaluation = state.next_evaluation or model.num_timesteps + self.interval
         state.horizon = state.horizon or int(np.clip(self.n_steps / 50, budget.SHORTEST_HORIZON, MAX_EPISODE_STEPS))
 
