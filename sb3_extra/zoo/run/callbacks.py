@@ -28,7 +28,7 @@ class Keeper(BaseCallback):
     A ``Monitor`` that wrote the file itself wouldn't know the step count, and would end the run on a full disk.
     """
 
-    keeps_progress = False
+    keeps_progress, keeps_the_layers = False, True
 
     def __init__(self, run: Run, interval: int) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class Keeper(BaseCallback):
 class Status(BaseCallback):
     """Stands in for the evaluator's line: where there is no evaluator, or where ``report`` shows it in another process."""
 
-    keeps_progress = False
+    keeps_progress, keeps_the_layers = False, True
 
     def __init__(self, evaluator: Evaluator | None, report: StatusReport | None) -> None:
         super().__init__()

@@ -44,7 +44,6 @@ class Agent:
 
     model: BaseAlgorithm
     env: VecEnv
-    env_kwargs: dict[str, Any]
     deterministic: bool
     seed: int
 
@@ -133,7 +132,7 @@ def load_agent(
     model = load_to_play(ALGOS[algo] if run.algo else None, path, env, device, allow_pickle)
     set_random_seed(seed)
     env.seed(experiment.eval_seed)
-    return Agent(model, model.env or env, settings["env_kwargs"], experiment.deterministic, experiment.eval_seed)
+    return Agent(model, model.env or env, experiment.deterministic, experiment.eval_seed)
 
 
 def load_any(cls: Any, path: Path, env: VecEnv | None, allow_pickle: bool, **changes: Any) -> BaseAlgorithm:
