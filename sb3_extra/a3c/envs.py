@@ -112,7 +112,6 @@ class EnvShare:
         """Call in the worker. What monitors would write to their files is appended to ``rows``."""
         env = rewrap(self.wrappers, self._build_base())
         for layer in all_layers(env):
-            _give_back(layer)
             if (writer := vars(layer).get("results_writer")) is not None and writer in self.writers:
                 vars(layer)["results_writer"] = RowRelay(self.writers.index(writer), rows)
         return env
@@ -159,24 +158,19 @@ def _pipes(env: SubprocVecEnv) -> Any:
     return env.remotes.lent if isinstance(env.remotes, _LentPipes) else env.remotes
 
 
-def _give_back(layer: Any) -> None:
-    for name in [name for name, value in vars(layer).items() if value is _refuse]:
-        delattr(layer, name)
-
-
 @contextlib.contextmanager
 def lend(env: VecEnv) -> Iterator[None]:
     """While the workers run, refuse calls that would not reach their environments, or would get into their pipes."""
     base: Any = env.unwrapped
     pipes = base.remotes if isinstance(base, SubprocVecEnv) else []
-    if pipes:
-        base.remotes = _LentPipes(pipes)
-    else:
-        base.set_attr = base.env_method = _refuse
+    # A worker that gets a vector environment whole asks it for its masks.
+    methods = ["set_attr", "env_method"] if isinstance(base, DummyVecEnv) else ["set_attr"]
+    vars(base).update(dict.fromkeys(methods, _refuse) | ({"remotes": _LentPipes(pipes)} if pipes else {}))
     try:
         yield
     finally:
-        _give_back(base)
+        for name in methods:
+            delattr(base, name)
         if pipes:
             base.remotes = pipes
         for pipe in pipes:

@@ -90,8 +90,8 @@ class GradientWorker:
         flat, terms = self.runner.gradient(inputs, rollout.steps.actions, rollout.masks, targets, self.state is None)
         self.losses = (terms.numpy() / max(np.count_nonzero(targets.weights), 1)).tolist()
         clip_gradient(flat, settings.max_grad_norm)
-        buffers = pack(self.buffers, th.float64).numpy()
-        return Update(flat.numpy(), buffers, version, settings.learning_rate, settings.staleness_tolerance)  # type: ignore[arg-type]
+        moved = pack(self.buffers, th.float64).numpy()
+        return Update(flat.numpy(), moved, version, settings.learning_rate, settings.staleness_tolerance)  # type: ignore[arg-type]
 
     def _collect(self) -> Rollout:
         """Run a rollout, and append it to ``steps``."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extra.common.envs.dict_obs import join_obs, map_obs
+from sb3_extra.common.envs.dict_obs import join_obs, take_rows
 
 
 @dataclass
@@ -50,7 +50,9 @@ class Tape:
     def episodes(self) -> list[Episode]:
         columns = [None if column[0] is None else join_obs(column) for column in zip(*self.steps, strict=True)]
 
-        def rows(column: Any, index: int, steps: slice) -> Any:
-            return None if column is None else map_obs(lambda part: part[index :: self._n_envs][steps], column)
-
-        return [Episode(*(rows(column, *place) for column in columns), last) for *place, last in self._ended]  # type: ignore[call-arg, misc]
+        episodes = []
+        for index, steps, cut_off_obs in self._ended:
+            rows = slice(steps.start * self._n_envs + index, steps.stop * self._n_envs, self._n_envs)
+            parts: list[Any] = [None if column is None else take_rows(column, rows) for column in columns]
+            episodes.append(Episode(*parts, cut_off_obs=cut_off_obs))  # type: ignore[misc]
+        return episodes

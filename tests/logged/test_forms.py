@@ -50,6 +50,7 @@ def test_every_form_gives_the_same_steps(tmp_path):
         [np.array(episode, object) for episode in episodes],
         sb3_style | {"dones": arrays["terminals"] | arrays["timeouts"]},
     ]
+    sources.append(arrays | {"observations": pd.DataFrame(arrays["observations"]).add_prefix("sensor ")})
     for source in sources:
         assert_same(read(source), read(episodes))
 

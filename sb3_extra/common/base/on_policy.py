@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -93,7 +92,7 @@ class PolicyGradientAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):  # type: ignor
             self._forget_recordings()
 
     def _forget_recordings(self) -> None:
-        vars(self).pop("_runner", None)
+        self._runner = PolicyRunner(self.policy, self.settings.shortcuts)
         if isinstance(self.policy, actor_critic.ActorCriticPolicy):
             self.policy.use_shortcuts(self.settings.shortcuts)
 
@@ -118,12 +117,9 @@ class PolicyGradientAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):  # type: ignor
     def _policy_settings(self) -> dict[str, Any]:
         return {"use_sde": self.use_sde, **self._scalings(), **self._policy_arguments()}
 
-    @cached_property
-    def _runner(self) -> PolicyRunner:
-        return PolicyRunner(self.policy, self.settings.shortcuts)
-
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        vars(self).pop("_runner", None)  # The policy may have been replaced.
+        if self._runner.policy is not self.policy:
+            self._forget_recordings()
         return super()._setup_learn(*args, **kwargs)
 
     def _predict(

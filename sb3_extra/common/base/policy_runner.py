@@ -60,7 +60,7 @@ class PolicyRunner:
         self.action_map = ActionMap(policy.action_space, policy.squash_output)
         # gSDE's noise is a new tensor at each draw, which a recording would miss.
         self.shortcuts = Shortcuts(policy, shortcuts and self.ours is not None and not policy.use_sde)
-        self._has_modes = any(isinstance(module, _DIFFER_IN_TRAINING) for module in policy.modules())
+        self._descents: Any = None
         self._result: Any = None
 
     def check(self, *optimizers: th.optim.Optimizer) -> None:
@@ -70,7 +70,9 @@ class PolicyRunner:
         """
         if self.policy.training:
             self.policy.set_training_mode(False)
-        self._descents = self.shortcuts.check(*optimizers)
+        if (descents := self.shortcuts.check(*optimizers)) is not self._descents:  # The policy has changed.
+            self._descents = descents
+            self._has_modes = any(isinstance(module, _DIFFER_IN_TRAINING) for module in self.policy.modules())
         self._acting = self.shortcuts.forward(self._act)
 
     @property
@@ -95,7 +97,7 @@ class PolicyRunner:
         if result is not self._result:  # A recording on the CPU writes into the same tensors each time.
             raw, actions, state = result
             parts = raw, self.action_map(raw.cpu()) if actions is None else actions, state
-            self._arrays = [None if part is None else part.cpu().numpy() for part in parts]
+            self._arrays: list[Any] = [None if part is None else part.cpu().numpy() for part in parts]
             self._result = None if actions is None else result
         raw, actions, state = self._arrays
         return raw.copy(), actions.copy(), None if state is None else state.copy()

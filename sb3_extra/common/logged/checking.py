@@ -30,6 +30,8 @@ def check_finite(name: str, values: np.ndarray, locate: Locate) -> None:
 
 def check_inside(name: str, values: np.ndarray, space: Any, locate: Locate) -> None:
     """Check a batch from a space of whole numbers."""
+    low: Any
+    high: Any
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
     elif isinstance(space, spaces.MultiBinary):

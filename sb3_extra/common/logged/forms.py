@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from sb3_extra.common.logged.checking import fault
 from sb3_extra.common.logged.tables import Table
@@ -26,6 +25,8 @@ def read_file(path: Path) -> Any:
     """The columns in a file, or None if its name is not that of a table."""
     suffixes = {suffix.lower() for suffix in path.suffixes}
     if suffixes & {".csv", ".tsv", ".txt"}:
+        import pandas as pd
+
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)  # It would drop the end of each row.
             try:
@@ -57,7 +58,8 @@ def tables_of(source: Any) -> Iterator[Table]:
     for head in items:
         items = itertools.chain([head], items)
         if isinstance(head, Mapping) and np.ndim(head.get("reward", head.get("rewards", ()))) == 0:
-            yield _table(pd.DataFrame(items), "")
+            steps = list(items)
+            yield _table({name: [step.get(name) for step in steps] for name in head}, "")
         elif _is_table(head):
             yield from (_table(episode, f"episode {number}, ") for number, episode in enumerate(items))
         else:
@@ -74,12 +76,17 @@ def _is_row(value: Any) -> bool:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
 
 
+def _is_pandas(value: Any) -> bool:
+    """pandas takes long to import, and most runs don't need it."""
+    return hasattr(value, "iloc")
+
+
 def _is_table(source: Any) -> bool:
-    return isinstance(source, Mapping | pd.DataFrame) or hasattr(source, "terminations")
+    return isinstance(source, Mapping) or (_is_pandas(source) and source.ndim == 2) or hasattr(source, "terminations")
 
 
 def _table(source: Any, episode: str) -> Table:
-    if isinstance(source, pd.DataFrame):
+    if _is_pandas(source):
         rows = np.flatnonzero(source.notna().any(axis=1))  # Spreadsheets save empty rows.
         if source.columns.has_duplicates:
             raise ValueError(f"The log has two columns called `{source.columns[source.columns.duplicated()][0]}`. Keep one.")
@@ -88,7 +95,8 @@ def _table(source: Any, episode: str) -> Table:
         return Table(columns, lambda index: f"{episode}row {rows[index]}")
     if not isinstance(source, Mapping):  # One of Minari's episodes.
         source = {name: _without_tuples(column) for name, column in vars(source).items()}
-    return Table(source, lambda index: f"{episode}step {index}")
+    columns = {name: column.to_numpy() if _is_pandas(column) else column for name, column in source.items()}
+    return Table(columns, lambda index: f"{episode}step {index}")
 
 
 def _without_tuples(batch: Any) -> Any:

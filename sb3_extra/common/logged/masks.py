@@ -16,8 +16,8 @@ Sides = tuple[Any, Any]
 
 
 def masks_in_observations(rows: Transitions, actions: Actions) -> Sides:
-    size = len(rows.rewards)
-    return tuple(actions.masks(actions.masks_in(side), size, True) for side in (rows.observations, rows.next_observations))
+    before, after = (actions.masks(actions.masks_in(side), len(rows.rewards), True) for side in rows[:2])
+    return before, after
 
 
 def masks_in_table(table: Table, actions: Actions, size: int) -> Sides:

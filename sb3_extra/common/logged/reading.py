@@ -27,7 +27,7 @@ from sb3_extra.common.logged.tables import Table
 from sb3_extra.common.logged.wrappers import normalizers_of, pass_through, wrappers_of
 
 _NUMBER, _FLAG = spaces.Box(-np.inf, np.inf, (), np.float32), spaces.Discrete(2)
-_RUNNING_WRAPPERS = (NormalizeObservation, NormalizeReward, vector.NormalizeObservation, vector.NormalizeReward)
+_RUNNING_WRAPPERS: Any = (NormalizeObservation, NormalizeReward, vector.NormalizeObservation, vector.NormalizeReward)
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def _from_table(table: Table, form: LogForm) -> Transitions | None:
     rows = rows._replace(observations=obs, next_observations=next_obs, timeouts=dones & ~terminated)
     if is_whole.all():
         return rows
-    return Transitions(*(None if part is None else take_rows(part, is_whole) for part in rows)) if is_whole.any() else None
+    return rows._make(None if part is None else take_rows(part, is_whole) for part in rows) if is_whole.any() else None
 
 
 def _ends(table: Table, read: Any) -> tuple[np.ndarray, np.ndarray]:
