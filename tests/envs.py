@@ -1,14 +1,11 @@
 """Tiny environments for tests."""
 
 import copy
-import types
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-
-from sb3_extra.dqn.update import update
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (12, 12, 3), np.uint8)
@@ -109,13 +106,6 @@ def has_trained(model, before):
         if "target" not in (network := name.split(".")[0]) and name in before:
             moved[network] = moved.get(network, False) or not value.equal(before[name])
     return bool(moved) and all(moved.values())
-
-
-def loss_and_errors(model, batch):
-    """Of a DQN, with no step taken."""
-    no_step = types.SimpleNamespace(minimize=lambda *_: None)
-    metrics, errors, *_ = update(model.policy, no_step, model._update_settings(), batch)
-    return metrics["loss"].item(), errors
 
 
 def same_weights(first, second):

@@ -243,8 +243,3 @@ class AdaptingAlgorithm(Configurable):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "adapter", "opponent"]
-
-    _actions = property(lambda self: self.adapter.actions)
-    _observations = property(lambda self: self.adapter.observations)
-    _uses_masks = property(lambda self: self.adapter.uses_masks)
-    _read_with_masks = property(lambda self: self.adapter.read)

@@ -17,7 +17,6 @@ from stable_baselines3.common.vec_env.patch_gym import _patch_env
 
 from sb3_extra.common.envs.agents import AGENT_KEY, has_agents, with_agent
 from sb3_extra.common.envs.atari import game_of, is_atari, make_atari, raw_game
-from sb3_extra.common.envs.copies import note_source
 from sb3_extra.common.envs.games import Game, Opponent
 from sb3_extra.common.envs.images import ImageSize, Pictures, VecPictures
 from sb3_extra.common.envs.layers import find_layer, team_of, vec_layers
@@ -168,8 +167,6 @@ def vectorize(
         if env is made and made is not source:
             venv.source = partial(_make, source, image_size, preprocesses_atari)
     _bound_clipped_actions(venv)
-    if env is made and made is not source:
-        note_source(venv, source)
     return venv
 
 

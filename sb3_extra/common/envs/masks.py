@@ -1,11 +1,9 @@
 """Action masks, in sb3-contrib's convention: ``env.action_masks()`` is True for each legal action."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any, Literal
 
 import gymnasium as gym
-import numpy as np
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
@@ -27,32 +25,6 @@ def is_mask_key(key: Any) -> bool:
 
 def has_masks(env: VecEnv) -> bool:
     return env.has_attr("action_masks")
-
-
-def check_masks(masks: Any, n_rows: int, sizes: Sequence[int], may_be_empty: bool = False) -> np.ndarray:
-    """Return masks as booleans of shape (n_rows, sum(sizes)), or say what is wrong with them.
-
-    :param sizes: The number of choices in each action dimension.
-    """
-    total = sum(sizes)
-    try:
-        array = np.asarray(masks, dtype=bool)
-    except ValueError:
-        array = None
-    if array is None or array.size != n_rows * total or (array.shape[-1] != total and array.shape[-1] * len(sizes) != total):
-        raise ValueError(
-            f"An action mask must hold {total} booleans, one for each choice of each action dimension in turn. "
-            f"For {n_rows} observation(s), got masks of {'uneven shapes' if array is None else f'shape {array.shape}'}."
-        )
-    array = array.reshape(n_rows, total)
-    legal = np.logical_or.reduceat(array, np.cumsum([0, *sizes[:-1]]), axis=1)
-    if not legal.all() and not may_be_empty:
-        row, dimension = np.argwhere(~legal)[0]
-        raise ValueError(
-            f"The action mask of environment {row} has no legal action (in dimension {dimension}). "
-            "End the episode when nothing can be done, or add an action that is always legal."
-        )
-    return array
 
 
 class RecordLastMask(gym.Wrapper):
