@@ -9,13 +9,11 @@ import numpy as np
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.envs.dict_obs import by_key
 from sb3_extra.common.exploration.state import FieldState
-from sb3_extra.common.saving.records import record
 
 _MOST_SLOTS, _MOST_BYTES, _MOST_TRIES = 2**14, 2**20, 255
 _NOVELTY = 1 / np.sqrt(np.arange(_MOST_TRIES + 1, dtype=np.float32) + 0.1)
 
 
-@record
 @dataclass
 class Counts(FieldState):
     """How often each bin was chosen in each observation, in a table of fixed size where a newcomer takes over a slot.

@@ -5,10 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sb3_extra.common.exploration.state import FieldState
-from sb3_extra.common.saving.records import record
 
 
-@record
 @dataclass
 class Stuck(FieldState):
     """An episode whose return equals the worst so far has found nothing. That seldom happens where rewards guide the way.

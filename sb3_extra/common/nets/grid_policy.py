@@ -11,7 +11,6 @@ from torch import nn
 from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.nets.obs_scaler import make_scaler
 from sb3_extra.common.nets.predicting import Predictor
-from sb3_extra.common.nets.predicting import to_batch as to_batch  # TRANSITIONAL
 from sb3_extra.common.saving.files import Target
 from sb3_extra.common.saving.policy_files import StoredPolicy, load_policy
 from sb3_extra.common.trees import leaves

@@ -9,11 +9,12 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_extra.common.envs.dict_obs import map_obs
+from sb3_extra.common.envs.dict_obs import map_obs, space_parts
 from sb3_extra.common.fast.shortcuts import Shortcuts
 
 # Each number of rows takes a recording of its own, and a larger batch gains little from one.
 _MOST_RECORDED_ROWS = 64
+_ARRAY_LIKE = (np.ndarray, np.number, int)
 
 
 def to_batch(policy: BasePolicy, observation: Any) -> tuple[PyTorchObs, bool]:
@@ -38,6 +39,8 @@ class Predictor:
 
     def __init__(self, policy: BasePolicy, enabled: bool, unused: Sequence[nn.Module] = ()) -> None:
         self.policy, self.shape = policy, policy.observation_space.shape
+        #: Those of a Dict observation's parts.
+        self.shapes = {key: part.shape for key, part in space_parts(policy.observation_space).items()}
         self.shortcuts, self.plain = Shortcuts(policy, enabled, unused=unused), Shortcuts(policy, False, unused=unused)
         #: Hold it until a result is copied. A recording has one place for its inputs, and a server may have several threads.
         self.lock = threading.RLock()
@@ -46,12 +49,21 @@ class Predictor:
         return type(None), ()  # A copy of the policy makes its own.
 
     def read(self, observation: Any) -> tuple[Any, bool]:
-        """:func:`to_batch`, but an array of the right shape stays one."""
-        if type(observation) is np.ndarray and not self.policy.training:
-            if observation.shape == self.shape:
-                return observation[None].copy(), False
-            if observation.shape[1:] == self.shape:
-                return observation.copy(), True
+        """:func:`to_batch`, but what has the right shape becomes an array, which is several times quicker."""
+        if self.policy.training:
+            self.policy.set_training_mode(False)
+        if isinstance(observation, _ARRAY_LIKE):
+            array = np.array(observation)
+            if array.shape == self.shape:
+                return array[None], False
+            if array.shape[1:] == self.shape:
+                return array, True
+        elif type(observation) is dict and observation.keys() == self.shapes.keys():
+            parts = {key: np.array(observation[key]) for key in self.shapes}
+            if all(part.shape == self.shapes[key] for key, part in parts.items()):
+                return {key: part[None] for key, part in parts.items()}, False
+            if all(part.ndim and part.shape[1:] == self.shapes[key] for key, part in parts.items()):
+                return parts, True
         return to_batch(self.policy, observation)
 
     def shortcuts_for(self, n_rows: int) -> Shortcuts:
