@@ -90,7 +90,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
 
     def _parts(self) -> dict[str, Part]:
         parts: dict[str, Part] = {"collector": self._collector, "replay": self._replay, "learner": self._learner}
-        return super()._parts() | parts | {"bursts": self._bursts}
+        return super()._parts() | parts | {"bursts": self._bursts, "return_scale": self._return_scale}
 
     @property
     def _uses_costs(self) -> bool:
@@ -230,7 +230,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
         if replay.demonstrations is not None:
             return True
         # A loaded model's step count goes on, but its buffer starts empty.
-        is_refilling = self._auto_run is not None and replay.n_stored <= self.learning_starts and not replay.buffer.full
+        is_refilling = self._evaluator is not None and replay.n_stored <= self.learning_starts and not replay.buffer.full
         return self.num_timesteps > self.learning_starts and not is_refilling and replay.can_sample()
 
     def _updates_due(self, n_collected: int) -> int:

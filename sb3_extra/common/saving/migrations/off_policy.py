@@ -18,6 +18,7 @@ def _to_format_3(saved: SavedModel) -> None:
         "replay": {"fingerprint": data.pop("_buffer_fingerprint"), "had_demonstrations": data.pop("_had_demonstrations")},
         "learner": {"remaining_at_start": data.pop("_remaining_at_start", 1.0)},
         "bursts": dict(data.pop("_bursts")),
+        "return_scale": dict(data.pop("_return_scale")),
     }
     _name_the_range(data)
     if data["prioritized_replay"] and data["priority_beta"] is None and "beta" not in data.get("replay_buffer_kwargs", {}):
