@@ -42,6 +42,7 @@ from sb3_extra.dqn.policies import (
     MlpPolicy,
     MultiInputLstmPolicy,
     MultiInputPolicy,
+    builds_our_network,
     our_policy,
 )
 from sb3_extra.dqn.settings import DQNSettings, epsilon_schedule, names_an_optimizer
@@ -236,10 +237,14 @@ class DQN(DistributionalAlgorithm):
 
     def _network_arguments(self) -> dict[str, Any]:
         names = "dueling", "noisy_std", "distribution", "n_atoms", "layer_norm", "normalize_observations", "normalize_returns"
-        arguments = {name: value for name, value in vars(self.settings).items() if name in names}
+        for name in self.policy_kwargs.keys() & {*names, "cvar"}:
+            raise ValueError(f"`{name}` is an argument of {type(self).__name__} itself. Move it out of `policy_kwargs`.")
+        switched_on = {name: value for name, value in vars(self.settings).items() if name in names and value}
+        if self.settings.normalize_returns and not builds_our_network(self.policy_class):
+            raise ValueError("`normalize_returns` needs the stock Q-network, and this policy builds its own. Leave it out.")
         if issubclass(self.policy_class, DQNPolicy):
-            return arguments | {"n_atoms": self.settings.n_atoms or 1, "default_width": self._default_width}
-        for name in [name for name, value in arguments.items() if value] + ["cost_limit"] * self._uses_costs:
+            return switched_on | {"default_width": self._default_width}
+        for name in [*switched_on, *["cost_limit"] * self._uses_costs]:
             raise ValueError(f"`{name}` needs a policy that derives from sb3_extra.dqn.MlpPolicy, not from SB3's.")
         return {}
 

@@ -133,3 +133,7 @@ _COUNTERPARTS: dict[type[BasePolicy], type[BasePolicy]] = {
 def our_policy(policy_class: type[BasePolicy]) -> type[BasePolicy]:
     """The class that stands in for one of SB3's own. Any other stands for itself."""
     return _COUNTERPARTS.get(policy_class, policy_class)
+
+
+def builds_our_network(policy_class: type[BasePolicy]) -> bool:
+    return issubclass(policy_class, DQNPolicy) and policy_class.make_q_net is DQNPolicy.make_q_net

@@ -18,7 +18,7 @@ from sb3_extra.common.envs.masks import MaskSetting
 from sb3_extra.common.settings import own_arguments
 from sb3_extra.common.training.schedules import LinearDecay
 from sb3_extra.dqn.dqn import DQN
-from sb3_extra.dqn.policies import DQNPolicy
+from sb3_extra.dqn.policies import DQNPolicy, builds_our_network
 from sb3_extra.dqn.settings import names_an_optimizer
 
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
@@ -37,9 +37,7 @@ _VECTORS: dict[str, Any] = {
     "advantage_learning": 0.7,
     "layer_norm": True,
     "normalize_observations": "all",
-    "image_shift": 0,
     "weight_decay": 0.0,
-    "default_timesteps": 200_000,
 }
 _SMALL_IMAGES = _VECTORS | {
     "learning_rate": LinearDecay(1.5e-3, 7.5e-5),
@@ -47,43 +45,35 @@ _SMALL_IMAGES = _VECTORS | {
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
     "advantage_learning": 0.9,
-    "image_shift": 1,
     "weight_decay": 0.2,
-    "default_timesteps": 500_000,
 }
-_LARGE_IMAGES = _VECTORS | {
-    "learning_rate": 1e-4,
-    "learning_starts": 10000,
+_LARGE_IMAGES = _SMALL_IMAGES | {
+    "learning_rate": LinearDecay(5e-4, 1e-4),
+    "learning_starts": 1600,
     "batch_size": 32,
-    "tau": 1.0,
-    "target_update_interval": 2000,
-    "exploration_initial_eps": 1.0,
-    "burst_rate": 0.0,
-    "burst_when_stuck": False,
-    "untried_bonus": 0.0,
-    "cut_returns": False,
     "advantage_learning": 0.0,
-    "layer_norm": False,
-    "default_timesteps": 2_000_000,
+    "weight_decay": 0.0,
 }
 # A smaller board would lose too much of its meaning.
 _LEAST_SIDE_TO_SHIFT = 10
+# An image moves by one cell for each so many of its side, which at 84 pixels is DrQ's 4.
+_SIDE_PER_SHIFT = 20
 _STEPS_PER_ROLLOUT = 32
-HELD_BY: dict[str, list[str]] = {}  # TRANSITIONAL
 
 
-def _for_space(space: spaces.Space) -> dict[str, Any]:
+def _for_space(space: spaces.Space) -> tuple[dict[str, Any], int]:
+    """The defaults, and the steps of ``learn()``."""
     parts = space_parts(space).values()
     if any(image_side(part) >= LARGE_SIDE for part in parts):
-        return _LARGE_IMAGES
-    return _SMALL_IMAGES if any(map(is_image, parts)) else _VECTORS
+        return _LARGE_IMAGES, 2_000_000
+    return (_SMALL_IMAGES, 500_000) if any(map(is_image, parts)) else (_VECTORS, DQN.default_timesteps)
 
 
 class _BudgetBySpace:
     """The steps of ``learn()``, unless a subclass or a model has its own. The class shows those for vectors."""
 
     def __get__(self, model: "Preset | None", _: type) -> int:
-        return (_VECTORS if model is None else _for_space(model.observation_space))["default_timesteps"]
+        return DQN.default_timesteps if model is None else _for_space(model.observation_space)[1]
 
 
 class Preset(DQN):
@@ -98,6 +88,7 @@ class Preset(DQN):
     _default_width, _fits_cnn_to_device = 128, True
     #: What tells one preset from another.
     _switches: ClassVar[dict[str, Any]] = {}
+    _distribution: ClassVar[Literal["categorical"] | None] = None
 
     def __init__(
         self,
@@ -168,28 +159,26 @@ class Preset(DQN):
         shortcuts: bool = True,
     ) -> None:
         if distribution == "auto":
-            distribution = self._switches.get("distribution")
+            distribution = self._distribution
         super().__init__(**own_arguments(locals()))
 
     def _task_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        defaults = super()._task_defaults(given) | _for_space(self.observation_space)
-        defaults |= {"double_q": False, "dueling": False, "train_freq": max(_STEPS_PER_ROLLOUT // self.n_envs, 1)}
-        defaults |= self._switches
-        # The Huber loss learns something between the mean and the median.
-        distribution = given.get("distribution")
+        distribution, side = given.get("distribution"), image_side(self.observation_space)
+        defaults = _for_space(self.observation_space)[0] | {"double_q": False, "dueling": False} | self._switches
+        defaults["train_freq"] = max(_STEPS_PER_ROLLOUT // self.n_envs, 1)
+        # The Huber loss would learn something between the mean and the median.
         defaults |= {"loss": None if distribution else "mse", "normalize_returns": distribution != "categorical"}
-        del defaults["default_timesteps"]
-        defaults.pop("distribution", None)
         # With as many choices as the image has cells along a side, an action may name a cell, which a shift would blur.
-        side = image_side(self.observation_space)
-        if not (self._can_shift() and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(self.action_space).width):
-            defaults |= {"image_shift": 0, "weight_decay": 0.0}
-        if names_an_optimizer(given.get("policy_kwargs", {})):
+        shifts = self._can_shift() and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(self.action_space).width
+        defaults["image_shift"] = max(side // _SIDE_PER_SHIFT, 1) if shifts else 0
+        if not shifts or names_an_optimizer(given.get("policy_kwargs", {})):
             defaults["weight_decay"] = 0.0
-        if given.get("munchausen"):  # It widens the gaps too, and the two together would diverge.
+        if given.get("munchausen"):  # It widens the gaps too, and the two shares together would exceed 1.
             defaults["advantage_learning"] = 0.0
         if not issubclass(self.policy_class, DQNPolicy):
-            defaults |= {"layer_norm": False, "normalize_observations": False, "normalize_returns": False}
+            defaults["normalize_observations"] = False
+        if not builds_our_network(self.policy_class):
+            defaults |= {"layer_norm": False, "normalize_returns": False}
         return defaults
 
 
@@ -217,9 +206,5 @@ class Rainbow(Preset):
     It explores by random actions that it holds, and by what is untried. The paper's weight noise is ``noisy=True``.
     """
 
-    _switches: ClassVar[dict[str, Any]] = {
-        "double_q": True,
-        "dueling": True,
-        "prioritized_replay": True,
-        "distribution": "categorical",
-    }
+    _switches: ClassVar[dict[str, Any]] = {"double_q": True, "dueling": True, "prioritized_replay": True}
+    _distribution = "categorical"

@@ -33,7 +33,7 @@ def rainbow(space=VECTOR, cls=Rainbow, **settings):
         (spaces.Box(0, 1, (4, 100)), 2e-3, 200_000),
         (IMAGE, 1.5e-3, 500_000),
         (DICT, 1.5e-3, 500_000),
-        (ATARI, 1e-4, 2_000_000),
+        (ATARI, 5e-4, 2_000_000),
     ],
 )
 def test_defaults_follow_the_observations(space, rate, budget):
@@ -48,9 +48,15 @@ def test_a_budget_of_the_users_wins():
     assert (Rainbow.default_timesteps, rainbow(IMAGE, Brief).default_timesteps) == (200_000, 7)
 
 
-def test_a_subclass_of_our_policy_gets_the_same_network():
+def test_a_subclass_of_our_policy_gets_the_same_network_unless_it_builds_its_own():
     class Own(MlpPolicy):
         pass
+
+    class Linear(MlpPolicy):
+        def make_q_net(self):
+            return nn.Linear(3, 3)
+
+    assert not DoubleDQN(Linear, RandomEnv(), learning_starts=8).learn(64).normalize_returns
 
     def count(policy, **settings):
         return sum(isinstance(part, nn.LayerNorm) for part in Rainbow(policy, RandomEnv(), **settings).q_net.modules())
