@@ -21,11 +21,6 @@ from sb3_extra.common.fast.runtime import training_runtime
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ExtraAlgorithm")
 
 
-def copy_settings(settings: dict[str, Any] | None) -> dict[str, Any]:
-    """Copy nested keyword arguments, which SB3's constructors would change in place."""
-    return {key: copy_settings(value) if type(value) is dict else value for key, value in (settings or {}).items()}
-
-
 def callback_list(callback: MaybeCallback) -> list[BaseCallback]:
     if isinstance(callback, list):
         return list(callback)

@@ -18,11 +18,9 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
 from sb3_extra.common.base.storing import StoringAlgorithm
-from sb3_extra.common.envs.copies import second_env
 from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.envs.idle import IDLE_KEY
 from sb3_extra.common.envs.layers import all_layers, team_of
-from sb3_extra.common.evaluation import thresholds
 from sb3_extra.common.evaluation.baselines import Baseline, OtherModel, Rule
 from sb3_extra.common.evaluation.thresholds import time_limit
 from sb3_extra.common.evaluation.units import Tally, frozen, tallied, unnormalized
@@ -237,33 +235,3 @@ class Player:
             cost=self._cost(cost),
             info=own_numbers(info, self.info_keywords),
         )
-
-
-# TRANSITIONAL: all below goes once its callers use Player.
-
-
-def play(model: Any, env: VecEnv, n_episodes: int, deterministic: bool = True, **_: Any) -> tuple[list[float], list[int]]:
-    owner = model if isinstance(model, BaseAlgorithm) else model.model
-    episodes = Player(owner, env, deterministic=deterministic).play(n_episodes, int(np.random.randint(2**30)), model)
-    return [each.score for each in episodes], [each.length for each in episodes]
-
-
-def copy_for_evaluation(model: Any) -> VecEnv | None:
-    return second_env(model.env)
-
-
-@contextlib.contextmanager
-def player(model: Any, seed: int, use_masks: bool) -> Iterator[Any]:
-    def play_some(n: int, actor: Any = None) -> tuple[list[float], list[int]]:
-        episodes = Player(model, second_env(model.env) or model.env).play(n, seed, actor)
-        return [each.score for each in episodes], [each.length for each in episodes]
-
-    yield play_some
-
-
-def uses_masks(model: Any, env: VecEnv) -> bool:
-    return _masks_of(model, env) is not None
-
-
-current_masks = get_action_masks
-reward_threshold = thresholds.reward_threshold
