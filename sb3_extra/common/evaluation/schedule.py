@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_extra.common.envs.idle import IDLE_KEY
 from sb3_extra.common.evaluation import budget
@@ -50,10 +49,7 @@ class Schedule:
         #: The steps of the whole run, or a guess at them.
         self.n_steps = int(min(total - self.start, _STEPS_PER_SECOND * clock.seconds))
         self.interval = self.plan.interval or max(self.n_steps // _EVALUATIONS_PER_RUN // (10 if self.plan.minutes else 1), 1)
-        #: Roughly what a training step costs, beside one with replay in a single environment.
-        self.cost = (1.0 if isinstance(model, OffPolicyAlgorithm) else 0.5) / model.n_envs**0.25
-        # A policy swings around a cost limit, so it takes more tries to catch a good one within it.
-        self.cost *= 1 if Goal.of(model).cost_limit is None else 2
+        self.cost = budget.relative_cost(model)
         state.next_evaluation = state.next_evaluation or model.num_timesteps + self.interval
         state.horizon = state.horizon or int(np.clip(self.n_steps / 50, budget.SHORTEST_HORIZON, MAX_EPISODE_STEPS))
 
