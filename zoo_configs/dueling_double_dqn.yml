@@ -34,8 +34,4 @@ MinAtar/SpaceInvaders-v1:
 atari:
   # Not measured
   policy: CnnPolicy
-  n_timesteps: 10_000_000
-  env_wrapper:
-    - stable_baselines3.common.atari_wrappers.AtariWrapper
-  frame_stack: 4
-  exploration_eval_eps: 0.05
+  n_timesteps: 2_000_000

@@ -40,9 +40,6 @@ atari:
   # Not measured
   policy: CnnPolicy
   n_timesteps: 10_000_000
-  env_wrapper:
-    - stable_baselines3.common.atari_wrappers.AtariWrapper
-  frame_stack: 4
   exploration_eval_eps: 0.05
   buffer_size: 100_000
   learning_starts: 20_000

@@ -32,16 +32,6 @@ MinAtar/SpaceInvaders-v1:
   <<: *minatar
 
 atari:
-  # Measured on Pong, for an hour on a CPU. The convolutions are half as wide as the Nature network's.
+  # Not measured
   policy: CnnPolicy
   n_timesteps: 2_000_000
-  env_wrapper:
-    - stable_baselines3.common.atari_wrappers.AtariWrapper
-  frame_stack: 4
-  learning_rate: 0.0003
-  train_freq: 4
-  gradient_steps: 1
-  exploration_fraction: 0.015
-  noisy: true
-  policy_kwargs: >-
-    dict(features_extractor_kwargs=dict(channels=[16, 32, 32], features_dim=256), optimizer_kwargs=dict(eps=1.5e-4))

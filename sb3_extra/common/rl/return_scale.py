@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from stable_baselines3.common.logger import Logger
 
 from sb3_extra.common.exploration.state import FieldState
-from sb3_extra.common.saving.records import record
 
 _WARN_AT, _WARN_AFTER = 0.05, 500
 
 
-@record
 @dataclass
 class ReturnScale(FieldState):
     updates_until_refit: int = 0
