@@ -8,26 +8,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.cli.options import add_task_arguments, resolve_task, set_up_process
-from sb3_extra.cli.parsing import at_least, refuse_unused
-from sb3_extra.cli.single import (
-    add_run_arguments,
-    check_run_flags,
-    choose_seed,
-    fingerprint,
-    resume_run,
-    run_settings,
-    train_run,
-)
+import psutil
+from rl_zoo3.utils import ALGOS
+
+from sb3_extra.cli import single
+from sb3_extra.cli.parsing import refuse_unused
+from sb3_extra.cli.task import resolve_task, set_up_process
+from sb3_extra.common.checkpoint.folder import checkpoints, written_here
+from sb3_extra.common.evaluation.live import LiveLine
 from sb3_extra.common.saving.secrets import redact
+from sb3_extra.zoo.config.environments import default_timesteps, find_env
+from sb3_extra.zoo.registry import find_algorithm
+from sb3_extra.zoo.run.processes import Ended, Pool
 from sb3_extra.zoo.run.runs import Run
-
-
-def add_batch_arguments(parser: argparse.ArgumentParser) -> None:
-    """``train``'s flags, with several algorithms and environments."""
-    add_task_arguments(parser, several=("algo", "env", "seed"))
-    parser.add_argument("--n-jobs", type=at_least(1), metavar="N", help="runs at once (default: one for each core)")
-    add_run_arguments(parser)
 
 
 @dataclass
@@ -42,14 +35,15 @@ class Job:
 
     def find(self) -> Run | None:
         """The run that has got furthest with the same flags and config."""
-        wanted, files = fingerprint(self.args, self.settings), Path(self.args.log_folder, self.args.algo).glob("*/*/args.yml")
+        wanted, files = (
+            single.fingerprint(self.args, self.settings),
+            Path(self.args.log_folder, self.args.algo).glob("*/*/args.yml"),
+        )
         runs = [Run.at(path.parents[1]) for path in files if wanted.encode() in path.read_bytes()]
         return max(runs, key=lambda run: (not run.unfinished(), run.checkpoints.is_dir(), run.number), default=None)
 
     def stopped(self) -> Run | None:
         """The run to go on with. A checkpoint holds code, so one that was written elsewhere needs trust."""
-        from sb3_extra.common.checkpoint.folder import checkpoints, written_here
-
         if (run := self.find()) is None or not checkpoints(run.checkpoints):
             return None
         if not (self.args.allow_pickle or written_here(run.checkpoints)):
@@ -60,23 +54,38 @@ class Job:
         return run
 
     def work(self, report: Callable[[tuple[int, str]], None]) -> None:
-        from sb3_extra.zoo.config.environments import find_env
-        from sb3_extra.zoo.registry import find_algorithm
-
         set_up_process(self.args)
         find_algorithm(self.args.algo), find_env(self.args.env)  # A spawned process has registered neither.
         if run := self.stopped():
-            resume_run(run, self.args, self.settings, report)
+            single.resume_run(run, self.args, self.settings, report)
         else:
-            train_run(self.args, self.settings, report)
+            single.train_run(self.args, self.settings, report)
 
 
 def jobs_for(args: argparse.Namespace, settings: dict[str, Any], seeds: list[int]) -> list[Job]:
     refuse_unused(args, ["progress", *["verbose"] * bool(args.verbose)], "with several runs, which -tb can log")
     quiet = {"verbose": 0, "progress": False}
-    return [
-        Job(argparse.Namespace(**vars(args) | quiet | {"seed": choose_seed(seed)}), settings) for seed in dict.fromkeys(seeds)
-    ]
+    return [Job(argparse.Namespace(**vars(args) | quiet | {"seed": single.choose_seed(seed)}), settings) for seed in seeds]
+
+
+def _level(jobs: list[Job]) -> None:
+    """Give the algorithms on one environment the same task and the same budget, which their own configs may not."""
+    # Whether the game or a wrapper skips an Atari game's frames makes no other task.
+    tasks = [{"cost_limit": job.settings.get("cost_limit"), **(job.settings.get("env_kwargs") or {})} for job in jobs]
+    for job, task in zip(jobs, tasks, strict=True):
+        if names := [name for name in task | tasks[0] if task.get(name) != tasks[0].get(name) and name != "frameskip"]:
+            raise ValueError(
+                f"The configs of {jobs[0].args.algo} and {job.args.algo} differ in `{names[0]}`, so their scores on "
+                f"{job.args.env} would be of different tasks. Give both the same, as with --env-kwargs or --cost-limit."
+            )
+    if not jobs[0].args.minutes:
+        budgets = {job.settings.get("n_timesteps") or default_timesteps(ALGOS[job.args.algo]) for job in jobs}
+        for job in jobs:
+            job.settings["n_timesteps"] = min(budgets)
+        if len(budgets) > 1:
+            print(
+                f"Each run on {job.args.env} takes {min(budgets):,} steps, the least of the configs. -n sets another number."
+            )
 
 
 def jobs_of(args: argparse.Namespace) -> list[Job]:
@@ -85,19 +94,16 @@ def jobs_of(args: argparse.Namespace) -> list[Job]:
     for algo, env in itertools.product(dict.fromkeys(args.algo or [None]), dict.fromkeys(args.env or [None])):
         task = argparse.Namespace(**vars(args) | {"algo": algo, "env": env})
         resolve_task(task)
-        jobs += jobs_for(task, run_settings(task)[0], args.seed)
-    check_run_flags(args, [job.args.algo for job in jobs])
+        jobs += jobs_for(task, single.run_settings(task)[0], args.seed)
+    single.check_run_flags(args, [job.args.algo for job in jobs])
+    for env in dict.fromkeys(job.args.env for job in jobs):
+        _level([job for job in jobs if job.args.env == env])
     # Two spellings of a name are one algorithm, whose runs must not count twice.
     return sorted({str(job): job for job in jobs}.values(), key=lambda job: args.seed.index(job.args.seed))
 
 
 def run_jobs(jobs: list[Job], n_jobs: int | None, quiet: bool) -> list[Run]:
     """The finished run of each job. One that fails is named and left out."""
-    import psutil
-
-    from sb3_extra.common.evaluation.live import LiveLine
-    from sb3_extra.zoo.run.processes import Ended, Pool
-
     waiting = [index for index, job in enumerate(jobs) if (run := job.find()) is None or run.unfinished()]
     n_stopped, n_jobs = sum(bool(jobs[index].stopped()) for index in waiting), n_jobs or psutil.cpu_count(logical=False) or 1
     counts = f"{len(jobs) - len(waiting)} have finished before and {n_stopped} go on from a checkpoint"

@@ -6,8 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from sb3_extra.cli.parsing import Pairs, at_least, positive, read_pairs
-from sb3_extra.common.saving.secrets import find_secrets
+from sb3_extra.cli.parsing import Pairs, at_least, positive, true_or_false
 from sb3_extra.registry import ALGORITHMS
 
 
@@ -57,70 +56,35 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: Sequence[str] =
     add_environment_arguments(group)
 
 
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the run").add_argument
+    steps: dict[str, Any] = {"type": at_least(-1), "metavar": "STEPS"}
+    add("--eval-freq", **steps, help="-1 for never (default: as often as a quarter of the training time allows)")
+    add("--save-freq", default=-1, **steps, help="keep a model this often (default: never)")
+    add("--save-replay-buffer", action="store_true", help="keep the replay buffer at the end")
+    add("-i", "--trained-agent", default="", metavar="ZIP", help="start a new run from this model")
+    add("--demos", metavar="SOURCE", help="also learn from a local Minari dataset, by its id, or from a file of logged steps")
+    add("--truncate-last-trajectory", default=True, type=true_or_false, metavar="BOOL",
+        help="end the last episode of a hindsight buffer that -i loads (default: true)")  # fmt: skip
+    add("-uuid", "--uuid", action="store_true", help="add a unique id to the folder's name")
+    add = parser.add_argument_group("checkpoints, for this package's algorithms").add_argument
+    add("--checkpoint-minutes", type=float, default=10.0, metavar="MINUTES", help="0 for no checkpoints (default: 10)")
+    add("--checkpoint-freq", type=at_least(1), metavar="STEPS", help="also write one this often")
+    add = parser.add_argument_group("logging").add_argument
+    add("-tb", "--tensorboard-log", default="", metavar="FOLDER", help="log to TensorBoard")
+    add("--log-interval", type=int, default=-1, metavar="N", help="-1 for the algorithm's own, -2 for no logging")
+    add("-P", "--progress", action="store_true", help="show SB3's progress bar in place of the live line")
+    add("--track", action="store_true", help="log to Weights & Biases")
+    add("--wandb-project-name", default="sb3", metavar="NAME")
+    add("--wandb-entity", metavar="NAME")
+    add("--wandb-group", metavar="NAME")
+    add("-tags", "--wandb-tags", nargs="+", default=[], metavar="TAG")
+
+
 def use_current_folder() -> None:
-    """As with ``python -m``, flags and configs may name a module in the current folder."""
+    """As with ``python -m``, let flags and configs name a module in the current folder.
+
+    Call it only if one may, since a stranger's file there could stand in for any optional package.
+    """
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-
-
-def set_up_process(args: argparse.Namespace) -> None:
-    import torch as th
-    from stable_baselines3.common.utils import get_device
-
-    from sb3_extra.zoo.config.environments import import_packages
-
-    import_packages(args.gym_packages)
-    if args.num_threads > 0:
-        th.set_num_threads(args.num_threads)
-        os.environ["OMP_NUM_THREADS"] = str(args.num_threads)  # It tells ``learn`` that the number is the user's.
-    if args.device != "auto" and get_device(args.device).type != th.device(args.device).type:
-        raise ValueError(f"PyTorch finds no device {args.device}. Leave --device out, or install a build of torch for it.")
-
-
-def overrides_of(args: argparse.Namespace) -> dict[str, Any]:
-    """What the flags change in the config."""
-    from sb3_extra.zoo.config.configs import gather_overrides
-
-    if args.minutes and "n_timesteps" in (args.hyperparams or ()):
-        raise ValueError("Give --minutes or `n_timesteps`, and not both.")
-    n_timesteps = None if args.n_timesteps == -1 else args.n_timesteps
-    return gather_overrides(args.hyperparams, n_timesteps=n_timesteps, env_kwargs=args.env_kwargs, cost_limit=args.cost_limit)
-
-
-def read_values(args: argparse.Namespace) -> None:
-    """Turn the ``key:value`` texts into values."""
-    from sb3_extra.zoo.config.settings import EXPRESSIONS
-
-    args.env_kwargs, args.eval_env_kwargs = read_pairs(args.env_kwargs), read_pairs(args.eval_env_kwargs)
-    args.hyperparams = read_pairs(args.hyperparams, EXPRESSIONS)
-    args.secrets.update(find_secrets(vars(args)).values())
-
-
-def resolve_task(args: argparse.Namespace) -> None:
-    """Check ``args.env`` and ``args.algo``, and choose the algorithm if need be."""
-    if args.env is None:
-        raise ValueError("Name an environment, as in --env Pendulum-v1.")
-    from sb3_extra.zoo.config.environments import choose_algorithm, find_env
-    from sb3_extra.zoo.registry import find_algorithm
-
-    use_current_folder()
-    args.gym_packages = [*args.gym_packages, *args.env.split(":")[:-1]]
-    set_up_process(args)
-    read_values(args)
-    args.env = find_env(args.env)
-    if args.algo is None:
-        args.algo, space = choose_algorithm(args.env, args.env_kwargs)
-        print(f"Using {args.algo}, since the actions are {space}. --algo chooses another.")
-    args.algo = find_algorithm(args.algo)
-
-
-def task_settings(args: argparse.Namespace, tuned: dict[str, Any] | None = None) -> tuple[dict[str, Any], str]:
-    """The config for ``args.algo`` and ``args.env``, and where it came from.
-
-    :param tuned: A trial's settings, which lie between the file's and the flags'.
-    """
-    from sb3_extra.zoo.config.configs import load_settings, merge_settings
-
-    settings, origin = load_settings(args.algo, args.env, args.conf_file, merge_settings(tuned or {}, overrides_of(args)))
-    args.secrets.update(find_secrets(settings).values())
-    return settings, origin

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sb3_extra.cli.options import add_environment_arguments, set_up_process, use_current_folder
+from sb3_extra.cli.options import add_environment_arguments, use_current_folder
 from sb3_extra.cli.parsing import at_least, read_pairs, refuse_unused
 from sb3_extra.common.saving.secrets import find_secrets
 from sb3_extra.zoo.run.runs import Run, find_runs
@@ -40,7 +40,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
 def find_model(args: argparse.Namespace) -> tuple[Run, Path]:
     *module, env_id = (args.env or "").split(":")
     args.gym_packages, args.env, given = [*args.gym_packages, *module], env_id or None, Path(args.run or args.folder)
-    if args.gym_packages or args.allow_pickle:  # Otherwise a stranger's folder could stand in for an optional package.
+    if args.gym_packages or args.allow_pickle:
         use_current_folder()
     if args.run:
         refuse_unused(args, ["folder"], f"beside {args.run}")
@@ -92,6 +92,7 @@ def _model_in(run: Run, args: argparse.Namespace) -> Path:
 
 
 def load_model(args: argparse.Namespace, run: Run, path: Path, reward_log: str | None = None, **env_kwargs: Any) -> "Agent":
+    from sb3_extra.cli.task import set_up_process
     from sb3_extra.zoo.run.playback import load_agent
 
     set_up_process(args)

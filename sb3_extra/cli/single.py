@@ -1,4 +1,4 @@
-"""One training run from its flags: start it or go on with it, and say how it went."""
+"""One training run from its flags: check them, and start the run or go on with it."""
 
 import argparse
 import contextlib
@@ -8,54 +8,36 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from sb3_extra.cli.options import add_task_arguments, set_up_process, task_settings
-from sb3_extra.cli.parsing import at_least, defaults_of, refuse_unused, true_or_false
+import stable_baselines3
+from rl_zoo3.utils import ALGOS
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import set_random_seed
+
+from sb3_extra.cli.options import add_run_arguments, add_task_arguments
+from sb3_extra.cli.parsing import defaults_of, refuse_unused
+from sb3_extra.cli.task import read_values, set_up_process, task_settings
+from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
 from sb3_extra.version import __version__
+from sb3_extra.zoo.config.configs import check_secrets, merge_settings
+from sb3_extra.zoo.config.environments import find_env
+from sb3_extra.zoo.config.settings import ZOO_KEYS, wrappers_in
 from sb3_extra.zoo.config.yaml_io import dump_yaml, holds_objects
+from sb3_extra.zoo.registry import find_algorithm
+from sb3_extra.zoo.run.callbacks import StatusReport
+from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.runs import Run
-
-if TYPE_CHECKING:
-    from sb3_extra.zoo.run.callbacks import StatusReport
+from sb3_extra.zoo.run.training import Training
 
 #: The flags that change nothing in what a run learns or keeps.
 OF_THE_MOMENT = ("device", "num_threads", "progress", "verbose", "allow_pickle")
 
 
-def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the run").add_argument
-    steps: dict[str, Any] = {"type": at_least(-1), "metavar": "STEPS"}
-    add("--eval-freq", **steps, help="-1 for never (default: as often as a quarter of the training time allows)")
-    add("--save-freq", default=-1, **steps, help="keep a model this often (default: never)")
-    add("--save-replay-buffer", action="store_true", help="keep the replay buffer at the end")
-    add("-i", "--trained-agent", default="", metavar="ZIP", help="start a new run from this model")
-    add("--demos", metavar="SOURCE", help="also learn from a local Minari dataset, by its id, or from a file of logged steps")
-    add("--truncate-last-trajectory", default=True, type=true_or_false, metavar="BOOL",
-        help="end the last episode of a hindsight buffer that -i loads (default: true)")  # fmt: skip
-    add("-uuid", "--uuid", action="store_true", help="add a unique id to the folder's name")
-    add = parser.add_argument_group("checkpoints, for this package's algorithms").add_argument
-    add("--checkpoint-minutes", type=float, default=10.0, metavar="MINUTES", help="0 for no checkpoints (default: 10)")
-    add("--checkpoint-freq", type=at_least(1), metavar="STEPS", help="also write one this often")
-    add = parser.add_argument_group("logging").add_argument
-    add("-tb", "--tensorboard-log", default="", metavar="FOLDER", help="log to TensorBoard")
-    add("--log-interval", type=int, default=-1, metavar="N", help="-1 for the algorithm's own, -2 for no logging")
-    add("-P", "--progress", action="store_true", help="show SB3's progress bar in place of the live line")
-    add("--track", action="store_true", help="log to Weights & Biases")
-    add("--wandb-project-name", default="sb3", metavar="NAME")
-    add("--wandb-entity", metavar="NAME")
-    add("--wandb-group", metavar="NAME")
-    add("-tags", "--wandb-tags", nargs="+", default=[], metavar="TAG")
-
-
 def check_run_flags(args: argparse.Namespace, algos: list[str]) -> None:
     """Refuse a missing ``-i``, and the flags that would have no effect on any of these algorithms."""
-    from rl_zoo3.utils import ALGOS
-    from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-
-    from sb3_extra.common.base.algorithm import ExtraAlgorithm
-    from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 
     def any_is(kind: type) -> bool:
         return any(issubclass(ALGOS[algo], kind) for algo in algos)
@@ -81,12 +63,10 @@ def check_run_flags(args: argparse.Namespace, algos: list[str]) -> None:
 
 def run_settings(args: argparse.Namespace, tuned: dict[str, Any] | None = None) -> tuple[dict[str, Any], str]:
     """``task_settings``, without what the flags take the place of."""
-    from sb3_extra.zoo.run.experiment import Experiment
-
     settings, origin = task_settings(args, tuned)
-    replaced = (
-        {"policy", "policy_kwargs"} - {*(args.hyperparams or ())} if args.trained_agent and not args.conf_file else set()
-    )
+    # The model of -i keeps its network, whatever a packaged config says.
+    replaced = {"policy", "policy_kwargs"} if args.trained_agent and not args.conf_file else set()
+    replaced -= {*(args.hyperparams or ())}
     if args.minutes:
         Experiment(args.algo, args.env, settings).check_timed()
         replaced.add("n_timesteps")
@@ -105,11 +85,7 @@ def fingerprint(args: argparse.Namespace, settings: dict[str, Any]) -> str:
     return hashlib.sha256(dump_yaml(without_secrets(parts)).encode()).hexdigest()[:16]
 
 
-def train_run(args: argparse.Namespace, settings: dict[str, Any], report: "StatusReport | None" = None) -> None:
-    from stable_baselines3.common.utils import set_random_seed
-
-    from sb3_extra.zoo.run.training import Training
-
+def train_run(args: argparse.Namespace, settings: dict[str, Any], report: StatusReport | None = None) -> None:
     set_random_seed(args.seed)
     args = argparse.Namespace(**vars(args), fingerprint=fingerprint(args, settings), release=__version__)
     with _tracking(args, settings):
@@ -118,11 +94,7 @@ def train_run(args: argparse.Namespace, settings: dict[str, Any], report: "Statu
 
 def stored_flags(run: Run, given: argparse.Namespace) -> tuple[argparse.Namespace, dict[str, Any]]:
     """The flags and the config of a run that is to go on. The flags that were typed may only give its secrets again."""
-    from sb3_extra.zoo.config.configs import check_secrets, merge_settings
-    from sb3_extra.zoo.config.environments import find_env
-    from sb3_extra.zoo.config.settings import ZOO_KEYS, wrappers_in
-    from sb3_extra.zoo.registry import find_algorithm
-
+    read_values(given)
     run = run.trusted() if given.allow_pickle else run
     flags = defaults_of(add_task_arguments) | defaults_of(add_run_arguments) | run.args
     flags |= {name: getattr(given, name) for name in OF_THE_MOMENT if name in given.given or name == "allow_pickle"}
@@ -144,9 +116,7 @@ def stored_flags(run: Run, given: argparse.Namespace) -> tuple[argparse.Namespac
     return args, settings
 
 
-def resume_run(run: Run, args: argparse.Namespace, settings: dict[str, Any], report: "StatusReport | None" = None) -> None:
-    from sb3_extra.zoo.run.training import Training
-
+def resume_run(run: Run, args: argparse.Namespace, settings: dict[str, Any], report: StatusReport | None = None) -> None:
     with _tracking(args, settings):
         Training(args, settings, report).resume(run)
 
@@ -161,7 +131,6 @@ def _tracking(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[No
         import wandb
     except ImportError:
         raise ValueError("--track needs Weights & Biases: pip install wandb") from None
-    import stable_baselines3
 
     # Weights & Biases records the command line.
     sys.argv, sys.orig_argv = ([redact(word, args.secrets) for word in words] for words in (sys.argv, sys.orig_argv))

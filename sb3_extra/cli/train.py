@@ -12,19 +12,8 @@ import argparse
 from pathlib import Path
 
 from sb3_extra.cli import tune
-from sb3_extra.cli.batch import jobs_for, run_jobs
-from sb3_extra.cli.options import add_task_arguments, read_values, resolve_task, use_current_folder
+from sb3_extra.cli.options import add_run_arguments, add_task_arguments, use_current_folder
 from sb3_extra.cli.parsing import at_least, defaults_of, refuse_unused
-from sb3_extra.cli.single import (
-    OF_THE_MOMENT,
-    add_run_arguments,
-    check_run_flags,
-    choose_seed,
-    resume_run,
-    run_settings,
-    stored_flags,
-    train_run,
-)
 from sb3_extra.common.saving.secrets import without_secrets
 from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.run.runs import Run
@@ -59,6 +48,10 @@ def _train(args: argparse.Namespace) -> None:
     refuse_unused(args, [name for name in defaults_of(tune.add_search_arguments) if name not in used], "without -optimize")
     if args.storage is None and (args.trial_id is not None or args.study_name):
         raise ValueError("--trial-id and --study-name need the study's --storage.")
+    from sb3_extra.cli.batch import jobs_for, run_jobs
+    from sb3_extra.cli.single import check_run_flags, choose_seed, run_settings, train_run
+    from sb3_extra.cli.task import resolve_task
+
     resolve_task(args)
     check_run_flags(args, [args.algo])
     tuned = None
@@ -82,6 +75,7 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _resume(args: argparse.Namespace) -> None:
+    from sb3_extra.cli.single import OF_THE_MOMENT, resume_run, stored_flags
     from sb3_extra.common.checkpoint.folder import checkpoints
 
     takes = ("resume", "traceback", "env_kwargs", "eval_env_kwargs", "hyperparams", *OF_THE_MOMENT)
@@ -90,7 +84,6 @@ def _resume(args: argparse.Namespace) -> None:
     if checkpoints(found.checkpoints):
         print(f"Resuming {found.folder}. That runs its own program again: its modules and its checkpoint's code.", flush=True)
         use_current_folder()
-        read_values(args)
         resume_run(found, *stored_flags(found, args))
     elif (state := found.unfinished()) is None:
         print(f"{found.folder} has no checkpoint, because it has ended. Its model is {found.final_model}.")

@@ -13,8 +13,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from sb3_extra.cli.options import add_task_arguments, overrides_of, resolve_task, task_settings
+from sb3_extra.cli.options import add_task_arguments
 from sb3_extra.cli.parsing import at_least, refuse_unused
+from sb3_extra.zoo.config.yaml_io import parse_yaml, read_yaml
 
 _PASSED_ON = (
     *("n_jobs", "conf_file", "eval_env_kwargs", "objective", "threshold", "n_evaluations", "minutes", "info_keywords"),
@@ -51,8 +52,6 @@ def add_search_arguments(group: Any) -> None:
 
 
 def _read_space(text: str | None, flag: str) -> Any:
-    from sb3_extra.zoo.config.yaml_io import parse_yaml, read_yaml
-
     if text is None:
         return None
     if ": " in text:
@@ -69,11 +68,12 @@ def run(args: argparse.Namespace) -> None:
         refuse_unused(args, ["verbose"], "in a search, except that 0 silences it")
     if args.sampler == "random" and args.pruner in ("none", "halving"):
         refuse_unused(args, ["n_startup_trials"], "without TPE or the median pruner")
-    resolve_task(args)
-    task_settings(args)  # For its secrets, which no error may show.
+    from sb3_extra.cli.task import overrides_of, resolve_task, task_settings
     from sb3_extra.zoo.run.playback import load_baseline
     from sb3_extra.zoo.tuning.search import tune
 
+    resolve_task(args)
+    task_settings(args)  # For its secrets, which no error may show.
     result = tune(
         args.algo,
         args.env,

@@ -6,8 +6,8 @@ import pytest
 import torch as th
 
 from sb3_extra.cli import tune
+from sb3_extra.cli.options import add_run_arguments
 from sb3_extra.cli.parsing import defaults_of
-from sb3_extra.cli.single import add_run_arguments
 
 TRAIN = "train --algo reinforce --env Dial-v0 -n 4"
 SEARCH = (

@@ -27,7 +27,7 @@ def sprung():
 
 
 @pytest.fixture
-def stranger(cli, monkeypatch):
+def stranger(cli):
     """A module that can be imported, and shows it."""
     Path("stranger.py").write_text("import os, gymnasium\nos.mkdir('sprung')\nclass Own(gymnasium.Wrapper): pass\n")
     yield
@@ -97,6 +97,14 @@ def test_a_replay_buffer_beside_the_model_runs_nothing(cli, algo):
     assert "Loading replay buffer" in cli(command, "-i", path)
     path.with_name("replay_buffer.pkl").write_bytes(pickle.dumps(Trap()))
     assert "--allow-pickle" in cli(command, "-i", path, status=1) and not sprung()
+
+
+def test_the_current_folder_is_searched_only_for_what_the_user_names(cli):
+    cli(TRAIN)
+    cli("eval")
+    assert os.getcwd() not in sys.path
+    cli("eval --gym-packages json")
+    assert os.getcwd() in sys.path
 
 
 def test_resume_says_what_it_runs_and_builds_no_object_of_its_yaml(cli, hook):

@@ -18,10 +18,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 import sb3_extra
+from sb3_extra.common.evaluation.history import Evaluation
+from sb3_extra.common.evaluation.playing import Episode
 from sb3_extra.zoo.run.curves import across_seeds, read_curve
 from sb3_extra.zoo.run.monitors import read_episodes
 from sb3_extra.zoo.run.playback import load_agent
 from sb3_extra.zoo.run.runs import Run
+from sb3_extra.zoo.run.writing import EvaluationLog
 from tests.zoo.toys import Dial
 
 PENDULUM = "train --algo reinforce --env Pendulum-v1 --env-kwargs max_episode_steps:5 --eval-episodes 1 --seed 0"
@@ -198,6 +201,13 @@ def test_curves_take_steps_and_seconds_from_all_the_monitors(tmp_path):
     run = Run(tmp_path, tmp_path / "none", {})
     assert np.array_equal(read_curve(run, "steps", "train", 2), [[10, 30, 40], [1, 2, 4]])
     assert np.array_equal(read_curve(run, "seconds", "eval", 1), [[1.5, 6], [1.5, 4]])
+
+
+def test_an_evaluation_that_was_cut_short_keeps_its_mean(tmp_path):
+    log = EvaluationLog(tmp_path / "evaluations.npz")
+    for steps, episodes in ((5, [Episode(1, 1), Episode(3, 1)]), (9, [Episode(7, 1, success=True)])):
+        log.add(Evaluation.of(episodes, steps), episodes)
+    assert np.array_equal(read_curve(Run(tmp_path, tmp_path, {}), "steps", "eval", 1), [[5, 9], [2, 7]])
 
 
 def test_a_band_covers_only_what_every_seed_covers():

@@ -33,7 +33,7 @@ def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve:
         raise ValueError("it has no evaluations. --y-axis train draws its training episodes.")
     try:
         with np.load(run.evaluations) as file:
-            log = {name: np.reshape(column, (len(column), -1)).mean(axis=1) for name, column in file.items()}
+            log = {name: np.nanmean(np.reshape(column, (len(column), -1)), axis=1) for name, column in file.items()}
         steps = log.pop("timesteps")
     except (BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{run.evaluations} can't be read ({error}).") from None

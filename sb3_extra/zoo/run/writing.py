@@ -6,6 +6,7 @@ import pickle
 import warnings
 from collections.abc import Callable
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -53,7 +54,13 @@ class EvaluationLog:
         if evaluation.success_rate is not None:
             row["successes"] = [bool(each.success) for each in episodes]
         self.rows = [*(each for each in self.rows if each["timesteps"] < evaluation.steps), row]
-        blank = {name: np.full(np.shape(value), np.nan) for each in self.rows for name, value in each.items()}
-        write_or_warn(
-            self.path, partial(np.savez, **{name: [each.get(name, blank[name]) for each in self.rows] for name in blank})
-        )
+        names = dict.fromkeys(name for each in self.rows for name in each)
+        write_or_warn(self.path, partial(np.savez, **{name: _column(self.rows, name) for name in names}))
+
+
+def _column(rows: list[dict[str, Any]], name: str) -> Any:
+    """NaN stands for what wasn't measured, and for the episodes that an evaluation had no time left to play."""
+    values = [row.get(name, np.nan) for row in rows]
+    if not any(map(np.ndim, values)):
+        return values
+    return np.transpose([*zip_longest(*map(np.atleast_1d, values), fillvalue=np.nan)])

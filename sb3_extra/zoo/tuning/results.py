@@ -13,6 +13,7 @@ from optuna.trial import FrozenTrial
 from sb3_extra.common.evaluation.history import late_rise, number, summarize
 from sb3_extra.common.evaluation.intervals import margin
 from sb3_extra.common.saving.secrets import redact, without_secrets
+from sb3_extra.zoo.compare.summary import markdown
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.writing import write_or_warn
 from sb3_extra.zoo.tuning.objectives import Objective
@@ -105,8 +106,7 @@ class Comparison:
                 f"  ({misses} not reached)" if (misses := self.misses.get(name)) else ""
             )
             rows.append((name, number(in_search[name]) if name in in_search else "-", fresh, each))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["   ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines = [markdown(rows[0], rows[1:])]
         if any(self.misses.values()):
             lines.append(f"A run counts as {number(self.penalty)}, far behind all others, if {self.objective.miss}.")
         return "\n".join(lines)

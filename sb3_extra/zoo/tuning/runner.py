@@ -11,42 +11,23 @@ import time
 import uuid
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import optuna
 import psutil
 from optuna.exceptions import UpdateFinishedTrialError
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 
 from sb3_extra.common.evaluation.live import LiveLine
 from sb3_extra.common.saving.secrets import redact
-from sb3_extra.zoo.run.processes import Ended, Pool, Work
+from sb3_extra.zoo.run.processes import Ended, Pool
+from sb3_extra.zoo.tuning.stages import Recheck, Search
 from sb3_extra.zoo.tuning.trial import CurvePoint
 
 HEARTBEAT_SECONDS = 15.0
 #: A running trial is lost when its heartbeat has stood still for this long, by the observer's clock.
 GRACE_SECONDS = 120.0
 _LONGEST_REASON = 500
-
-
-class Stage(Protocol):
-    """Decides which trials a study needs, and what their evaluations are worth."""
-
-    study: optuna.Study
-
-    def start(self) -> tuple[optuna.Trial, Work] | None:
-        """Take the next trial and give the function that trains it. None if all are taken."""
-
-    def should_prune(self, trial: optuna.Trial, curve: list[CurvePoint]) -> bool: ...
-
-    def value(self, curve: list[CurvePoint]) -> float | str:
-        """The objective of a trial that ran to its end, or the reason to count it as pruned."""
-
-    def outcome(self, trial: FrozenTrial) -> str:
-        """A line about a trial that has just ended."""
-
-    def status(self, curves: list[list[CurvePoint]]) -> tuple[int, str]:
-        """The steps that are behind us and the scores to show, given the curves of the trials that are running here."""
 
 
 def machine() -> str:
@@ -58,15 +39,6 @@ def machine() -> str:
 def _witness(owner: dict[str, Any]) -> Path:
     """An empty file that exists only where the trial runs. Cloned machines share every name that could tell them apart."""
     return Path(tempfile.gettempdir(), f"sb3-extra-trial-{int(owner.get('witness', 0)):x}")
-
-
-def claim(study: optuna.Study) -> optuna.Trial:
-    """A new trial that is marked as this process's."""
-    trial, owner = study.ask(), {"machine": machine(), "pid": os.getpid(), "witness": str(uuid.uuid4().int)}
-    with contextlib.suppress(OSError):
-        _witness(owner).touch()
-    trial.set_user_attr("owner", owner)
-    return trial
 
 
 def _has_ended(owner: dict[str, Any] | None) -> bool:
@@ -85,7 +57,9 @@ class Runner:
     :param secrets: Texts that no trial's error may bring into the study.
     """
 
-    def __init__(self, stage: Stage, n_jobs: int, timeout: float | None, line: LiveLine, secrets: Collection[str]) -> None:
+    def __init__(
+        self, stage: Search | Recheck, n_jobs: int, timeout: float | None, line: LiveLine, secrets: Collection[str]
+    ) -> None:
         self.stage, self.study, self.n_jobs, self.line, self.secrets = stage, stage.study, n_jobs, line, secrets
         self.pool, self.last_beat = Pool(timeout), time.monotonic()
         #: The trials that run here, each with its curve so far.
@@ -99,7 +73,7 @@ class Runner:
         try:
             while True:
                 self._give_up_lost_trials()
-                while len(self.running) < self.n_jobs and (started := self.stage.start()):
+                while len(self.running) < self.n_jobs and (started := self.stage.start(self._claim)):
                     self.running[started[0].number] = started[0], []
                     self.pool.start(started[0].number, started[1])
                 if not self.running:
@@ -120,6 +94,14 @@ class Runner:
             self.pool.close()
             for number in self.running:
                 self._tell(number, TrialState.FAIL)
+
+    def _claim(self) -> optuna.Trial:
+        """A new trial that is marked as this process's."""
+        trial, owner = self.study.ask(), {"machine": machine(), "pid": os.getpid(), "witness": str(uuid.uuid4().int)}
+        with contextlib.suppress(OSError):
+            _witness(owner).touch()
+        trial.set_user_attr("owner", owner)
+        return trial
 
     def _attend(self, trial: optuna.Trial, curve: list[CurvePoint], message: Any) -> None:
         if isinstance(message, CurvePoint):

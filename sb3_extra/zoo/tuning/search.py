@@ -81,6 +81,7 @@ def tune(
         default both grow with ``n_trials``, up to 3 and 5.
     :param storage: A ``.log`` file or a database's URL. By default a file in the study's folder under ``log_folder``.
     """
+    arguments = dict(locals())
     check_int("seed", seed, 0)
     budget = Budget(n_trials, n_top, n_seeds, n_jobs, trial_timeout)
     strategy = Strategy(sampler, pruner, n_startup_trials, MOST_BY_DEFAULT)
@@ -91,20 +92,9 @@ def tune(
     environment = identify(env, overrides.get("env_kwargs") or {})
     goal = choose_objective(objective, threshold, environment.spec.reward_threshold)
     counts = {"n_evaluations": n_evaluations, "eval_episodes": eval_episodes}
-    task = Task(
-        algo=algo,
-        cls=ALGOS[algo],
-        environment=environment,
-        **{name: MOST_BY_DEFAULT if count is None else count for name, count in counts.items()},  # type: ignore[arg-type]
-        n_eval_envs=n_eval_envs,
-        eval_env_kwargs=dict(eval_env_kwargs) if eval_env_kwargs else None,
-        threshold=goal.threshold,
-        minutes=minutes,
-        baseline=baseline,
-        info_keywords=tuple(info_keywords),
-        vec_env=vec_env,
-        device=device,
-    )
+    arguments |= {name: MOST_BY_DEFAULT for name, count in counts.items() if count is None}
+    arguments |= {"algo": algo, "cls": ALGOS[algo], "environment": environment, "threshold": goal.threshold}
+    task = Task(**{field.name: arguments[field.name] for field in dataclasses.fields(Task)})
     plan = make_plan(task, goal, conf_file, overrides, space, narrow, seed, [name for name in counts if counts[name]])
 
     study_name = str(study_name or f"{algo}-{environment.name}")

@@ -3,6 +3,7 @@
 import os
 import statistics
 from collections import Counter
+from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,6 @@ from sb3_extra.version import __version__
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.processes import Work
 from sb3_extra.zoo.tuning.plan import Plan
-from sb3_extra.zoo.tuning.runner import claim
 from sb3_extra.zoo.tuning.strategy import Budget, Strategy
 from sb3_extra.zoo.tuning.study import counted_trials, is_lost
 from sb3_extra.zoo.tuning.trial import CurvePoint, train
@@ -73,10 +73,11 @@ class Search:
             f"{self.total:,} {self.unit} in all."
         )
 
-    def start(self) -> tuple[optuna.Trial, Work] | None:
+    def start(self, claim: Callable[[], optuna.Trial]) -> tuple[optuna.Trial, Work] | None:
+        """The next trial and the function that trains it, or None if all are taken."""
         if len(counted_trials(self.study)) >= self.budget.n_trials:
             return None
-        plan, trial = self.plan, claim(self.study)
+        plan, trial = self.plan, claim()
         # A sampler for each trial, so that no resumed or parallel search repeats a point.
         self.study.sampler = self.strategy.make_sampler(plan.space, plan.derive_seed("sampler", trial.number))
         is_first = not any(is_start(other) for other in counted_trials(self.study) if other.number < trial.number)
@@ -111,6 +112,7 @@ class Search:
         )
 
     def value(self, curve: list[CurvePoint]) -> float | str:
+        """The objective of a trial that ran to its end, or the reason to count it as pruned."""
         score = self.plan.objective.score(curve)
         return self.plan.objective.miss if score is None else self.plan.objective.sign * score
 
@@ -133,6 +135,7 @@ class Search:
         return f"[{self._done()}/{self.budget.n_trials}] {name}: {outcome}{best}"
 
     def status(self, curves: list[list[CurvePoint]], reruns_done: int = 0) -> tuple[int, str]:
+        """How much is done and the scores to show, given the curves of the trials that are running here."""
         runs = min(self._done(), self.budget.n_trials) + reruns_done
         trials = self.study.get_trials(deepcopy=False)
         scores = {
@@ -194,7 +197,7 @@ class Recheck:
     def _done(self) -> int:
         return sum(run is not None for name in self.candidates for run in self.runs(name))
 
-    def start(self) -> tuple[optuna.Trial, Work] | None:
+    def start(self, claim: Callable[[], optuna.Trial]) -> tuple[optuna.Trial, Work] | None:
         for name, settings in self.candidates.items():
             for seed in self.seeds:
                 attempts = [trial for trial in self._trials(name, seed) if trial.number not in self.forgiven]
@@ -202,7 +205,7 @@ class Recheck:
                     continue
                 if len(attempts) >= _ATTEMPTS_PER_SEED:
                     break
-                trial = claim(self.study)
+                trial = claim()
                 trial.set_user_attr("release", self.release)
                 trial.set_user_attr("run", [name, seed])
                 return trial, partial(train, self.plan.task, settings, seed, plays_baselines=True)

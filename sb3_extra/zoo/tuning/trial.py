@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from rl_zoo3.utils import ALGOS, get_callback_list
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_extra.common.checks import check_choice, check_int, check_number
+from sb3_extra.common.checks import check_choice, check_int
 from sb3_extra.common.evaluation.baselines import RandomPolicy
 from sb3_extra.common.evaluation.evaluator import Evaluator
 from sb3_extra.common.evaluation.history import Evaluation
@@ -70,8 +70,7 @@ class Task:
         check_int("eval_episodes", self.eval_episodes, 1)
         check_int("n_eval_envs", self.n_eval_envs, 1)
         check_choice("vec_env", self.vec_env, ("dummy", "subproc"))
-        if self.minutes is not None:
-            check_number("minutes", self.minutes, 0, above=True)
+        Plan(minutes=self.minutes, info_keywords=self.info_keywords)  # It checks them.
 
     def experiment(self, settings: dict[str, Any], seed: int) -> Experiment:
         spec, is_vector = self.environment.spec, self.environment.is_vector
