@@ -51,7 +51,7 @@ def _read_hyperparameters(self: ExperimentManager) -> tuple[dict[str, Any], dict
     if is_atari(env_id) and not settings.keys() & ATARI_WRAPPERS.keys() and not is_ram(env_id, settings):
         # rl-zoo makes the games itself, so the algorithm can't preprocess them.
         settings, origin = load_settings(self.algo, env_id, conf_file, {"policy": "CnnPolicy"} | ATARI_WRAPPERS | overrides)
-    settings = {"policy": "MlpPolicy", "n_timesteps": default_timesteps(ALGOS[self.algo])} | without_unset(settings)
+    settings = {"policy": "MlpPolicy", "n_timesteps": default_timesteps(ALGOS[self.algo]), **without_unset(settings)}
     self.eval_env_kwargs = self.eval_env_kwargs or settings.get("env_kwargs") or {}
     print(f"Settings from {origin}: {without_secrets(settings)}")
     return copy_nested(settings), OrderedDict(sorted(settings.items()))

@@ -21,7 +21,7 @@ from sb3_extra.registry import ALGORITHMS
 from sb3_extra.zoo.config.settings import clean_settings, evaluate, setting_types, wrappers_in
 from sb3_extra.zoo.config.yaml_io import read_yaml
 
-ATARI_WRAPPERS = {"env_wrapper": ["stable_baselines3.common.atari_wrappers.AtariWrapper"], "frame_stack": 4}
+ATARI_WRAPPERS: dict[str, Any] = {"env_wrapper": ["stable_baselines3.common.atari_wrappers.AtariWrapper"], "frame_stack": 4}
 
 
 def packaged_config(algo: str) -> Path:

@@ -99,7 +99,7 @@ def wrappers_in(settings: Mapping[str, Any], key: str) -> list[tuple[Any, Any]]:
     """Each import path or class under ``env_wrapper``, ``vec_env_wrapper`` or ``callback``, with its arguments."""
     entries = settings.get(key) or []
     entries = entries if isinstance(entries, list) else [entries]
-    return [pair for entry in entries for pair in (entry.items() if isinstance(entry, dict) else [(entry, {})])]
+    return [pair for entry in entries for pair in (entry if isinstance(entry, dict) else {entry: None}).items()]
 
 
 def without_unset(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -115,7 +115,7 @@ def load_agent(
 ) -> Agent:
     run = run.trusted() if allow_pickle else run
     saved = run.settings()
-    settings = {key: saved.get(key) for key in ("env_wrapper", "vec_env_wrapper", "frame_stack")}
+    settings: dict[str, Any] = {key: saved.get(key) for key in ("env_wrapper", "vec_env_wrapper", "frame_stack")}
     settings["env_kwargs"] = {**(run.args.get("eval_env_kwargs") or saved.get("env_kwargs") or {}), **env_kwargs}
     settings["image_size"] = plain_attributes(path).get("image_size")
     check_secrets(settings)

@@ -49,7 +49,7 @@ class EvaluationLog:
 
     def add(self, evaluation: Evaluation, episodes: list[Episode]) -> None:
         """Any evaluations from this step on are replaced, since a resumed run makes them again."""
-        row = evaluation.behaviour() | {"timesteps": evaluation.steps, "seconds": evaluation.seconds}
+        row: dict[str, Any] = evaluation.behaviour() | {"timesteps": evaluation.steps, "seconds": evaluation.seconds}
         row |= {"results": [each.score for each in episodes], "ep_lengths": [each.length for each in episodes]}
         if evaluation.success_rate is not None:
             row["successes"] = [bool(each.success) for each in episodes]

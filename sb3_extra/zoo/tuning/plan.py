@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.common.envs.adapter import vectorize
 from sb3_extra.common.envs.layers import gym_layers
 from sb3_extra.common.evaluation.baselines import RandomPolicy
-from sb3_extra.common.evaluation.budget import allowance, final_allowance
+from sb3_extra.common.evaluation.budget import allowance, final_allowance, relative_cost
 from sb3_extra.common.evaluation.thresholds import reward_threshold
 from sb3_extra.common.saving.migrations.zoo import upgrade_config
 from sb3_extra.common.saving.secrets import find_secrets, without_secrets
@@ -127,7 +127,7 @@ def make_plan(
         elif not {"n_evaluations", "eval_episodes"} <= {*counts}:
             player = experiment.player(model)
             length = player.limit or player.play(1, 0, RandomPolicy(model.action_space, 0))[0].length
-            steps = sum(share(start["n_timesteps"], 0.5) for share in (allowance, final_allowance))
+            steps = sum(share(start["n_timesteps"], relative_cost(model)) for share in (allowance, final_allowance))
             task = _within(task, int(steps // length), counts)
     chosen = model_choices(model)
     dimensions = build_space(task.algo, start, model.action_space, space, narrow, chosen)

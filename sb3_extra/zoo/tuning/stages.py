@@ -1,5 +1,6 @@
 """The two stages of tuning: the search, and running its best configs again on fresh seeds."""
 
+import math
 import os
 import statistics
 from collections import Counter
@@ -58,9 +59,8 @@ class Search:
         self.n_top, self.n_seeds = budget.recheck()
         self.n_reruns = (self.n_top + 1) * self.n_seeds
         #: What a run may spend, in the unit of the live line.
-        self.unit, self.each = (
-            ("seconds", round(60 * plan.task.minutes)) if plan.task.minutes else ("steps", plan.start["n_timesteps"])
-        )
+        self.unit = "seconds" if plan.task.minutes else "steps"
+        self.each: int = math.ceil(60 * plan.task.minutes) if plan.task.minutes else plan.start["n_timesteps"]
         self.total = (budget.n_trials + self.n_reruns) * self.each
 
     def introduction(self) -> str:
