@@ -35,7 +35,7 @@ def test_a_second_learn_and_another_number_of_environments(cls):
     assert model.learn(48, reset_num_timesteps=False).num_timesteps >= steps + 48
     assert has_trained(model, before)
     steps, before = model.num_timesteps, weights(model)
-    with pytest.raises(ValueError, match="Observation spaces"):
+    with pytest.raises(ValueError, match="spaces do not match"):
         model.set_env(envs(3, Counter))
     assert model.n_envs == 2
     model.set_env(envs(3))
