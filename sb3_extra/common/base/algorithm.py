@@ -98,11 +98,6 @@ class ExtraAlgorithm(StoringAlgorithm):
         """Train the steps that were left when :meth:`get_run_state` gave ``run``."""
         return self._run(run["auto_run"], callback, run["total_steps"] - self.num_timesteps, False, run["learn_arguments"])
 
-    @property
-    def _auto_run(self) -> EvaluationState | None:
-        """What a checkpoint must hold of the run's evaluation."""
-        return self._evaluator.state if self._evaluator else None
-
     def _run(
         self: SelfAlgorithm,
         state: EvaluationState | None,
