@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import zipfile
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +16,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import sb3_extra
+from sb3_extra.common.saving.migrations import FORMAT_VERSION
 from tests.logged.helpers import play
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (3,), np.float32), spaces.Box(0, 255, (6, 6, 1), np.uint8)
@@ -121,9 +124,16 @@ RUNS = {
     "a3c_parts": ("A3C", "MultiInputPolicy", parts, {"n_workers": 1, "n_steps": 8, "policy_kwargs": SMALL_PARTS}),
     "reinforce_pixels": ("REINFORCE", "CnnPolicy", pixels, {"n_episodes": 1, "policy_kwargs": SMALL_CNN}),
 }
-#: Those with a checkpoint in mid-run. The first is of a ``learn()`` without a step count.
-CHECKPOINTED = ("sdac_defaults", "sdac_switches", "sdac_memory_logged", "rainbow_masks", "rainbow_frames", "a3c_std")
-WITH_POLICY_FILE = ("sdac_switches", "rainbow_masks", "a3c_std")
+#: The runs whose files are kept of today's format, and what each has beside its zip.
+KEPT = {
+    "sdac_defaults": ("checkpoint",),
+    "sdac_switches": ("buffer", "policy"),
+    "sdac_memory_logged": ("checkpoint",),
+    "rainbow_masks": ("checkpoint",),
+    "rainbow_frames": ("buffer",),
+    "a3c_std": ("policy",),
+    "reinforce_pixels": (),
+}
 
 
 def observations(model):
@@ -150,33 +160,48 @@ def outputs(policy):
     return {name: value.tolist() for name, value in found.items()}
 
 
+def compress(path):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+
+
 def write(folder):
-    folder.mkdir(parents=True)
-    for name, (algorithm, policy, make_env, settings) in RUNS.items():
-        cls, settings = getattr(sb3_extra, algorithm), dict(settings)
-        off_policy = algorithm not in ("A3C", "REINFORCE")
-        if off_policy:
-            settings |= {"buffer_size": 200, "learning_starts": 16, "batch_size": 8, "train_freq": 8, "gradient_steps": 2}
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, extras in KEPT.items():
+        algorithm, policy, make_env, settings = RUNS[name]
+        if algorithm not in ("A3C", "REINFORCE"):
+            settings = settings | {"buffer_size": 200, "learning_starts": 16, "batch_size": 8, "train_freq": 8}
         if algorithm == "SDAC":
             settings |= {"n_bins": 5, "n_atoms": 8}
-        settings["policy_kwargs"] = {"net_arch": [6, 6]} | settings.get("policy_kwargs", {})
-        model = cls(policy, make_env(), seed=0, device="cpu", **settings)
+        if name == "rainbow_frames":
+            settings["untried_bonus"] = 0.0  # Its table is large.
+        settings = settings | {"policy_kwargs": {"net_arch": [6, 6]} | settings.get("policy_kwargs", {})}
+        model = getattr(sb3_extra, algorithm)(policy, make_env(), seed=0, device="cpu", shortcuts=False, **settings)
         if name.endswith("logged"):
             model.add_demonstrations(play(make_env(), 2))
-        run = folder / f"{name}_run"
-        callback = sb3_extra.ResumeCallback(run, every_steps=STEPS // 2, keep=2) if name in CHECKPOINTED else None
-        cls.default_timesteps = STEPS
-        model.learn(None if name == CHECKPOINTED[0] else STEPS, callback)
+        run, model.default_timesteps = folder / f"{name}_run", STEPS
+        callback = sb3_extra.ResumeCallback(run, every_steps=STEPS // 2, keep=2) if "checkpoint" in extras else None
+        model.learn(None if name == "sdac_defaults" else STEPS, callback, progress_bar=False)
         if callback:
             shutil.rmtree(max(run.iterdir()))
         model.save(folder / name)
+        compress(folder / f"{name}.zip")
         expected = outputs(model.policy)
         if algorithm == "SDAC":
             expected["probabilities"] = model.action_probabilities(observations(model))[1].tolist()
             expected["returns"] = [part.tolist() for part in model.return_distribution(observations(model), raw=True)]
-        if name in WITH_POLICY_FILE:
+        if "policy" in extras:
             model.policy.save(folder / f"{name}.pt")
-        if off_policy:
+        if "buffer" in extras:
             model.save_replay_buffer(folder / name)
             expected["reward_sum"] = float(model.replay_buffer.rewards.sum())
         (folder / f"{name}.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    from tests.saving import switches  # The files must name these classes by their module.
+
+    switches.write(Path(__file__).parent / f"format_{FORMAT_VERSION}")

@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 
 
 def stored(pattern):
-    paths = sorted(HERE.glob(f"format_*/switches/{pattern}"))
+    paths = sorted(HERE.glob(f"format_*/{pattern}"))
     return pytest.mark.parametrize("path", paths, ids=lambda path: path.relative_to(HERE).as_posix())
 
 

@@ -17,6 +17,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra import DQN, REINFORCE, load
+from sb3_extra.common.saving.known import known
 from sb3_extra.common.saving.load import safe_objects
 from sb3_extra.common.saving.pickles import read_pickle
 from tests.envs import RandomEnv, same_weights
@@ -94,6 +95,10 @@ def test_own_classes_are_found_among_those_that_are_imported(tmp_path):
     arguments = {"features_extractor_class": Local, "activation_fn": Swish}
     tiny(DQN, RandomEnv(), policy_kwargs=arguments).save(tmp_path / "model")
     assert arguments.items() <= load(tmp_path / "model").policy_kwargs.items()
+
+
+def test_a_class_of_the_main_script_is_found_in_its_module_but_not_in_a_library():
+    assert known("__main__.Eager") is Eager and known("__main__.FlattenExtractor") is None
 
 
 def test_a_schedule_that_is_code_keeps_its_course(tmp_path):

@@ -119,8 +119,8 @@ class EnvState:
             difference = f"is made of {[*dict.fromkeys(given)]}, and the run's of {[*dict.fromkeys(saved)]}"
         elif _kinds(self.names) == _kinds(_names(layers)):
             for (position, name), value in self.arguments.items():
-                if (now := vars(layers[position]).get(name, value)) != value and value == value:  # type: ignore[index]
-                    difference = f"has `{name}` at {now!r} in its {self.names[position]}, and the run's had {value!r}"  # type: ignore[index]
+                if (now := vars(layers[position]).get(name, value)) != value and value == value:
+                    difference = f"has `{name}` at {now!r} in its {self.names[position]}, and the run's had {value!r}"
         if difference:
             raise ValueError(
                 f"`env` {difference}. Make it as it was. To train in another environment, `load` the checkpoint's model.zip."

@@ -10,7 +10,7 @@ import pickle
 import re
 import types
 from collections import deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -26,12 +26,12 @@ from sb3_extra.common.saving.pickles import TrustingUnpickler
 from sb3_extra.common.saving.secrets import replace_secret
 
 #: The owner's key, and then the names that lead to a part.
-Place = tuple[Hashable, ...]
+Place = tuple[Any, ...]
 #: What a run is made of. These hold parts, and are none.
 MACHINERY = (gym.Env, gym.vector.VectorEnv, VecEnv, BaseCallback, BaseAlgorithm, Logger, ResultsWriter, types.ModuleType)
 _DEEPEST = 4
 #: What can hold a secret.
-_TEXTS = (str, bytes, int)
+_TEXTS: tuple[type, ...] = (str, bytes, int)
 
 
 def dump(

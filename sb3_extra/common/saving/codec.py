@@ -16,12 +16,11 @@ from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_extra.common.saving.known import VALUE_TYPES, check_attributes, class_name, is_record, known
+from sb3_extra.common.saving.known import VALUE_TYPES, check_attributes, class_name, is_record, is_standard, known
 from sb3_extra.common.saving.migrations import FORMAT_VERSION, Record, plain_class, upgrade_attributes
 from sb3_extra.common.saving.records import NeedsTrust
 
 _NUMBER_KINDS = "biuf"
-_STANDARD_PACKAGES = ("sb3_extra", "stable_baselines3", "torch")
 
 
 def _encode_array(array: np.ndarray) -> dict[str, Any]:
@@ -94,7 +93,7 @@ def encode(value: Any) -> Any:
     cls = value if isinstance(value, type) else kind
     if cls in (np.float32, np.float64) and cls is value:  # The dtype of SB3's action noise.
         return {"dtype": np.dtype(value).name}
-    if cls.__module__.split(".")[0] in _STANDARD_PACKAGES and known(class_name(cls)) is cls:
+    if is_standard(cls) and known(class_name(cls)) is cls:
         if cls is value:
             return {"class": class_name(cls)}
         if class_name(cls) in VALUE_TYPES:

@@ -82,4 +82,4 @@ class SavedEnvironment:
 
     def normalizer(self) -> VecNormalize | None:
         """The saved ``VecNormalize`` around nothing. ``set_venv`` puts it to use."""
-        return self.statistics and self.statistics.normalizer()
+        return self.statistics.normalizer() if self.statistics else None

@@ -133,7 +133,8 @@ def _description(module: _Deterministic, inputs: dict[str, Any]) -> dict[str, An
 
     outputs = parts("action", module.actions.own_space, ("action",))
     outputs += [("next_state", _MEANINGS["next_state"])] * ("state" in inputs)
-    others, named = [(name, _MEANINGS[name]) for name in list(inputs)[1:]], []
+    others = [(name, _MEANINGS[name]) for name in list(inputs)[1:]]
+    named: list[tuple[str, str]] = []
     for name, meaning in parts("observation", module.observations.own_space, ()):
         while name in dict([*named, *others, *outputs]):
             name = f"observation/{name}"

@@ -42,6 +42,11 @@ def class_name(cls: Any) -> str:
     return f"{cls.__module__}.{cls.__qualname__}"
 
 
+def is_standard(cls: type) -> bool:
+    """Whether a class is one of the packages' that every process of this one has."""
+    return cls.__module__.partition(".")[0] in ("sb3_extra", "stable_baselines3", "torch", "gymnasium")
+
+
 def algorithm_class(name: str) -> Any:
     (module,) = (entry.module for entry in ALGORITHMS.values() if entry.class_name == name)
     return getattr(importlib.import_module(module), name)
@@ -83,7 +88,8 @@ def is_known(cls: type) -> bool:
 
 
 def _subclasses(base: type) -> Iterator[type]:
-    for cls in type.__subclasses__(base):
+    direct: list[type] = type.__subclasses__(base)
+    for cls in direct:
         yield cls
         yield from _subclasses(cls)
 
@@ -95,7 +101,7 @@ def imported_class(module: str, name: str, bases: tuple[type, ...]) -> type | No
     """
     named = [cls for base in bases for cls in _subclasses(base) if name in (cls.__name__, cls.__qualname__)]
     fitting = [cls for cls in named if cls.__module__ == module] or [
-        cls for cls in named if "__main__" in (module, cls.__module__)
+        cls for cls in named if "__main__" in (module, cls.__module__) and not is_standard(cls)
     ]
     if len({cls.__module__ for cls in fitting}) != 1:
         return None

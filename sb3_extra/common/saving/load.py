@@ -51,7 +51,8 @@ def class_for(cls: Any, file: ModelFile) -> Any:
     if cls is None:
         found = saved and algorithm_class(saved)
         if found and subclass:
-            found = imported_class(*subclass.rsplit(".", 1), (found,))
+            module, _, name = subclass.rpartition(".")
+            found = imported_class(module, name, (found,))
         if not found:
             raise ValueError(
                 f"{file.name} was saved by {subclass}, a custom subclass, which is never imported on a file's word. Call "

@@ -22,13 +22,15 @@ from sb3_extra.common.saving.known import VALUE_TYPES, check_attributes, class_n
 from sb3_extra.common.saving.migrations import Record, current_name, plain_class, upgrade_attributes
 from sb3_extra.common.saving.records import NeedsTrust
 
+#: What pickle does for each instruction.
+_STOCK: dict[int, Any] = pickle._Unpickler.dispatch
 TRUST_ADVICE = "If you trust the file, pass `allow_pickle=True` (--allow-pickle on the command line)."
 
 
 class TrustingUnpickler(pickle._Unpickler):
     """Finds classes by their old paths and upgrades their instances. It is pickle's Python form, which has hooks for that."""
 
-    dispatch: ClassVar[dict[int, Any]] = dict(pickle._Unpickler.dispatch)
+    dispatch: ClassVar[dict[int, Any]] = dict(_STOCK)
     #: The format of the file. A pickle that tells none goes through every step.
     version = 1
     stack: list[Any]
@@ -45,7 +47,7 @@ class TrustingUnpickler(pickle._Unpickler):
         instance, state = self.stack[-2:]
         if type(state) is dict:
             upgrade_attributes(type(instance), state, self.version)
-        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+        _STOCK[pickle.BUILD[0]](self)
 
     dispatch[pickle.BUILD[0]] = build
 
@@ -112,7 +114,7 @@ def _filling(opcode: bytes, target: Callable[[Any], Any]) -> Callable[[Any], Non
     def fill(unpickler: Any) -> None:
         if not isinstance(container := target(unpickler), _CONTAINERS):
             raise NeedsTrust(_name_of(container))
-        pickle._Unpickler.dispatch[opcode[0]](unpickler)
+        _STOCK[opcode[0]](unpickler)
 
     return fill
 
@@ -147,7 +149,7 @@ class SafeUnpickler(TrustingUnpickler):
     def new(self) -> None:
         arguments, cls = self.stack.pop(), self.stack.pop()
         if isinstance(cls, type) and issubclass(cls, Record | tuple):
-            self.stack.append(cls.__new__(cls, *arguments))
+            self.stack.append(cls.__new__(cls, *arguments))  # type: ignore[arg-type, type-var]
         else:
             self.stack.append(object.__new__(cls) if isinstance(cls, type) and is_record(cls) else _Unread(_name_of(cls)))
 

@@ -41,7 +41,8 @@ def _gym_statistics(env: VecEnv, attribute: str) -> list[list[Any]]:
 def _changing_observations(layers: Iterable[Any]) -> list[str]:
     """A Gymnasium wrapper that leaves ``reset`` alone can't change observations."""
     stock = (gym.Wrapper.reset, gym.vector.VectorWrapper.reset)
-    return [kind.__name__ for kind in map(type, layers) if kind.__name__ not in NEUTRAL_WRAPPERS and kind.reset not in stock]
+    kinds: list[Any] = [type(layer) for layer in layers]
+    return [kind.__name__ for kind in kinds if kind.__name__ not in NEUTRAL_WRAPPERS and kind.reset not in stock]
 
 
 @record
@@ -80,7 +81,7 @@ class Statistics:
             }
         except (RuntimeError, EOFError, OSError, TypeError):
             # A3C's workers have the pipes, the processes have ended, or an interrupted step's answer is in the way.
-            found.gym = earlier and earlier.gym
+            found.gym = earlier.gym if earlier else None
         if found.gym and "obs_rms" in found.gym:
             layers = list(gym_layers(gym_parts(env)[0])) if gym_parts(env) else [env.unwrapped]
             outer = list(itertools.takewhile(lambda layer: "obs_rms" not in vars(layer), layers))
