@@ -176,8 +176,8 @@ def write(folder):
             settings = settings | {"buffer_size": 200, "learning_starts": 16, "batch_size": 8, "train_freq": 8}
         if algorithm == "SDAC":
             settings |= {"n_bins": 5, "n_atoms": 8}
-        if name == "rainbow_frames":
-            settings["untried_bonus"] = 0.0  # Its table is large.
+        if name == "rainbow_masks":
+            settings["untried_bonus"] = 0.0  # Its table is large, and a checkpoint's zip can't be compressed.
         settings = settings | {"policy_kwargs": {"net_arch": [6, 6]} | settings.get("policy_kwargs", {})}
         model = getattr(sb3_extra, algorithm)(policy, make_env(), seed=0, device="cpu", shortcuts=False, **settings)
         if name.endswith("logged"):

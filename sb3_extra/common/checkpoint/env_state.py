@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.common.checkpoint import objects
 from sb3_extra.common.checkpoint.comparing import is_same
 from sb3_extra.common.envs.layers import all_layers, cores
-from sb3_extra.common.saving.secrets import find_secrets
+from sb3_extra.common.saving.secrets import find_secrets, redact
 from sb3_extra.common.saving.statistics import NEUTRAL_WRAPPERS
 
 # Attributes that belong to the process, not to the run.
@@ -123,7 +123,7 @@ class EnvState:
                     difference = f"has `{name}` at {now!r} in its {self.names[position]}, and the run's had {value!r}"
         if difference:
             raise ValueError(
-                f"`env` {difference}. Make it as it was. To train in another environment, `load` the checkpoint's model.zip."
+                f"`env` {redact(difference)}. Make it as it was. To train in another environment, `load` the checkpoint's model.zip."
             )
 
     def restore(self, env: VecEnv) -> bool:
