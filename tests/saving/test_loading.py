@@ -84,6 +84,7 @@ def test_a_setting_takes_effect_over_what_the_tensors_say(path):
 )
 def test_a_setting_that_would_have_no_effect_is_refused(given, message, path):
     tiny(DQN, RandomEnv()).save(path)
+    assert load(path, custom_objects={"gamma": 0.5, "clip_range": 0.0, "lr_schedule": None}).gamma == 0.5
     with pytest.raises((TypeError, ValueError), match=message):
         load(path, RandomEnv(), **given)
 

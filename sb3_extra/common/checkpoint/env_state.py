@@ -123,7 +123,8 @@ class EnvState:
                     difference = f"has `{name}` at {now!r} in its {self.names[position]}, and the run's had {value!r}"
         if difference:
             raise ValueError(
-                f"`env` {redact(difference)}. Make it as it was. To train in another environment, `load` the checkpoint's model.zip."
+                f"`env` {redact(difference)}. Make it as it was. To train in another environment, `load` the "
+                "checkpoint's model.zip."
             )
 
     def restore(self, env: VecEnv) -> bool:

@@ -1,20 +1,19 @@
 """Make each setting that ``load`` is given take effect, or refuse it."""
 
+from difflib import get_close_matches
 from typing import Any
 
 from sb3_extra.common.checks import nearest
 from sb3_extra.common.saving.known import setting_names
-from sb3_extra.common.saving.read import DERIVED
 
 _OPTIONS_OF_LOAD = ("custom_objects", "print_system_info", "force_reset", "allow_pickle", "max_size")
-# rl-zoo puts these into ``custom_objects`` for every algorithm, so that they aren't unpickled.
-_UNUSED = {"clip_range", "clip_range_vf", *DERIVED}
 
 
 def collect(cls: type, data: dict[str, Any], kwargs: dict[str, Any], custom_objects: dict[str, Any]) -> dict[str, Any]:
     """The changes to the saved attributes, by the names under which the model keeps them."""
     names = {*data, *setting_names(cls)} - {"policy", "env", "device", "_init_setup_model"}
-    changes = {name: value for name, value in custom_objects.items() if name in names or name not in _UNUSED} | kwargs
+    # As in SB3, one ``custom_objects`` may serve several algorithms, so only a name that looks misspelt is refused there.
+    changes = {name: value for name, value in custom_objects.items() if get_close_matches(name, names, cutoff=0.9)} | kwargs
     for name in changes.keys() - names:
         raise TypeError(
             f"{cls.__name__} has no setting `{name}` for `load` to change.{nearest(name, [*names, *_OPTIONS_OF_LOAD])}"
