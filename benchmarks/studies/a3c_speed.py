@@ -1,6 +1,6 @@
 """A3C's steps per second beside those of SB3's A2C, and the cost of one gradient. It needs two idle cores.
 
-python -m benchmarks.studies.a3c_speed --out benchmarks/results/a3c_speed.json
+python -m benchmarks.studies.a3c_speed
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Workers as processes on this machine. They apply their own gradients to shared memory, and report through a pipe."""
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -148,6 +149,7 @@ def _serve(
     parent_ends: list[Connection],
 ) -> None:
     """The body of a worker process."""
+    gc.freeze()  # A collection would write to every object of the parent's, and so copy all its memory.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # The parent decides when to stop. SIG_IGN would pass on to a simulator.
     if hasattr(signal, "pthread_sigmask"):
