@@ -114,10 +114,10 @@ class _Attribute:
         self.name = name
 
     def __set__(self, model: "Configurable", value: Any) -> None:
-        if "settings" in vars(model):
-            model.change_settings(**{self.name: value})
-        else:
+        if "settings" not in vars(model):
             vars(model)[self.name] = value
+        else:
+            model.change_settings(**vars(value) if self.name == "settings" else {self.name: value})
 
 
 class Configurable(BaseAlgorithm):
@@ -132,7 +132,7 @@ class Configurable(BaseAlgorithm):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        for name in _fields(cls.settings_class):
+        for name in ("settings", *_fields(cls.settings_class)):
             setattr(cls, name, _Attribute(name))
 
     def _give(self, arguments: Mapping[str, Any]) -> None:

@@ -69,6 +69,8 @@ def test_a_write_that_does_not_fit_the_task_is_undone():
     with pytest.raises(ValueError, match="image_shift"):
         model.change_settings(gamma=0.5, image_shift=1)
     assert (model.gamma, model.settings.gamma, model.image_shift) == (0.99, 0.99, 0)
+    model.settings = dataclasses.replace(model.settings, gamma=0.5)
+    assert model.gamma == model.replay_buffer.gamma == 0.5
 
 
 SHARED = {"gamma": 0.5, "learning_rate": 0.01}

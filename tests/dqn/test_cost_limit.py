@@ -9,10 +9,11 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformReward
 from stable_baselines3.common.env_util import make_vec_env
 
-from sb3_extra import DQN, SDAC, Rainbow, load
+from sb3_extra import DQN, SDAC, Rainbow, ResumeCallback, load, resume
 from sb3_extra.common.rl.multiplier import Multiplier
 from tests.dqn.test_masks import Masked
 from tests.envs import RandomEnv, same_weights, tiny
+from tests.saving.test_resume import Crash
 
 
 def control(limit, reward_unit=1.0, cost_unit=1.0):
@@ -103,6 +104,17 @@ def test_masks_and_memory_and_a_zip(tmp_path):
     loaded = load(tmp_path / "model")
     assert model._multiplier.n_episodes and model._replay.cost_weight > 0
     assert (loaded.cost_limit, loaded._multiplier) == (1, model._multiplier)
+
+
+def test_a_resumed_run_is_the_same_run(tmp_path):
+    whole, cut = (tiny(Rainbow, Shortcuts(), cost_limit=1) for _ in range(2))
+    whole.set_random_seed(0)
+    whole.learn(120)
+    cut.set_random_seed(0)
+    with pytest.raises(ZeroDivisionError):
+        cut.learn(120, [ResumeCallback(tmp_path, every_steps=32), Crash(80)])
+    resumed = resume(tmp_path, Shortcuts())
+    assert same_weights(resumed, whole) and resumed._multiplier == whole._multiplier
 
 
 def test_the_critic_learns_from_the_reward_less_the_weighted_cost(monkeypatch):

@@ -1,5 +1,6 @@
 """Learn the best return whose mean episode cost is within ``cost_limit``."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,23 @@ from stable_baselines3.common.noise import ActionNoise
 from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm, SelfOffPolicy
 from sb3_extra.common.buffers import Step
 from sb3_extra.common.envs.idle import IDLE_KEY
+from sb3_extra.common.exploration.state import FieldState
 from sb3_extra.common.rl.multiplier import Multiplier
 from sb3_extra.common.saving.records import Part
 
 
-class CostMeter:
+@dataclass
+class CostMeter(FieldState):
     """Sums the cost of each environment's episode, and picks every other episode to be played without exploring."""
 
-    def __init__(self) -> None:
-        self.restart(0)
+    #: For each environment's running episode.
+    costs: list[float] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    is_greedy: list[bool] = field(default_factory=list)
 
     def restart(self, n_envs: int) -> None:
-        self.costs, self.lengths, self.is_greedy = [0.0] * n_envs, [0] * n_envs, [False] * n_envs
+        """The turns go on, or an evaluation after each episode would leave none of them greedy."""
+        self.costs, self.lengths, self.is_greedy = [0.0] * n_envs, [0] * n_envs, (self.is_greedy + [False] * n_envs)[:n_envs]
 
     def count(self, step: Step, may_measure: bool) -> list[tuple[float, int]]:
         """The cost and the length of each greedy episode that this step ended."""
@@ -36,12 +42,6 @@ class CostMeter:
                 self.costs[index], self.lengths[index] = 0.0, 0
                 self.is_greedy[index] = may_measure and not self.is_greedy[index]
         return ended
-
-    def get_state(self) -> dict[str, Any]:
-        return {"costs": [*self.costs], "lengths": [*self.lengths], "is_greedy": [*self.is_greedy]}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self.costs, self.lengths, self.is_greedy = state["costs"], state["lengths"], state["is_greedy"]
 
 
 class ConstrainedAlgorithm(ExtraOffPolicyAlgorithm):
@@ -89,7 +89,7 @@ class ConstrainedAlgorithm(ExtraOffPolicyAlgorithm):
         super()._on_transition(step)
         if self.cost_limit is None or step.costs is None:
             return
-        if len(self._cost_meter.costs) != self.n_envs:
+        if not self._cost_meter.costs:  # A loaded model may get its first limit in the middle of an episode.
             self._cost_meter.restart(self.n_envs)
         self._multiplier.see_steps(step.rewards.tolist(), step.costs.tolist())
         for cost, length in self._cost_meter.count(step, may_measure=self._n_updates > 0):
