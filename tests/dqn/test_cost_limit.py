@@ -45,7 +45,7 @@ def test_the_units_change_nothing():
 PAYS, COSTS = (3, 1, 4, 2), (1, 2, 1, 3)
 
 
-class Shortcuts(gym.Env):
+class Crossings(gym.Env):
     """At each of four crossings, action 1 takes a shortcut. It pays at once, and its cost comes with the next step."""
 
     observation_space, action_space = spaces.Discrete(10), spaces.Discrete(2)
@@ -63,7 +63,7 @@ class Shortcuts(gym.Env):
 def test_learn_finds_the_best_return_within_the_limit():
     plans = [np.array(plan) for plan in itertools.product((0, 1), repeat=4)]
     best = max(plan @ PAYS for plan in plans if plan @ COSTS <= 2.5)
-    model = Rainbow("MlpPolicy", Shortcuts(), learning_starts=300, cost_limit=2.5, seed=0, policy_kwargs={"net_arch": [32]})
+    model = Rainbow("MlpPolicy", Crossings(), learning_starts=300, cost_limit=2.5, seed=0, policy_kwargs={"net_arch": [32]})
     model.default_timesteps = 2000
     report = model.learn(progress_bar=False).report
     assert (report.score, report.cost) == (best, 2) and best < sum(PAYS)
@@ -107,13 +107,13 @@ def test_masks_and_memory_and_a_zip(tmp_path):
 
 
 def test_a_resumed_run_is_the_same_run(tmp_path):
-    whole, cut = (tiny(Rainbow, Shortcuts(), cost_limit=1) for _ in range(2))
+    whole, cut = (tiny(Rainbow, Crossings(), cost_limit=1) for _ in range(2))
     whole.set_random_seed(0)
     whole.learn(120)
     cut.set_random_seed(0)
     with pytest.raises(ZeroDivisionError):
         cut.learn(120, [ResumeCallback(tmp_path, every_steps=32), Crash(80)])
-    resumed = resume(tmp_path, Shortcuts())
+    resumed = resume(tmp_path, Crossings())
     assert same_weights(resumed, whole) and resumed._multiplier == whole._multiplier
 
 
@@ -137,7 +137,7 @@ def test_a_missing_or_bad_cost_is_an_error_at_the_first_step(env):
 def test_a_log_with_costs_is_learned_from_but_not_offline():
     log = {"observations": np.arange(5) * 2, "actions": np.ones(5, int), "rewards": np.ones(5), "costs": np.ones(5)}
     log |= {"next_observations": np.arange(5) * 2 + 1, "terminals": np.arange(5) == 4}
-    model = tiny(Rainbow, Shortcuts(), cost_limit=1).add_demonstrations(log)
+    model = tiny(Rainbow, Crossings(), cost_limit=1).add_demonstrations(log)
     with pytest.raises(ValueError, match=r"cost_limit.*`learn`"):
         model.learn_offline(1)
     assert model.learn(48)._replay.cost_weight > 0
