@@ -14,7 +14,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 
-from sb3_extra.a3c.envs import EnvShare, check_divisible, checksums, is_harmless, lend
+from sb3_extra.a3c.envs import EnvShare, check_divisible, checksums, lend
 from sb3_extra.a3c.local_transport import LocalTransport
 from sb3_extra.a3c.protocol import Job, Orders, Report, Steps, Transport, copy_to_cpu
 from sb3_extra.a3c.ray_transport import RayTransport, import_ray
@@ -25,7 +25,9 @@ from sb3_extra.a3c.supervisor import Supervisor
 from sb3_extra.common.base.on_policy import PolicyGradientAlgorithm
 from sb3_extra.common.checks import check_choice
 from sb3_extra.common.envs.adapter import AnyEnv
+from sb3_extra.common.envs.copies import is_harmless
 from sb3_extra.common.envs.dict_obs import take_rows
+from sb3_extra.common.envs.games import Opponent
 from sb3_extra.common.envs.images import ImageSize
 from sb3_extra.common.envs.layers import is_single, log_writers, source_of, undivided_layers
 from sb3_extra.common.envs.masks import MaskSetting
@@ -50,13 +52,14 @@ class A3C(PolicyGradientAlgorithm):
     :param device: Where ``predict`` runs. Workers always use the CPU.
     :param image_size: The side, or (height, width), to which pictures are shrunk. None is 84 for large ones, and False
         leaves them.
+    :param opponent: In a PettingZoo game, a model or a function from an observation to an action. A3C has no self-play.
     :param cost_limit: Refused. SDAC and the DQN family take one.
     """
 
     default_timesteps: ClassVar[int] = 300_000
     _default_log_interval: ClassVar[int] = 100
 
-    resumes_mid_episode = False
+    resumes_mid_episode = _can_play_itself = False
 
     settings_class = A3CSettings
     settings: A3CSettings
@@ -99,6 +102,7 @@ class A3C(PolicyGradientAlgorithm):
         normalize_actions: bool | None = None,
         action_masks: MaskSetting = None,
         image_size: ImageSize = None,
+        opponent: Opponent = None,
         staleness_tolerance: float | None = 12.0,
         shortcuts: bool = True,
         cost_limit: None = None,

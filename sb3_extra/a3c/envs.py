@@ -13,7 +13,6 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_extra.common.envs.adapter import make_member
-from sb3_extra.common.envs.copies import second_env
 from sb3_extra.common.envs.layers import (
     DIVISIBLE,
     all_layers,
@@ -28,13 +27,6 @@ from sb3_extra.common.envs.layers import (
 from sb3_extra.common.trees import leaves
 
 _PLAIN = (int, float, str, np.generic, np.ndarray)
-
-
-def is_harmless(env: VecEnv) -> bool:
-    """Whether it is known that copies of this environment touch nothing outside themselves."""
-    if (second := second_env(env)) is not None:
-        second.close()
-    return second is not None
 
 
 def check_divisible(env: VecEnv, n_workers: int) -> None:

@@ -6,6 +6,7 @@ A worker reports the moments of the samples that it has added, and gets the merg
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.wrappers.utils import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_extra.common.envs.layers import gym_layers, gym_parts, running_statistics, vec_layers
@@ -33,7 +34,7 @@ class Statistics:
     def __init__(self, env: VecEnv) -> None:
         normalizers = [layer for layer in vec_layers(env) if isinstance(layer, VecNormalize)]
         by_env = [
-            [vars(layer)[name] for layer in gym_layers(part) for name in ("obs_rms", "return_rms") if name in vars(layer)]
+            [value for layer in gym_layers(part) for value in vars(layer).values() if isinstance(value, RunningMeanStd)]
             for part in gym_parts(env)
         ]
         #: The running statistics that are kept equal.

@@ -16,6 +16,7 @@ from sb3_extra.common.base.policy_runner import cut_off_obs
 from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.envs.dict_obs import by_key, join_obs, map_obs
 from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.common.envs.games import Opponent
 from sb3_extra.common.envs.idle import IDLE_KEY
 from sb3_extra.common.envs.images import ImageSize
 from sb3_extra.common.envs.masks import MaskSetting
@@ -45,6 +46,7 @@ class REINFORCE(PolicyGradientAlgorithm):
     :param max_episode_length: A longer episode is an error. By default 100,000 steps, or what fits in 2 GiB.
     :param image_size: The side, or (height, width), to which pictures are shrunk. None is 84 for large ones, and False
         leaves them.
+    :param opponent: In a PettingZoo game, a model or a function from an observation to an action, in place of self-play.
     :param cost_limit: Refused. SDAC and the DQN family take one.
     """
 
@@ -86,6 +88,7 @@ class REINFORCE(PolicyGradientAlgorithm):
         normalize_actions: bool | None = None,
         action_masks: MaskSetting = None,
         image_size: ImageSize = None,
+        opponent: Opponent = None,
         shortcuts: bool = True,
         cost_limit: None = None,
     ) -> None:

@@ -29,7 +29,7 @@ _POLICIES: dict[str, type[policies.BasePolicy]] = {
 #: The arguments that both algorithms hand to SB3's constructor as they are.
 _SB3_ARGUMENTS = (
     *("policy", "env", "learning_rate", "gamma", "ent_coef", "vf_coef", "max_grad_norm", "use_sde", "sde_sample_freq"),
-    *("stats_window_size", "tensorboard_log", "verbose", "seed", "device", "action_masks", "image_size"),
+    *("stats_window_size", "tensorboard_log", "verbose", "seed", "device", "action_masks", "image_size", "opponent"),
 )
 
 
