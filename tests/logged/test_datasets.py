@@ -12,6 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import DQN
+from sb3_extra.common.envs.adapter import make_env
 from sb3_extra.common.logged.recording import attach_logs, spec_of
 from sb3_extra.common.logged.sources import write_dataset
 from tests.envs import Counter, RandomEnv, tiny
@@ -30,6 +31,15 @@ class Remote(Counter):
         super().__init__(length=length)
 
 
+class Slowed(gym.Wrapper):
+    def __init__(self, env, factor):
+        super().__init__(env)
+
+
+def make_remote(url, length):
+    return Slowed(Remote(url, length), 2)
+
+
 def write(env, name="log-v0", **details):
     episodes = play(env, 2)
     write_dataset(name, episodes, env.observation_space, env.action_space, **details)
@@ -37,7 +47,7 @@ def write(env, name="log-v0", **details):
 
 
 def test_a_dataset_makes_its_environment_again_and_holds_no_secret(tmp_path):
-    spec = gym.envs.registration.EnvSpec("Remote-v0", Remote, kwargs={"url": "db://me:MARKER@host", "length": 3})
+    spec = gym.envs.registration.EnvSpec("Remote-v0", make_remote, kwargs={"url": "db://me:MARKER@host", "length": 3})
     env = gym.wrappers.TimeAwareObservation(Monitor(gym.make(spec, max_episode_steps=9)))
     write(env, env_spec=spec_of(env))
     again = minari.load_dataset("log-v0").recover_environment()
@@ -45,6 +55,13 @@ def test_a_dataset_makes_its_environment_again_and_holds_no_secret(tmp_path):
     assert not any(b"MARKER" in path.read_bytes() for path in tmp_path.rglob("*.*"))
     with pytest.raises(ValueError, match="can't be written down"):
         spec_of(gym.wrappers.TransformReward(env, abs))
+
+
+def test_an_atari_dataset_makes_the_preprocessed_game_again():
+    pytest.importorskip("ale_py")
+    env = make_env("ALE/Pong-v5", 40, max_episode_steps=5)
+    write(env, env_spec=spec_of(env))
+    assert minari.load_dataset("log-v0").recover_environment().reset()[0].shape == (4, 40, 40)
 
 
 def test_images_come_back_without_loss():
@@ -56,7 +73,8 @@ def test_images_come_back_without_loss():
 
 def test_minigrids_missions_are_stored_as_text():
     pytest.importorskip("minigrid")
-    write(gym.make("MiniGrid-Empty-5x5-v0", max_steps=2))
+    write(env := gym.make("MiniGrid-Empty-5x5-v0", max_steps=2), env_spec=spec_of(env))
+    assert minari.load_dataset("log-v0").recover_environment().unwrapped.max_steps == 2
     assert minari.load_dataset("log-v0")[0].observations["mission"] == ["get to the green goal square"] * 3
 
 

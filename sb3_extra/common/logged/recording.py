@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec, WrapperSpec
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_extra.common.envs.adapter import make_env
 from sb3_extra.common.envs.layers import gym_layers, members
 from sb3_extra.common.envs.masks import MASK_KEY
 from sb3_extra.common.envs.translated import FlatObservations
@@ -22,6 +23,7 @@ from sb3_extra.common.saving.secrets import without_secrets
 
 #: A log is taken beneath these, so that it has the task's own form and units.
 _NOT_LOGGED = (FlatObservations, gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward)
+_FROM_MAKE = (gym.wrappers.PassiveEnvChecker, gym.wrappers.OrderEnforcing)
 
 
 @dataclasses.dataclass
@@ -97,9 +99,16 @@ def spec_of(env: gym.Env) -> EnvSpec:
     """What makes this environment again, with ``***`` for each secret. A ``ValueError`` says why nothing can."""
     if (spec := env.spec) is None:
         raise ValueError("it was not made from an id")
-    kinds = {type(layer).__name__: type(layer) for layer in gym_layers(env)}
-    wrappers = []
-    for wrapper in spec.additional_wrappers:
+    layers = [*gym_layers(env)][::-1]
+    if env.has_wrapper_attr("atari_game"):
+        env_id, arguments = env.get_wrapper_attr("atari_game")
+        size = env.observation_space.shape[1:] or None  # type: ignore[index]
+        return EnvSpec(spec.id, f"{make_env.__module__}:make_env", kwargs={"env_id": env_id, "image_size": size, **arguments})
+    kinds = {type(layer).__name__: type(layer) for layer in layers}
+    # The entry point itself puts on the wrappers that lie beneath those of `gymnasium.make`.
+    n_own = next((index - 1 for index, layer in enumerate(layers) if isinstance(layer, _FROM_MAKE)), 0)
+    wrappers = [dataclasses.replace(each, kwargs=without_secrets(each.kwargs)) for each in spec.additional_wrappers[:n_own]]
+    for wrapper in spec.additional_wrappers[n_own:]:
         if kinds[wrapper.name] is Monitor:
             continue
         if wrapper.kwargs is None and len(inspect.signature(kinds[wrapper.name].__init__).parameters) > 2:
