@@ -35,7 +35,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: Sequence[str] =
     lists: dict[str, Any] = {name: "+" if name in several else None for name in ("env", "algo", "seed")}
     group = parser.add_argument_group("the task")
     add = group.add_argument
-    add("--env", nargs=lists["env"], help="a Gymnasium id, such as Pendulum-v1, MinAtar/Breakout-v1 or PongNoFrameskip-v4")
+    add("--env", nargs=lists["env"], help="a Gymnasium id, such as Pendulum-v1 or ALE/Pong-v5, or a PettingZoo module")
     algorithms = f"{', '.join(ALGORITHMS)}, or rl-zoo's own, such as ppo"
     add("--algo", nargs=lists["algo"], help=f"{algorithms} (default: by the action space)")
     budget = group.add_mutually_exclusive_group().add_argument
@@ -48,7 +48,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: Sequence[str] =
     seeds = "one run for each (default: a random one)" if lists["seed"] else "default: 0"
     add("--seed", type=at_least(-1), nargs=lists["seed"], default=[-1] if lists["seed"] else -1, help=seeds)
     add("--vec-env", choices=["dummy", "subproc"], default="dummy", help="subproc gives each environment a process")
-    add("--eval-episodes", type=at_least(1), metavar="N", help="episodes per evaluation (default: 5, and up to 10 to tune)")
+    add("--eval-episodes", type=at_least(1), metavar="N", help="episodes per evaluation (default: by the budget)")
     add("--n-eval-envs", type=at_least(1), default=1, metavar="N", help="environments to evaluate in")
     add("--eval-env-kwargs", nargs="+", action=Pairs, metavar="KEY:VALUE", help="replaces --env-kwargs in evaluations")
     add("--verbose", type=int, nargs="?", const=1, metavar="N", help="show SB3's tables in training, or with 0 show less")

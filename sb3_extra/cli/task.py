@@ -11,7 +11,7 @@ from sb3_extra.cli.options import use_current_folder
 from sb3_extra.cli.parsing import read_pairs
 from sb3_extra.common.saving.secrets import find_secrets
 from sb3_extra.zoo.config.configs import gather_overrides, load_settings, merge_settings
-from sb3_extra.zoo.config.environments import choose_algorithm, find_env, import_packages
+from sb3_extra.zoo.config.environments import choose_algorithm, find_env, import_packages, is_module_name
 from sb3_extra.zoo.config.settings import EXPRESSIONS
 from sb3_extra.zoo.registry import find_algorithm
 
@@ -46,7 +46,7 @@ def resolve_task(args: argparse.Namespace) -> None:
         raise ValueError("Name an environment, as in --env Pendulum-v1.")
     args.gym_packages = [*args.gym_packages, *args.env.split(":")[:-1]]
     paths = {"policy", "env_wrapper", "vec_env_wrapper", "callback"} & {*(args.hyperparams or ())}
-    if args.gym_packages or args.conf_file or args.baseline or paths or "storage" in args.given:
+    if args.gym_packages or args.conf_file or args.baseline or paths or "storage" in args.given or is_module_name(args.env):
         use_current_folder()
     set_up_process(args)
     read_values(args)

@@ -3,6 +3,7 @@
 import json
 import re
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3.common.callbacks import BaseCallback
@@ -47,6 +48,16 @@ def test_compare_and_tune_show_them_with_the_cost(cli):
     assert "trial 0 (the starting config): pruned: it was never within the cost limit" in output
     assert re.search(r"Trial 1 (beats|is the best)", output)
     assert "cost 0.5, speed 7" in output and "The baseline scores 0" in output
+
+
+def test_a_pettingzoo_module_is_an_environment(cli):
+    pytest.importorskip("pettingzoo.classic.tictactoe_v3")
+    task = "--env pettingzoo.classic.tictactoe_v3 -n 12"
+    assert "wins_vs_random" in cli(f"train {task}") and "Using rainbow" in cli.printed
+    gym.registry.pop("pettingzoo.classic.tictactoe_v3")
+    assert set(json.loads(cli("eval --json"))["returns"]) <= {-1, 0, 1}
+    assert "1 complete" in cli(f"tune {task} --n-trials 1 --n-evaluations 1 --eval-episodes 1 --no-optim-plots")
+    assert "`n_envs` can't apply" in cli(f"train {task} -params n_envs:2", status=1)
 
 
 def test_ctrl_c_leaves_a_report_and_its_policy(cli, hook):

@@ -18,6 +18,7 @@ from sb3_extra.common.saving.migrations.zoo import upgrade_config
 from sb3_extra.common.saving.secrets import HIDDEN
 from sb3_extra.common.settings import copy_nested
 from sb3_extra.registry import ALGORITHMS
+from sb3_extra.zoo.config.environments import whole_factory
 from sb3_extra.zoo.config.settings import clean_settings, evaluate, setting_types, wrappers_in
 from sb3_extra.zoo.config.yaml_io import read_yaml
 
@@ -123,6 +124,11 @@ def _skip_frames_once(settings: dict[str, Any], env_id: str) -> None:
                 settings["env_kwargs"] = given | {"frameskip": 1}
 
 
+def refuse_member_settings(env_id: str, keys: Collection[str]) -> None:
+    for key in {"n_envs", "env_wrapper", "monitor_kwargs"} & {*keys} if whole_factory(env_id) else ():
+        raise ValueError(f"`{key}` can't apply, since the environment is vectorised as it comes. Do that where it is made.")
+
+
 def is_ram(env_id: str, settings: Mapping[str, Any]) -> bool:
     return (gym.spec(env_id).kwargs | (settings.get("env_kwargs") or {})).get("obs_type") == "ram"
 
@@ -156,6 +162,7 @@ def load_settings(
     try:
         settings = clean_settings(cls, merge_settings(upgrade_config(algo, entry), overrides))
         check_secrets(settings)
+        refuse_member_settings(env_id, settings if conf_file else overrides)
         if atari:
             _skip_frames_once(settings, env_id)
     except ValueError as error:

@@ -27,7 +27,7 @@ from sb3_extra.common.evaluation.playing import Player
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.settings import copy_nested
 from sb3_extra.common.training.schedules import LinearDecay
-from sb3_extra.zoo.config.environments import choose_policy
+from sb3_extra.zoo.config.environments import choose_policy, whole_factory
 from sb3_extra.zoo.config.settings import NOISES, SCHEDULES, ZOO_KEYS, evaluate, schedule_ends, without_unset
 
 _EVAL_SEED_OFFSET = 1_000_000
@@ -52,7 +52,6 @@ class Experiment:
     :param settings: From ``load_settings``.
     :param eval_env_kwargs: Replace the config's ``env_kwargs`` in evaluations.
     :param normalizer: A saved ``VecNormalize``, from whose statistics and options the environments' own start.
-    :param is_vector: Whether the id's entry point makes a vectorised environment, which is then taken as it comes.
     """
 
     algo: str
@@ -63,7 +62,6 @@ class Experiment:
     vec_env: str = "dummy"
     eval_env_kwargs: dict[str, Any] | None = None
     normalizer: VecNormalize | None = None
-    is_vector: bool = False
     _opened: list[VecEnv] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -88,9 +86,9 @@ class Experiment:
     def _make_env(
         self, n_envs: int, kwargs: dict[str, Any], seed: int, monitor_folder: str | None = None, **normalization: bool
     ) -> VecEnv:
-        settings, entry_point = self.settings, self.spec.entry_point
-        if self.is_vector and callable(entry_point):
-            env = adapter.vectorize(entry_point(**kwargs))
+        settings = self.settings
+        if factory := whole_factory(self.env_id):
+            env = adapter.vectorize(factory(**kwargs))
         else:
             make: Any = partial(_from_spec, self.spec, kwargs)
             if self.is_ours and is_atari(self.env_id) and not settings.keys() & {"env_wrapper", "frame_stack"}:

@@ -127,7 +127,7 @@ def load_agent(
         _refuse_code(run, settings | {"env_kwargs": settings["env_kwargs"] | dict.fromkeys(env_kwargs)}, packages)
     # A zip that names no algorithm is one of ours, and any of those has its environment built alike.
     algo, normalizer = find_algorithm(run.algo or "sdac"), saved_normalizer(run, path, allow_pickle)
-    experiment = Experiment(algo, find_env(env_id), settings, seed, normalizer=normalizer)
+    experiment = Experiment(algo, find_env(env_id, allow_pickle), settings, seed, normalizer=normalizer)
     env = experiment.evaluation_env(n_envs, reward_log)
     model = load_to_play(ALGOS[algo] if run.algo else None, path, env, device, allow_pickle)
     set_random_seed(seed)

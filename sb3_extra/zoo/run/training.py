@@ -127,10 +127,11 @@ class Training:
         args, experiment = self.args, self.experiment
         callbacks = get_callback_list(experiment.settings)
         if args.eval_freq is None or args.eval_freq > 0:
+            stops = not args.minutes and "n_timesteps" not in experiment.settings
             plan = Plan(
                 interval=args.eval_freq and self._in_whole_steps(args.eval_freq),
-                episodes=args.eval_episodes or _EVAL_EPISODES,
-                stops=not args.minutes and "n_timesteps" not in experiment.settings,
+                episodes=args.eval_episodes or (None if stops else _EVAL_EPISODES),
+                stops=stops,
                 minutes=args.minutes,
                 info_keywords=tuple(args.info_keywords),
             )

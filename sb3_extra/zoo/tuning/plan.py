@@ -11,18 +11,18 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.common.envs.adapter import vectorize
+from sb3_extra.common.envs.agents import has_agents
 from sb3_extra.common.envs.layers import gym_layers
 from sb3_extra.common.evaluation.baselines import RandomPolicy
 from sb3_extra.common.evaluation.budget import allowance, final_allowance, relative_cost
 from sb3_extra.common.evaluation.thresholds import reward_threshold
 from sb3_extra.common.saving.migrations.zoo import upgrade_config
 from sb3_extra.common.saving.secrets import find_secrets, without_secrets
-from sb3_extra.zoo.config.configs import load_settings
-from sb3_extra.zoo.config.environments import default_timesteps, find_env
+from sb3_extra.zoo.config.configs import load_settings, refuse_member_settings
+from sb3_extra.zoo.config.environments import default_timesteps, find_env, register_factory
 from sb3_extra.zoo.config.settings import without_unset
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml
 from sb3_extra.zoo.tuning.objectives import Objective
@@ -89,10 +89,12 @@ def identify(env: Any, env_kwargs: Mapping[str, Any]) -> Environment:
     with contextlib.closing(vectorize(made)) as vector:
         threshold = reward_threshold(vector)
     name = getattr(getattr(made.unwrapped, "spec", None), "id", None) or re.sub(r"\W", "", type(made.unwrapped).__name__)
-    spec = gym.registry[FACTORY_ID] = EnvSpec(FACTORY_ID, env, threshold, order_enforce=False, disable_env_checker=True)
+    spec, spaces = (
+        register_factory(FACTORY_ID, env, isinstance(made, gym.Env), threshold),
+        vector if has_agents(made) else made,
+    )
     layers = [type(layer).__name__ for layer in gym_layers(made)]
-    description = f"{name} as {layers}, from {made.observation_space} to {made.action_space}"
-    return Environment(spec, name, description, is_vector=not isinstance(made, gym.Env))
+    return Environment(spec, name, f"{name} as {layers}, from {spaces.observation_space} to {spaces.action_space}")
 
 
 def make_plan(
@@ -131,8 +133,7 @@ def make_plan(
             task = _within(task, int(steps // length), counts)
     chosen = model_choices(model)
     dimensions = build_space(task.algo, start, model.action_space, space, narrow, chosen)
-    for key in {"n_envs", "env_wrapper", "monitor_kwargs"} & {*given, *dimensions} if task.environment.is_vector else ():
-        raise ValueError(f"`{key}` can't apply, since `env` makes a vectorised environment. Do that inside the function.")
+    refuse_member_settings(task.environment.spec.id, dimensions)
     lines = [
         *counts,
         *(f"starting `{key}`" for key in given),

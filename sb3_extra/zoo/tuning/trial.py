@@ -40,8 +40,6 @@ class Environment:
     #: For the study's name, and a longer text that tells this environment from others.
     name: str
     description: str
-    #: Whether the spec's entry point makes several environments at once.
-    is_vector: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,9 +71,9 @@ class Task:
         Plan(minutes=self.minutes, info_keywords=self.info_keywords)  # It checks them.
 
     def experiment(self, settings: dict[str, Any], seed: int) -> Experiment:
-        spec, is_vector = self.environment.spec, self.environment.is_vector
+        spec = self.environment.spec
         ALGOS[self.algo], gym.registry[spec.id] = self.cls, spec
-        return Experiment(self.algo, spec.id, settings, seed, self.device, self.vec_env, self.eval_env_kwargs, None, is_vector)
+        return Experiment(self.algo, spec.id, settings, seed, self.device, self.vec_env, self.eval_env_kwargs)
 
 
 class _Curve:
