@@ -19,6 +19,15 @@ def test_without_a_step_count_a_run_stops_by_itself(cli):
     assert "ended at its budget" in cli("train --algo reinforce --env Easy-v0 -n 40")
 
 
+def test_train_without_a_step_count_is_learn(cli, monkeypatch):
+    monkeypatch.setattr(sb3_extra.REINFORCE, "default_timesteps", 200)
+    cli("train --algo reinforce --env CartPole-v1 --seed 3")
+    ours = sb3_extra.load("logs/reinforce/CartPole-v1_1/best_model.zip")
+    theirs = sb3_extra.REINFORCE("MlpPolicy", "CartPole-v1", seed=3).learn()
+    assert (ours.report.steps, ours.report.score) == (theirs.report.steps, theirs.report.score)
+    assert np.array_equal(ours.policy.parameters_to_vector(), theirs.policy.parameters_to_vector())
+
+
 def test_the_clock_ends_a_run_and_each_trial(cli):
     assert "time limit" in cli("train --algo a2c --env Dial-v0 --minutes 0.005 -params n_envs:1")
     assert "can't follow the clock" in cli("train --algo a2c --env Dial-v0 --minutes 1 -params learning_rate:lin_1", status=1)

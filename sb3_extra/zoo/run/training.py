@@ -138,7 +138,6 @@ class Training:
             self.evaluator = Evaluator(
                 plan,
                 experiment.evaluation_env(args.n_eval_envs),
-                seed=experiment.eval_seed,
                 deterministic=experiment.deterministic,
                 baseline=load_baseline(args.baseline, args.allow_pickle),
                 on_evaluation=self._record,
