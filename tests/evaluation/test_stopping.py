@@ -49,6 +49,12 @@ def test_a_dip_does_not_hide_a_ceiling_that_every_third_of_the_run_came_to(middl
     assert has_levelled_off(history, 0, Evaluation(0, 0.0, 0.0, 10.0, 5)) == stops
 
 
+def test_one_lost_episode_does_not_hide_a_ceiling_among_episodes_that_vary():
+    scores = [-1505, -246, -158, -158, -158, -156, -158, -580]
+    history = [Evaluation(step, 0.0, score, 70.0, 3) for step, score in enumerate(scores, 1)]
+    assert has_levelled_off(history, 0, Evaluation(0, 0.0, -1200.0, 280.0, 5))
+
+
 def test_a_success_rate_that_ties_at_its_top_by_luck_has_not_levelled_off():
     rates = [0.2, 0.4, 1, 0.6, 1, 0.6, 0.8, 0.8, 1]
     history = [Evaluation(step, 0.0, rate, np.sqrt(rate * (1 - rate)), 5) for step, rate in enumerate(rates, 1)]

@@ -141,7 +141,7 @@ def has_levelled_off(history: Sequence[Evaluation], start: int, baseline: Evalua
     """Whether the score has stood still, well above ``baseline``, for the last two thirds of the run.
 
     It must neither rise by much of the episodes' own spread, nor be too noisy to rule out a tenth more of its gain.
-    A dip says nothing of a rise, so it is also enough that each third of the run came to the very same top, and that
+    A dip says nothing of a rise, so it is also enough that each third of the run came to the same top, and that
     the score was mostly near it. A few episodes of a task with few possible returns can tie at the top by luck.
     """
     window = _since(history, start, 1 / 3)
@@ -153,7 +153,7 @@ def has_levelled_off(history: Sequence[Evaluation], start: int, baseline: Evalua
     rise, doubt = _rise(window)
     is_flat = rise <= max(spread / 3, nothing) and abs(rise) + doubt <= little
     tops = [third.max() for third in np.array_split([each.score for each in _since(history, start, 0)], 3)]
-    has_a_ceiling = np.ptp(tops) <= nothing and max(tops) - np.median(scores) <= little
+    has_a_ceiling = np.ptp(tops) <= np.clip(spread / 10, nothing, 5 * nothing) and max(tops) - np.median(scores) <= little
     return bool((is_flat or has_a_ceiling) and gain > spread + baseline.margin)
 
 
