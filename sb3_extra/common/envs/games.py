@@ -28,8 +28,9 @@ Act = Callable[[BasePolicy, Any, Any, Any], tuple[Any, Any]]
 
 #: How often each kind of opponent is met in self-play.
 _SELF_PLAY = {"self": 0.5, "pool": 0.4, "random": 0.1}
-#: The share of a self's moves that are random. Without them, two deterministic players would repeat one game.
-_RANDOM_MOVES = 0.1
+#: A game of self-play begins with so many random moves on average, so that both sides learn every opening,
+#: and two deterministic players don't repeat one game.
+_MEAN_OPENING = 2
 _POOL_SIZE, _FIRST_INTERVAL = 16, 500
 _BINS = 11
 
@@ -44,6 +45,9 @@ class Seat(gym.Env):
     def __init__(self, game: Any) -> None:
         self.game, self.metadata, self.render_mode = game, game.metadata, getattr(game.unwrapped, "render_mode", None)
         self.observation_space, self.action_space = shared_spaces(game)
+        self.choices = Actions(self.action_space, _BINS)
+        #: So many moves at the start of the next game are random ones, in every seat.
+        self.opening = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -51,10 +55,10 @@ class Seat(gym.Env):
             self.game.reset(seed=seed, options=options)
             self.seat = self.game.agents[self.np_random.integers(len(self.game.agents))]
             self.returns = dict.fromkeys(self.game.possible_agents, 0.0)
-            obs, _, terminated, truncated, info = self._until_own_turn()
+            obs, _, terminated, truncated, info = self._until_own_turn(self.opening)
             if not (terminated or truncated):
                 return obs, info
-            seed = None
+            seed, self.opening = None, self.opening // 2
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         self.game.step(action)
@@ -70,13 +74,22 @@ class Seat(gym.Env):
         self.returns[self.game.agent_selection] += reward
         return obs, reward, terminated, truncated, dict(info)
 
-    def _until_own_turn(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _until_own_turn(self, n_random: int = 0) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         while True:
             outcome = obs, _, terminated, truncated, info = self._last()
-            if (agent := self.game.agent_selection) == self.seat:
-                return copy.deepcopy(outcome) if terminated or truncated else outcome
+            agent, has_ended = self.game.agent_selection, terminated or truncated
+            if agent == self.seat and (has_ended or n_random <= 0):
+                return copy.deepcopy(outcome) if has_ended else outcome
             mask = obs[MASK_KEY] if isinstance(obs, dict) and MASK_KEY in obs else info.get(MASK_KEY)
-            self.game.step(None if terminated or truncated else self.move(agent, obs, mask))
+            self.game.step(None if has_ended else self.random_move(mask) if n_random > 0 else self.move(agent, obs, mask))
+            n_random -= 1
+
+    def random_move(self, mask: Any) -> Any:
+        choices = self.choices
+        legal = np.ones(sum(choices.sizes), bool) if mask is None else choices.masks(mask, 1)[0]
+        draws = np.split(legal * (1 + self.np_random.random(len(legal))), np.cumsum(choices.sizes)[:-1])
+        bins = np.array([part.argmax() for part in draws])
+        return choices.to_env(bins) if choices.is_needed else choices.grids[()].to_env(bins[None])[0]
 
     def result(self) -> str:
         """Of the game that has just ended, by who was paid the most."""
@@ -150,7 +163,6 @@ class Game(gym.Wrapper):
             raise ValueError("A game needs two players. Write a task for one as a gymnasium.Env.")
         super().__init__(Monitor(Seat(game)))
         self.opponent, self.pool = opponent, Pool()
-        self.choices = Actions(self.action_space, _BINS)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         options = dict(options or {})
@@ -163,6 +175,8 @@ class Game(gym.Wrapper):
             self.kind = rival if self.opponent is not None else generator.choice([*_SELF_PLAY], p=[*_SELF_PLAY.values()])
         self.kind = "random" if self.kind == "pool" and not self.pool.weights else str(self.kind)
         self.member = self.pool.weights[generator.integers(len(self.pool.weights))] if self.kind == "pool" else None
+        is_self_play = self.kind in ("self", "pool")
+        self._seat().opening = int(generator.geometric(1 / (1 + _MEAN_OPENING))) - 1 if is_self_play else 0
         self.memories: dict[Any, Any] = {}
         self._seat().move = self._move
         return self.env.reset(seed=None if seed is None else int(generator.integers(2**31)), options=options or None)
@@ -189,17 +203,11 @@ class Game(gym.Wrapper):
             masks = {"action_masks": mask} if takes_mask else {}
             action, self.memories[agent] = self.opponent.predict(obs, memory, deterministic=True, **masks)
             return action
-        if self.kind != "random":
-            policy = self.learner.policy() if self.member is None else self.learner.with_weights(self.member)
-            action, self.memories[agent] = self.learner.act(policy, obs, mask, memory)
-        return action if self.kind != "random" and self.np_random.random() >= _RANDOM_MOVES else self._random_move(mask)
-
-    def _random_move(self, mask: Any) -> Any:
-        choices = self.choices
-        legal = np.ones(sum(choices.sizes), bool) if mask is None else choices.masks(mask, 1)[0]
-        draws = np.split(legal * (1 + self.np_random.random(len(legal))), np.cumsum(choices.sizes)[:-1])
-        bins = np.array([part.argmax() for part in draws])
-        return choices.to_env(bins) if choices.is_needed else choices.grids[()].to_env(bins[None])[0]
+        if self.kind == "random":
+            return self._seat().random_move(mask)
+        policy = self.learner.policy() if self.member is None else self.learner.with_weights(self.member)
+        action, self.memories[agent] = self.learner.act(policy, obs, mask, memory)
+        return action
 
 
 class Benchmark(gym.Wrapper):
