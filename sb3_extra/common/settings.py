@@ -62,8 +62,7 @@ class _Field:
     is_fixed: bool
 
 
-@functools.cache
-def _fields(cls: type) -> dict[str, _Field]:
+def _read_fields(cls: type) -> dict[str, _Field]:
     fields, hints = {}, get_type_hints(cls, include_extras=True)
     for field in dataclasses.fields(cls):
         hint = hints[field.name]
@@ -73,6 +72,9 @@ def _fields(cls: type) -> dict[str, _Field]:
             rules.insert(0, rule(check_flag) if hint is bool else rule(check_choice, choices))
         fields[field.name] = _Field(rules, NoneType in get_args(hint), FIXED in marks)
     return fields
+
+
+_fields: Callable[[type], dict[str, _Field]] = functools.cache(_read_fields)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,7 +161,8 @@ class Configurable(BaseAlgorithm):
     def _resolved(self, values: Mapping[str, Any]) -> Settings:
         names = _fields(self.settings_class)
         given = {name: values[name] for name in names if values.get(name) is not None}
-        return self.settings_class(**dict.fromkeys(names) | self._defaults(given) | given)
+        resolved: dict[str, Any] = dict.fromkeys(names) | self._defaults(given) | given
+        return self.settings_class(**resolved)
 
     def _adopt(self, settings: Settings) -> None:
         vars(self).update(vars(settings), settings=settings)

@@ -115,7 +115,7 @@ class DQN(DistributionalAlgorithm):
         "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
     default_timesteps = 200_000
-    settings_class = DQNSettings
+    settings_class: ClassVar[type[DQNSettings]] = DQNSettings
     _steps_per_update = 4
     _fits_cnn_to_device = False
     _default_width: ClassVar[int] = 64
@@ -277,6 +277,7 @@ class DQN(DistributionalAlgorithm):
         self._counts = (self._counts or Counts.none(self._grid)) if settings.untried_bonus else None
         if not settings.burst_when_stuck:
             self._stuck = Stuck()
+        scale, temperature = settings.munchausen_alpha, settings.munchausen_tau
         self._head = Head(self._grid, self._support, settings.cvar)
         self._update_settings = UpdateSettings(
             self._head,
@@ -284,7 +285,7 @@ class DQN(DistributionalAlgorithm):
             settings.distribution or settings.loss,
             settings.gamma,
             settings.double_q,
-            (settings.munchausen_alpha, settings.munchausen_tau) if settings.munchausen else None,
+            None if scale is None or temperature is None else (scale, temperature),
             settings.max_grad_norm,
             settings.max_grad_value,
             settings.cut_returns and settings.n_steps > 1,
@@ -316,9 +317,9 @@ class DQN(DistributionalAlgorithm):
         counts, bonus = self._counts, None
         if counts is not None:
             slots = counts.find(self._last_obs)
-            bonus = counts.bonus(slots, self.untried_bonus * self._annealing_remaining)
+            bonus = counts.bonus(slots, self.settings.untried_bonus * self._annealing_remaining)
         choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._collector.masks)
-        bins = self._with_bursts(choose, self.burst_rate, warming_up, self._stuck.is_exploring)
+        bins = self._with_bursts(choose, self.settings.burst_rate, warming_up, self._stuck.is_exploring)
         if counts is not None:
             counts.add(slots, bins)
         actions = self._grid.to_env(bins)
@@ -334,27 +335,27 @@ class DQN(DistributionalAlgorithm):
             obs, several = to_batch(self.policy, observation)
             legal = None if masks is None else th.as_tensor(masks, device=self.device)
             best = best_bins(self.policy, self.policy.q_net, self._head, False, obs, legal).cpu().numpy()
-        epsilon = self.exploration_rate if self.exploration_eval_eps is None else self.exploration_eval_eps
-        actions = self._grid.to_env(
-            epsilon_greedy(lambda: best, self._grid, len(best), 0 if deterministic else epsilon, masks)
-        )
+        if (epsilon := 0 if deterministic else self.settings.exploration_eval_eps) is None:
+            epsilon = self.exploration_rate
+        actions = self._grid.to_env(epsilon_greedy(lambda: best, self._grid, len(best), epsilon, masks))
         return actions if several else actions.squeeze(axis=0), state
 
     def _on_step(self) -> None:
         self._n_calls += 1
-        if self.gradient_steps is not None and self._n_calls % max(self.target_update_interval // self.n_envs, 1) == 0:
+        settings = self.settings
+        if settings.gradient_steps is not None and self._n_calls % max(settings.target_update_interval // self.n_envs, 1) == 0:
             self._move_target()
         self.exploration_rate = self.exploration_schedule(self._annealing_remaining)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
     def _move_target(self) -> None:
-        self._shortcuts.forward(move_target, self.policy.q_net, self.policy.q_net_target, self.tau)()
+        self._shortcuts.forward(move_target, self.policy.q_net, self.policy.q_net_target, self.settings.tau)()
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.optimizer]
 
     def _has_ends_by_hand(self) -> bool:
-        return (self.v_min, self.v_max) != (None, None)
+        return (self.settings.v_min, self.settings.v_max) != (None, None)
 
     @property
     def _follows_returns(self) -> bool:
@@ -380,8 +381,8 @@ class DQN(DistributionalAlgorithm):
             self.policy.unit.fit(low, high, weights)
 
     def _update(self, descents: list[Descent], batch: Batch) -> UpdateResult:
-        if self.gradient_steps is None:
-            steps, interval = self._n_updates * self._steps_per_update, self.target_update_interval
+        if self.settings.gradient_steps is None:
+            steps, interval = self._n_updates * self._steps_per_update, self.settings.target_update_interval
             for _ in range(steps // interval - (steps - self._steps_per_update) // interval):
                 self._move_target()
         return self._shortcuts.update(update, self.policy, *descents, self._update_settings)(batch)
@@ -391,15 +392,17 @@ class DQN(DistributionalAlgorithm):
         outputs = outputs_of(self.q_net, obs, False)
         values = self._head.values(outputs)
         gaps = action_gaps(values, self._grid.spread(masks))
-        return outputs, values, gap_penalties(gaps, self.advantage_learning, self._support)
+        return outputs, values, gap_penalties(gaps, self.settings.advantage_learning, self._support)
 
     def _choices(self, obs: Any, masks: th.Tensor | None) -> tuple[str, th.Tensor]:
         _, values, penalties = self._evaluate(obs, masks)
         values = (values + penalties) * self._return_scale.reward_unit
-        return "mean return" if self.cvar == 1 else "mean of the tail", among_legal(values, self._grid.spread(masks), math.nan)
+        return "mean return" if self.settings.cvar == 1 else "mean of the tail", among_legal(
+            values, self._grid.spread(masks), math.nan
+        )
 
     def _critic_outputs(self, obs: Any, bins: th.Tensor, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
-        if self.distribution is None:
+        if self.settings.distribution is None:
             raise ValueError(f'This {type(self).__name__} learns only the mean. Use Rainbow, or `distribution="categorical"`.')
         outputs, _, penalties = self._evaluate(obs, masks)
         outputs, shifts = self._head.pick(outputs, bins), penalties.gather(2, bins[..., None])

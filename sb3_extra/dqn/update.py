@@ -29,7 +29,7 @@ class UpdateSettings(NamedTuple):
     #: What a scalar or quantile loss counts its errors in. None is the rewards' own unit.
     unit: ValueUnit | None
     #: "huber", "mse", "categorical" or "quantile"
-    loss: str
+    loss: str | None
     gamma: float
     double_q: bool
     #: The Munchausen scale and temperature.
