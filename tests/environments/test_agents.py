@@ -173,3 +173,18 @@ def test_what_cannot_be_played_is_refused():
 def test_a_run_resumes_exactly(make, quick_pool, tmp_path):
     resumed = sb3_extra.resume(crashed(Rainbow("MlpPolicy", make(), **QUICK), tmp_path), make())
     assert same_weights(resumed, Rainbow("MlpPolicy", make(), **QUICK).learn(200))
+
+
+def test_a_resumed_run_needs_its_opponent_again(tmp_path):
+    opponent = DQN("MlpPolicy", tic_tac_toe, **QUICK)
+    folder = crashed(DQN("MlpPolicy", tic_tac_toe, opponent=opponent, **QUICK), tmp_path)
+    with pytest.raises(ValueError, match="needs that `opponent=`"):
+        sb3_extra.resume(folder, tic_tac_toe)
+    assert all("wins_vs_opponent" in episode for episode in sb3_extra.resume(folder, opponent=opponent).ep_info_buffer)
+
+
+@pytest.mark.filterwarnings("ignore:New episodes start")
+def test_the_pool_outlasts_a_game_that_cannot_be_saved(quick_pool, tmp_path):
+    make = pytest.importorskip("pettingzoo.classic.connect_four.connect_four").env
+    resumed = sb3_extra.resume(crashed(DQN("MlpPolicy", make, **QUICK), tmp_path), make)
+    assert games(resumed.env)[0].pool.n_steps == 200

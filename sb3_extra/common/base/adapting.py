@@ -159,11 +159,13 @@ class AdaptingAlgorithm(Configurable):
         """Let a game that this model trains in ask it for the opponents' moves."""
         assert self.env is not None
         for game in games(self.env):
-            if game.opponent is None and not self._can_play_itself:
+            if self.opponent is None and not self._can_play_itself:
                 raise ValueError(f"{type(self).__name__} can't play against itself. Pass `opponent=`, or use Rainbow.")
-            game.is_training = True
-            if game.opponent is None and getattr(game, "learner", None) is None:
-                game.learner = Learner(lambda: self.policy, lambda *turn: self.adapter.act(*turn))
+            game.join(self._learner_in_games, self.opponent)
+
+    @functools.cached_property
+    def _learner_in_games(self) -> Learner:
+        return Learner(self.policy, self.adapter.act)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         self._join_games()
@@ -242,4 +244,4 @@ class AdaptingAlgorithm(Configurable):
         return self.policy.predict(observation, state, episode_start, deterministic)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "adapter", "opponent"]
+        return [*super()._excluded_save_params(), "adapter", "opponent", "_learner_in_games"]

@@ -119,12 +119,9 @@ class Pool:
 
 
 class Learner:
-    """How a game reaches the model that plays it.
+    """The policy that is being trained, and how it or an earlier self makes a move."""
 
-    :param policy: Gives the model's policy, which may not exist yet.
-    """
-
-    def __init__(self, policy: Callable[[], BasePolicy], act: Act) -> None:
+    def __init__(self, policy: BasePolicy, act: Act) -> None:
         self.policy, self.act = policy, act
         self._earlier: tuple[BasePolicy, list[th.Tensor]] | None = None
         self._loaded: list[th.Tensor] | None = None
@@ -132,8 +129,7 @@ class Learner:
     def with_weights(self, weights: list[th.Tensor]) -> BasePolicy:
         """One copy of the policy serves for all earlier selves."""
         if self._earlier is None:
-            policy = self.policy()
-            twin = copy.deepcopy(policy, {id(getattr(policy, "action_dist", None)): None})
+            twin = copy.deepcopy(self.policy, {id(getattr(self.policy, "action_dist", None)): None})
             self._earlier = twin, list(twin.state_dict().values())
         if weights is not self._loaded:
             for tensor, saved in zip(self._earlier[1], weights, strict=True):
@@ -151,8 +147,10 @@ class Game(gym.Wrapper):
     :param opponent: Takes the place of self-play.
     """
 
-    __slots__ = ("learner",)
+    # A checkpoint saves no slot. The model fills these again.
+    __slots__ = ("learner", "opponent")
     learner: Learner
+    opponent: Opponent
     #: Whether a model trains in this environment. A reset with ``options={"benchmark": True}`` overrules it for one game.
     is_training = False
 
@@ -162,21 +160,29 @@ class Game(gym.Wrapper):
         if len(game.possible_agents) < 2:
             raise ValueError("A game needs two players. Write a task for one as a gymnasium.Env.")
         super().__init__(Monitor(Seat(game)))
-        self.opponent, self.pool = opponent, Pool()
+        self.opponent, self.is_self_play, self.pool = opponent, opponent is None, Pool()
+
+    def join(self, learner: Learner, opponent: Opponent) -> None:
+        """Begin or go on training a model, which has this opponent."""
+        if self.is_self_play != (opponent is None):
+            raise ValueError(
+                f"This run plays against {'itself' if self.is_self_play else 'a fixed opponent'}, so it needs "
+                f"{'no' if self.is_self_play else 'that'} `opponent=`. To change that, `load` it with a new environment."
+            )
+        self.learner, self.opponent, self.is_training = learner, opponent, True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         options = dict(options or {})
         self.is_benchmark = options.pop("benchmark", False) or not self.is_training
         gym.Env.reset(self.unwrapped, seed=seed)
-        generator, rival = self.np_random, "pool" if self.opponent is None else "opponent"
+        generator, rival = self.np_random, "pool" if self.is_self_play else "opponent"
         if self.is_benchmark:
             self.kind = rival if generator.random() < 0.5 else "random"
         else:
-            self.kind = rival if self.opponent is not None else generator.choice([*_SELF_PLAY], p=[*_SELF_PLAY.values()])
+            self.kind = generator.choice([*_SELF_PLAY], p=[*_SELF_PLAY.values()]) if self.is_self_play else rival
         self.kind = "random" if self.kind == "pool" and not self.pool.weights else str(self.kind)
         self.member = self.pool.weights[generator.integers(len(self.pool.weights))] if self.kind == "pool" else None
-        is_self_play = self.kind in ("self", "pool")
-        self._seat().opening = int(generator.geometric(1 / (1 + _MEAN_OPENING))) - 1 if is_self_play else 0
+        self._seat().opening = int(generator.geometric(1 / (1 + _MEAN_OPENING))) - 1 if self.kind in ("self", "pool") else 0
         self.memories: dict[Any, Any] = {}
         self._seat().move = self._move
         return self.env.reset(seed=None if seed is None else int(generator.integers(2**31)), options=options or None)
@@ -187,8 +193,8 @@ class Game(gym.Wrapper):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._seat().move = self._move  # A resumed run begins with a step.
         outcome = *_, terminated, truncated, info = self.env.step(action)
-        if self.opponent is None and not self.is_benchmark:
-            self.pool.count_step(self.learner.policy())
+        if self.is_self_play and not self.is_benchmark:
+            self.pool.count_step(self.learner.policy)
         if (terminated or truncated) and self.kind != "self":
             result = self._seat().result()
             info["episode"] |= {f"{name}_vs_{self.kind}": float(name == result) for name in ("wins", "draws", "losses")}
@@ -205,7 +211,7 @@ class Game(gym.Wrapper):
             return action
         if self.kind == "random":
             return self._seat().random_move(mask)
-        policy = self.learner.policy() if self.member is None else self.learner.with_weights(self.member)
+        policy = self.learner.policy if self.member is None else self.learner.with_weights(self.member)
         action, self.memories[agent] = self.learner.act(policy, obs, mask, memory)
         return action
 
