@@ -1,3 +1,5 @@
+import errno
+import io
 import sys
 from types import SimpleNamespace
 
@@ -6,9 +8,11 @@ import pytest
 from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.env_util import make_vec_env
 
+from sb3_extra import DQN
 from sb3_extra.common.evaluation import live
 from sb3_extra.common.evaluation.evaluator import Evaluator
 from sb3_extra.common.evaluation.state import Plan
+from tests.envs import Counter, tiny
 from tests.evaluation.scripted import Pays, Scripted
 
 
@@ -60,3 +64,16 @@ def test_the_line_seldom_promises_more_than_the_policy_has():
         )
     scores = np.array([float(text.split()[1]) for text in shown])
     assert np.mean(scores > 30) < 0.15 and np.median(scores) > -70
+
+
+def test_an_output_on_a_full_disk_ends_no_run(monkeypatch):
+    class Full(io.StringIO):
+        def flush(self):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    model = tiny(DQN, Counter(), verbose=1, learning_starts=99)
+    model.default_timesteps = 70
+    monkeypatch.setattr(sys, "stdout", Full())
+    with pytest.warns(UserWarning, match="No space") as told:
+        assert model.learn().report.steps >= 70
+    assert len(told) == 1

@@ -14,6 +14,7 @@ from sb3_extra.common.checks import check_choice, check_number
 from sb3_extra.common.evaluation.auto_learn import AutoLearn
 from sb3_extra.common.evaluation.baselines import Baseline
 from sb3_extra.common.evaluation.evaluator import Evaluator
+from sb3_extra.common.evaluation.logs import forgive_full_disk
 from sb3_extra.common.evaluation.report import Report
 from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, EvaluationState, Plan
 from sb3_extra.common.fast.runtime import training_runtime
@@ -162,6 +163,7 @@ class ExtraAlgorithm(StoringAlgorithm):
         if not custom_logger:
             is_first = self._evaluator is not None and self._evaluator.state.start is None and not hasattr(self, "_logger")
             self.set_logger(configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps or is_first))
+        forgive_full_disk(self.logger)
         try:
             return super()._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
         finally:

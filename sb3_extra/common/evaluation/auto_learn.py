@@ -1,6 +1,7 @@
 """What ``learn()`` adds to the evaluator: it says what it will do, and ends on the best policy with a report."""
 
 from sb3_extra.common.evaluation.evaluator import Evaluator
+from sb3_extra.common.evaluation.live import show
 
 
 class AutoLearn(Evaluator):
@@ -17,10 +18,10 @@ class AutoLearn(Evaluator):
                 goal if self.stands_in or self.arena.goal.is_self_play else f"until the score stops improving, {goal} at most"
             )
             note = " The environment states no reward_threshold that applies."
-        print(f"{type(self.model).__name__}: training {goal}.{note}", flush=True)
+        show(f"{type(self.model).__name__}: training {goal}.{note}")
 
     def _finish(self, reason: str, plays: bool = True) -> None:
         super()._finish(reason, plays)
         self.best.restore(self.model)
         self.model.report = self.report  # type: ignore[attr-defined]
-        print(self.report, flush=True)
+        show(str(self.report))

@@ -1,11 +1,18 @@
 """One line that shows how a run is doing."""
 
+import contextlib
 import shutil
 import sys
 import time
 from datetime import timedelta
 
 _REDRAW_SECONDS, _FIRST_LOG_SECONDS, _MOST_LOG_SECONDS = 0.25, 5.0, 300.0
+
+
+def show(text: str, end: str = "\n") -> None:
+    """Print, unless the output is a full disk or a closed pipe."""
+    with contextlib.suppress(OSError):
+        print(text, end=end, flush=True)
 
 
 class LiveLine:
@@ -52,12 +59,12 @@ class LiveLine:
             self._draw(line if len(line) <= width else line.removeprefix(f"{self.label}: ")[:width])
         else:
             self._due = elapsed + min(max(elapsed / 2, _FIRST_LOG_SECONDS), _MOST_LOG_SECONDS)
-            print(line, flush=True)
+            show(line)
 
     def say(self, message: str) -> None:
         """Print above the line."""
         self.close()
-        print(message, flush=True)
+        show(message)
 
     def close(self) -> None:
         """Erase the line."""
@@ -65,7 +72,7 @@ class LiveLine:
             self._draw("", end="\r")
 
     def _draw(self, line: str, end: str = "") -> None:
-        print("\r" + line.ljust(self._drawn), end=end, flush=True)
+        show("\r" + line.ljust(self._drawn), end)
         self._drawn = len(line)
 
     def __enter__(self) -> "LiveLine":
