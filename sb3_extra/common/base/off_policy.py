@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
@@ -64,7 +64,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
     """
 
     #: With ``gradient_steps=None``, one update is made for so many transitions, however many environments there are.
-    _steps_per_update: ClassVar[int] = 2
+    _steps_per_update: int = 2
 
     settings_class = OffPolicySettings
     settings: OffPolicySettings
@@ -148,7 +148,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
     def _on_settings_changed(self, names: set[str]) -> None:
         super()._on_settings_changed(names)
         self._collector.reads_costs = self._uses_costs
-        if names & {"gamma", "n_steps", "cut_returns", "priority_beta", "sequence_length", "burn_in"}:
+        if names & {"gamma", "n_steps", "cut_returns", "favor_recent", "priority_beta", "sequence_length", "burn_in"}:
             self._replay.follow(self._buffer_plan())
         if names & {"shortcuts", "compile", "cvar"}:
             self._forget_recordings()

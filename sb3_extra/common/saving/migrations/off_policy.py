@@ -21,6 +21,7 @@ def _to_format_3(saved: SavedModel) -> None:
         "return_scale": dict(data.pop("_return_scale")),
     }
     _name_the_range(data)
+    data["favor_recent"] = False
     if data["prioritized_replay"] and data["priority_beta"] is None and "beta" not in data.get("replay_buffer_kwargs", {}):
         data["priority_beta"] = 0.4
 
