@@ -49,7 +49,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: Sequence[str] =
     add("--seed", type=at_least(-1), nargs=lists["seed"], default=[-1] if lists["seed"] else -1, help=seeds)
     add("--vec-env", choices=["dummy", "subproc"], default="dummy", help="subproc gives each environment a process")
     add("--eval-episodes", type=at_least(1), metavar="N", help="episodes per evaluation (default: by the budget)")
-    add("--n-eval-envs", type=at_least(1), default=1, metavar="N", help="environments to evaluate in")
+    add("--n-eval-envs", type=at_least(1), metavar="N", help="environments to evaluate in (default: several if training has)")
     add("--eval-env-kwargs", nargs="+", action=Pairs, metavar="KEY:VALUE", help="replaces --env-kwargs in evaluations")
     add("--verbose", type=int, nargs="?", const=1, metavar="N", help="show SB3's tables in training, or with 0 show less")
     add_measure_arguments(group)

@@ -77,6 +77,7 @@ def test_a_config_as_typed_equals_the_clean_one(tmp_path, typed):
         ("policy: MlpPolicy.", "Did you mean 'MlpPolicy'"),
         ("policy_kwargs: dict(net_arc=[4])", "Did you mean 'net_arch'"),
         ("policy_kwargs: {activation_fn: rellu}", "Did you mean 'relu'"),
+        ("policy_kwargs: {activation_fn: }", "`activation_fn` must be one of"),
         ("policy_kwargs: dict(net_arch=[4)", "evaluated as Python"),
         ("normalize: {norm_rewards: false}", "Did you mean 'norm_reward'"),
         ("activation_fn: relu", "under `policy_kwargs`"),

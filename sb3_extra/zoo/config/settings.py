@@ -177,7 +177,7 @@ def _check_nested(cls: Any, settings: dict[str, Any]) -> None:
         if not isinstance(nested, Mapping):
             raise ValueError(f"`{key}` must be a mapping of names to values, not {nested!r}.")
         if key == "policy_kwargs" and "activation_fn" in nested:
-            get_activation(nested["activation_fn"])
+            get_activation(nested["activation_fn"] or "")
         if (taker := takers.get(key)) is not None:
             accepted = parameters(taker)
             for name in nested.keys() - accepted.keys():

@@ -21,6 +21,11 @@ _GRID_POINTS, _COLUMNS = 200, 3
 _SB3_NAMES = {"results": "eval", "ep_lengths": "episode_length", "successes": "success_rate"}
 
 
+def _means(column: np.ndarray) -> np.ndarray:
+    """One number for each evaluation, without the NaN that fill its row."""
+    return np.ma.masked_invalid(np.reshape(column, (len(column), -1)).astype(float)).mean(axis=1).filled(np.nan)
+
+
 def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve:
     """The curve, or a ``ValueError`` that says why there is none.
 
@@ -33,7 +38,7 @@ def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve:
         raise ValueError("it has no evaluations. --y-axis train draws its training episodes.")
     try:
         with np.load(run.evaluations) as file:
-            log = {name: np.nanmean(np.reshape(column, (len(column), -1)), axis=1) for name, column in file.items()}
+            log = {name: _means(column) for name, column in file.items()}
         steps = log.pop("timesteps")
     except (BadZipFile, EOFError, KeyError, ValueError) as error:
         raise ValueError(f"{run.evaluations} can't be read ({error}).") from None
@@ -41,7 +46,7 @@ def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve:
     if y_axis not in log:
         raise ValueError(f"its evaluations have no `{y_axis}`. They have {', '.join(sorted(log.keys() - {'seconds'}))}.")
     if x_axis == "steps" or "seconds" in log:
-        return log.get(x_axis, steps), log[y_axis]
+        return log.get(x_axis, steps)[known := ~np.isnan(log[y_axis])], log[y_axis][known]
     episodes = read_episodes(run)
     # rl-zoo's evaluations record no time, so take it from the training episodes, going on at their pace after the last.
     last = episodes.iloc[-1]

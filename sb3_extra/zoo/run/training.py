@@ -137,7 +137,8 @@ class Training:
             )
             self.evaluator = Evaluator(
                 plan,
-                experiment.evaluation_env(args.n_eval_envs),
+                # Several share the cost of `predict`, as they do in training.
+                experiment.evaluation_env(args.n_eval_envs or min(experiment.n_envs, plan.episodes or 1)),
                 deterministic=experiment.deterministic,
                 baseline=load_baseline(args.baseline, args.allow_pickle),
                 on_evaluation=self._record,

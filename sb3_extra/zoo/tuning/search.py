@@ -47,7 +47,7 @@ def tune(
     info_keywords: Sequence[str] = (),
     n_evaluations: int | None = None,
     eval_episodes: int | None = None,
-    n_eval_envs: int = 1,
+    n_eval_envs: int | None = None,
     n_top: int | None = None,
     n_seeds: int | None = None,
     sampler: str = "tpe",

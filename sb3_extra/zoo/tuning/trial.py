@@ -54,7 +54,7 @@ class Task:
     environment: Environment
     n_evaluations: int
     eval_episodes: int
-    n_eval_envs: int
+    n_eval_envs: int | None
     eval_env_kwargs: dict[str, Any] | None
     threshold: float | None
     minutes: float | None
@@ -66,7 +66,7 @@ class Task:
     def __post_init__(self) -> None:
         check_int("n_evaluations", self.n_evaluations, 1)
         check_int("eval_episodes", self.eval_episodes, 1)
-        check_int("n_eval_envs", self.n_eval_envs, 1)
+        check_int("n_eval_envs", 1 if self.n_eval_envs is None else self.n_eval_envs, 1)
         check_choice("vec_env", self.vec_env, ("dummy", "subproc"))
         Plan(minutes=self.minutes, info_keywords=self.info_keywords)  # It checks them.
 
@@ -84,7 +84,7 @@ class _Curve:
         self.limit = experiment.settings.get("cost_limit")
         interval = None if task.minutes else -(-experiment.settings["n_timesteps"] // task.n_evaluations)
         self.plan = Plan(interval, task.eval_episodes, minutes=task.minutes, info_keywords=task.info_keywords, reports=False)
-        env = experiment.evaluation_env(task.n_eval_envs)
+        env = experiment.evaluation_env(task.n_eval_envs or min(experiment.n_envs, task.eval_episodes))
         self.evaluator = Evaluator(
             self.plan, env, seed=experiment.eval_seed, deterministic=experiment.deterministic, on_evaluation=self._add
         )
