@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 import sb3_extra
 from sb3_extra import A3C, DQN, REINFORCE, SDAC
 from sb3_extra.common.envs.translation import Actions
-from tests.envs import same_weights
+from tests.envs import Counter, same_weights
 
 PLACES = ["method", "info", "observation"]
 
@@ -116,6 +116,14 @@ def test_a_mask_that_is_seen_is_obeyed_and_then_needed(cls, place, tmp_path):
 
 def test_finding_a_mask_trains_as_naming_it_does():
     assert same_weights(*(small(DQN, Shows("info"), source).learn(40) for source in (None, "info")))
+
+
+@pytest.mark.parametrize("cls", [DQN, REINFORCE])
+def test_a_mask_that_only_steps_give_is_not_ignored(cls):
+    env = Counter()
+    env.step = lambda action, step=env.step: (*step(action)[:4], {"action_mask": [1, 0]})
+    with pytest.raises(ValueError, match="from reset"):
+        small(cls, env, None).learn(20)
 
 
 def test_false_ignores_masks_and_stays_so():

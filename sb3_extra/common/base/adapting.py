@@ -20,7 +20,7 @@ from sb3_extra.common.envs.games import Learner, Opponent
 from sb3_extra.common.envs.images import LARGE_SIDE, ImageSize, Pictures, image_side
 from sb3_extra.common.envs.layers import find_layer, games
 from sb3_extra.common.envs.mask_sources import find_masks
-from sb3_extra.common.envs.masks import MASK_SOURCES, MaskSetting
+from sb3_extra.common.envs.masks import MASK_KEY, MASK_SOURCES, WAY_OUT, MaskSetting
 from sb3_extra.common.envs.translated import VecTranslated
 from sb3_extra.common.envs.translation import ARRAYS, Actions, Observations, with_wide_counts
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
@@ -182,6 +182,14 @@ class AdaptingAlgorithm(Configurable):
         self.env, self.adapter, self._found_masks = adapter.add_masks(self.env), adapter, found
         self._on_new_env()
         return True
+
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: np.ndarray | None = None) -> None:
+        """Every algorithm's steps pass here, so this is where masks are noticed that the reset did not show."""
+        is_unseen = MASK_KEY in infos[0] and self.action_masks is None and not self.adapter.uses_masks
+        # Where the reset did show them, the episodes began before this model had the environment.
+        if is_unseen and self.env and not (self.adapter.actions.ordered.all() or find_masks(self.env, self.adapter.actions)):
+            raise ValueError(f'The environment gives info["{MASK_KEY}"] from step(), and must from reset() too. {WAY_OUT}')
+        super()._update_info_buffer(infos, dones)
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """As in SB3, but the number of environments may change. Nothing changes if the spaces don't fit."""

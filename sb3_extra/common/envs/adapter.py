@@ -131,9 +131,10 @@ def _bound_clipped_actions(env: VecEnv) -> None:
     is_clip = isinstance(env.unwrapped, GymVecEnv) or env.env_is_wrapped(gym.wrappers.ClipAction)[0]
     ends = [passed_on(end) for end in (space.low, space.high)] if is_clip else []
     if ends and all(end.shape == space.shape and np.array_equal(passed_on(end), end) for end in ends):
+        bounded = spaces.Box(ends[0].astype(space.dtype), ends[1].astype(space.dtype), dtype=space.dtype.type)
         for layer in vec_layers(env):
             if layer.action_space == space:
-                layer.action_space = spaces.Box(*(end.astype(space.dtype) for end in ends), dtype=space.dtype)  # type: ignore[arg-type]
+                layer.action_space = bounded
 
 
 def vectorize(

@@ -58,7 +58,8 @@ def make_atari(env_id: str, image_size: ImageSize, monitor: Callable[[gym.Env], 
     else:
         # The emulator draws a random skip itself. The wrapper makes any other, since it pools the last two frames.
         by_game, by_wrapper = (skip, 1) if isinstance(skip, tuple) else (1, skip)
-        env = gym.make(env_id, **kwargs | {"frameskip": by_game, "obs_type": "grayscale"})
+        kwargs.update(frameskip=by_game, obs_type="grayscale")
+        env = gym.make(env_id, **kwargs)
         size = env.observation_space.shape if image_size is False else DEFAULT_SIDE if image_size is None else image_size
         env = AtariPreprocessing(env, _MOST_NOOPS * is_discrete, by_wrapper, height_and_width(size)[::-1])
     env = monitor(TimeLimit(env, limit) if limit and limit > 0 else env)

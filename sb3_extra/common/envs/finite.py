@@ -63,7 +63,7 @@ class FiniteGuard:
             # The reward fails wherever it is first taken for a number, which is mostly in a Monitor.
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
             is_library = frame.f_globals["__name__"].startswith(("stable_baselines3.", "sb3_extra."))
-            reward = frame.f_locals.get("reward") if is_library else None
+            reward: Any = frame.f_locals.get("reward") if is_library else None
             if isinstance(reward, list | tuple | dict) or np.ndim(reward):
                 raise RewardError(reward) from error
             raise

@@ -33,7 +33,8 @@ def _copy_info(info: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _step_members(venv: DummyVecEnv, actions: Any) -> VecEnvStepReturn:
+def _step_members(venv: Any, actions: Any) -> VecEnvStepReturn:
+    """A ``DummyVecEnv``'s step."""
     buffers, rewards, dones, infos = venv.buf_obs, venv.buf_rews, venv.buf_dones, []
     plain = buffers.get(None)
     for index, env in enumerate(venv.envs):
@@ -55,8 +56,8 @@ def _step_members(venv: DummyVecEnv, actions: Any) -> VecEnvStepReturn:
     return dict_to_obs(venv.observation_space, map_obs(np.copy, buffers)), rewards.copy(), dones.copy(), infos
 
 
-def _step_workers(venv: SubprocVecEnv, actions: Any) -> VecEnvStepReturn:
-    """The workers are asked to step and to reset apart, so the last observation and its mask are read in between."""
+def _step_workers(venv: Any, actions: Any) -> VecEnvStepReturn:
+    """A ``SubprocVecEnv``'s step. Its workers step and reset apart, so the last observation and mask are read in between."""
     for remote, action in zip(venv.remotes, actions, strict=True):
         remote.send(("env_method", ("step", (action,), {})))
     venv.waiting = True

@@ -260,7 +260,7 @@ class Actions:
         """Where a flattened observation with these keys must have its masks, and the number of choices in each."""
         if MASK_KEY in keys:
             return {MASK_KEY: len(self._maskable)}
-        found = {}
+        found: dict[str, int] = {}
         for path, grid in self.grids.items():
             key, sizes = flat_key((MASK_KEY, *path)), [] if grid.is_box else grid.sizes.tolist()
             if f"{key}/0" in keys:
@@ -296,7 +296,7 @@ def _booleans(mask: Any, n_rows: int) -> np.ndarray:
     return array.reshape(n_rows, -1).astype(bool)
 
 
-def _part_legal(mask: Any, space: spaces.Space, sizes: list[int], n_rows: int) -> np.ndarray:
+def _part_legal(mask: Any, space: Any, sizes: list[int], n_rows: int) -> np.ndarray:
     """The legal choices (n_rows, sum(sizes)) of a part that is no Dict or Tuple. Without a mask, all are."""
     if mask is None:
         return np.ones((n_rows, sum(sizes)), bool)
