@@ -45,9 +45,7 @@ def move_first(callback: BaseCallback, root: BaseCallback) -> None:
 
 
 def _keeps_progress(callback: BaseCallback) -> bool:
-    return getattr(callback, "keeps_progress", not hasattr(callback, "_keeps_no_progress")) and not isinstance(
-        callback, ProgressBarCallback
-    )
+    return getattr(callback, "keeps_progress", True) and not isinstance(callback, ProgressBarCallback)
 
 
 def _settings(callback: BaseCallback) -> set[str]:

@@ -44,6 +44,14 @@ def _without_strange_places(data: dict[str, Any]) -> dict[str, Any]:
     return data | ({"ray_address": None} if "ray_address" in data else {})
 
 
+@contextlib.contextmanager
+def _naming_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, json.JSONDecodeError, UnicodeDecodeError, KeyError) as error:
+        raise ValueError(f"{name} is damaged ({type(error).__name__}: {error}). Copy it again.") from error
+
+
 class ModelFile:
     """An open zip whose size and format have been checked. Nothing has been unpickled."""
 
@@ -68,9 +76,14 @@ class ModelFile:
         self.allowance.spend(sum(member.file_size for member in archive.infolist()), "unpacks to")
 
     def _json(self, member: str) -> Any:
-        text = self.archive.read(member)
-        self.allowance.check(_BYTES_PER_JSON_VALUE * sum(map(text.count, b",[{")), "describes")
-        return json.loads(text)
+        with _naming_damage(self.name):
+            text = self.archive.read(member)
+            self.allowance.check(_BYTES_PER_JSON_VALUE * sum(map(text.count, b",[{")), "describes")
+            return json.loads(text)
+
+    def _decode(self, name: str) -> Any:
+        with _naming_damage(self.name):
+            return decode(self._state.get(name), self.version)
 
     @functools.cached_property
     def _entries(self) -> dict[str, Any]:
@@ -103,7 +116,7 @@ class ModelFile:
         return next((name for mark, name in marks.items() if mark in self._entries), None)
 
     def environment(self) -> SavedEnvironment:
-        upgrade(saved := decode(self._state.get("_environment"), self.version), self.version)
+        upgrade(saved := self._decode("_environment"), self.version)
         saved = revived(saved)
         if not isinstance(saved, SavedEnvironment):
             return SavedEnvironment()
@@ -121,7 +134,7 @@ class ModelFile:
         pickled, data, refused = self.manifest["needs_trust"] if self.manifest else self._entries, {}, []
         for name in [name for name in self._state | pickled if name not in DERIVED]:
             if name in self._state:
-                data[name] = decode(self._state[name], self.version)
+                data[name] = self._decode(name)
             if name in pickled and (name not in data or (allow_pickle and name not in given)):
                 try:
                     data[name] = self._unpickle(self._entries[name], allow_pickle and name not in given)
@@ -163,23 +176,22 @@ class ModelFile:
 
         They are on the CPU, since some are float64, which not every device has.
         """
-        found = {}
-        for member in self.archive.infolist():
-            if member.filename.endswith(".pth"):
-                content = io.BytesIO(self.archive.read(member))
-                # Each of these is a zip again, which may be compressed too. Before torch 1.6 it was a plain stream.
-                if zipfile.is_zipfile(content) or self.manifest:
-                    with zipfile.ZipFile(content) as inner:
-                        self.allowance.spent -= member.file_size
-                        self._count(inner)
-                content.seek(0)
-                try:
-                    found[member.filename.removesuffix(".pth")] = th.load(content, map_location="cpu", weights_only=True)
-                except pickle.UnpicklingError as error:
-                    raise ValueError(
-                        f"{member.filename} in {self.name} holds more than tensors, so it was not read."
-                    ) from error
-        return found
+        members = [member for member in self.archive.infolist() if member.filename.endswith(".pth")]
+        with _naming_damage(self.name):
+            return {member.filename.removesuffix(".pth"): self._tensors_in(member) for member in members}
+
+    def _tensors_in(self, member: zipfile.ZipInfo) -> Any:
+        content = io.BytesIO(self.archive.read(member))
+        # This is a zip again, which may be compressed too. Before torch 1.6 it was a plain stream.
+        if zipfile.is_zipfile(content) or self.manifest:
+            with zipfile.ZipFile(content) as inner:
+                self.allowance.spent -= member.file_size
+                self._count(inner)
+        content.seek(0)
+        try:
+            return th.load(content, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise ValueError(f"{member.filename} in {self.name} holds more than tensors, so it was not read.") from error
 
 
 @contextlib.contextmanager
@@ -200,11 +212,10 @@ def open_model(path: Target, max_size: float) -> Iterator[ModelFile]:
             start = file.read(2)
             cause = "cut short or damaged. Copy it again" if start in (b"PK", b"P", b"") else "not a zip, so not a saved model"
             raise ValueError(f"{name} is {cause}.") from error
-        try:
-            with archive:
-                yield ModelFile(archive, name, max_size)
-        except (zipfile.BadZipFile, zlib.error, EOFError, json.JSONDecodeError, UnicodeDecodeError, KeyError) as error:
-            raise ValueError(f"{name} is damaged ({type(error).__name__}: {error}). Copy it again.") from error
+        with archive:
+            with _naming_damage(name):
+                opened = ModelFile(archive, name, max_size)
+            yield opened
 
 
 def read_environment(path: Target) -> SavedEnvironment:
