@@ -21,7 +21,7 @@ class Goal:
 
     @classmethod
     def of(cls, model: BaseAlgorithm) -> "Goal":
-        is_self_play = model.env is not None and any(game.opponent is None for game in games(model.env))
+        is_self_play = model.env is not None and any(game.is_self_play for game in games(model.env))
         return cls(getattr(model, "cvar", 1.0), getattr(model, "cost_limit", None), is_self_play)
 
     def excess(self, evaluation: Evaluation, caution: float = 0.0) -> float:
