@@ -14,6 +14,7 @@ from stable_baselines3.common.monitor import ResultsWriter
 from sb3_extra.common.evaluation.evaluator import Evaluator
 from sb3_extra.common.evaluation.history import number
 from sb3_extra.common.evaluation.live import LiveLine
+from sb3_extra.common.evaluation.logs import forgive_full_disk
 from sb3_extra.common.evaluation.units import monitor_has_task_units
 from sb3_extra.zoo.run.runs import Run
 from sb3_extra.zoo.run.writing import save_or_warn
@@ -37,6 +38,7 @@ class Keeper(BaseCallback):
         self.has_warned = False
 
     def _on_training_start(self) -> None:
+        forgive_full_disk(self.logger)
         self.before, self.began = self.model.num_timesteps, time.time()
         self.path = next(path for n in itertools.count() if not (path := self.run.folder / f"{n}.monitor.csv").exists())
 

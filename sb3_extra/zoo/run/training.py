@@ -22,6 +22,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from sb3_extra.common.checkpoint import ResumeCallback, resume
 from sb3_extra.common.evaluation.evaluator import Evaluator
 from sb3_extra.common.evaluation.history import Evaluation
+from sb3_extra.common.evaluation.live import show
 from sb3_extra.common.evaluation.playing import Episode
 from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, Plan
 from sb3_extra.common.saving.pickles import read_pickle
@@ -155,7 +156,7 @@ class Training:
         model = self.evaluator.model
         self.log.add(evaluation, episodes)
         if model.verbose:
-            print(f"Eval num_timesteps={evaluation.steps}, episode_reward={evaluation.score:.2f} +/- {evaluation.spread:.2f}")
+            show(f"Eval num_timesteps={evaluation.steps}, episode_reward={evaluation.score:.2f} +/- {evaluation.spread:.2f}")
         model.logger.record("time/total_timesteps", evaluation.steps, exclude="tensorboard")
         model.logger.dump(evaluation.steps)
         if leads:
@@ -184,13 +185,13 @@ class Training:
             if evaluator and isinstance(error, KeyboardInterrupt):
                 evaluator.interrupt()
             if evaluator and evaluator.report:
-                print(evaluator.report)
+                show(str(evaluator.report))
                 with evaluator.best_policy():
                     self._save_best(evaluator.model)
             if run.checkpoints.is_dir():
-                print(f"Go on with: sb3-extra train --resume {shlex.quote(str(run.folder))}")
+                show(f"Go on with: sb3-extra train --resume {shlex.quote(str(run.folder))}")
             elif run.final_model.is_file():
-                print(f"The model as it stood is {run.final_model}. A new run can start from it with -i.")
+                show(f"The model as it stood is {run.final_model}. A new run can start from it with -i.")
             raise
         finally:
             keeper.close()
@@ -204,7 +205,7 @@ class Training:
         if not self._save_models(model, run):
             spare = Path(tempfile.mkdtemp(prefix="sb3-extra-"))
             where = "so they are in" if self._save_models(model, Run(spare, spare / self.name, {})) else "nor to"
-            print(report or "")
+            show(str(report or ""))
             raise OSError(f"The models can't be written to {run.folder}, {where} {spare}.")
         if report is not None:
             lines = [str(report), *lines, f"The kept policy: {run.best_model}"]
@@ -214,7 +215,7 @@ class Training:
         packages = ["--gym-packages", *self.args.gym_packages] if self.args.gym_packages else []
         lines.append(f"Watch it with: {shlex.join(['sb3-extra', 'enjoy', str(run.folder), *packages])}")
         write_or_warn(run.summary, "\n".join([*lines, ""]).encode())
-        print(*lines, sep="\n")
+        show("\n".join(lines))
         keeps_buffer = self.args.save_replay_buffer and isinstance(model, OffPolicyAlgorithm)
         if not keeps_buffer or write_or_warn(run.folder / "replay_buffer.pkl", model.save_replay_buffer):  # type: ignore[attr-defined]
             # They hold replay buffers, which are large, and which are kept only on request.

@@ -16,9 +16,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.common.envs.adapter import vectorize
 from sb3_extra.common.envs.agents import has_agents
 from sb3_extra.common.envs.layers import gym_layers
-from sb3_extra.common.evaluation.baselines import RandomPolicy
 from sb3_extra.common.evaluation.budget import allowance, final_allowance, relative_cost
-from sb3_extra.common.evaluation.thresholds import reward_threshold
+from sb3_extra.common.evaluation.thresholds import reward_threshold, time_limit
 from sb3_extra.common.saving.migrations.zoo import upgrade_config
 from sb3_extra.common.saving.secrets import find_secrets, without_secrets
 from sb3_extra.zoo.config.configs import load_settings, refuse_member_settings
@@ -109,7 +108,7 @@ def make_plan(
 ) -> Plan:
     """It builds the starting config's model, so that a mistake is one error now and not a failure in every trial.
 
-    :param counts: Which of the task's ``n_evaluations`` and ``eval_episodes`` the caller gave. The others may be lowered.
+    :param counts: Which of ``n_evaluations`` and ``eval_episodes`` the caller gave. The others are fitted to the budget.
     """
     start, origin = load_settings(task.algo, task.environment.spec.id, conf_file, overrides)
     given = {*overrides, *(start if conf_file else ())}
@@ -126,11 +125,9 @@ def make_plan(
         if task.minutes:
             experiment.check_timed()
             del start["n_timesteps"]
-        elif not {"n_evaluations", "eval_episodes"} <= {*counts}:
-            player = experiment.player(model)
-            length = player.limit or player.play(1, 0, RandomPolicy(model.action_space, 0))[0].length
+        elif limit := time_limit(model.env):  # type: ignore[arg-type]
             steps = sum(share(start["n_timesteps"], relative_cost(model)) for share in (allowance, final_allowance))
-            task = _within(task, int(steps // length), counts)
+            task = _within(task, int(steps // limit), counts)
     chosen = model_choices(model)
     dimensions = build_space(task.algo, start, model.action_space, space, narrow, chosen)
     refuse_member_settings(task.environment.spec.id, dimensions)
@@ -143,10 +140,10 @@ def make_plan(
 
 
 def _within(task: Task, episodes: int, counts: Collection[str]) -> Task:
-    """Lower the counts that weren't given, so that a trial plays about so many episodes. Pruning needs two evaluations."""
+    """Set the counts that weren't given, so that a trial plays about so many episodes. Pruning needs two evaluations."""
     if "n_evaluations" not in counts:
-        each = task.eval_episodes if "eval_episodes" in counts else _EPISODES_FIRST
+        each = task.eval_episodes or _EPISODES_FIRST
         task = dataclasses.replace(task, n_evaluations=min(max(episodes // each, 2), MOST_BY_DEFAULT))
-    if "eval_episodes" not in counts:
+    if task.eval_episodes is None:
         task = dataclasses.replace(task, eval_episodes=min(max(episodes // task.n_evaluations, 1), MOST_BY_DEFAULT))
     return task

@@ -130,6 +130,7 @@ def _findings(runs: list[FrozenTrial]) -> list[str]:
                 f"The winner's return was still rising at the end, by {number(rise)} over the last evaluations. Train it for "
                 "longer. Short trials favour settings that learn early, which may not be those that end highest."
             )
+    found += [run.user_attrs["penalty"] for run in runs if run.user_attrs.get("penalty")][:1]
     return [f"! {finding}" for finding in found]
 
 

@@ -75,8 +75,7 @@ def tune(
     :param narrow: Changes some settings of the space. None takes one out.
     :param objective: ``"final"`` return, ``"auc"``, or ``"time"`` or ``"steps"`` to the ``threshold``.
     :param baseline: A function of the observation, or a model, with which the winner is compared.
-    :param n_evaluations: For each trial, of ``eval_episodes`` each. Both are 10, or fewer where that would take over a
-        quarter as long as training.
+    :param n_evaluations: For each trial, of ``eval_episodes`` each. By default they take about a quarter as long as training.
     :param n_top: How many of the best trials run again, with the starting config, on ``n_seeds`` fresh seeds. By
         default both grow with ``n_trials``, up to 3 and 5.
     :param storage: A ``.log`` file or a database's URL. By default a file in the study's folder under ``log_folder``.
@@ -92,7 +91,7 @@ def tune(
     environment = identify(env, overrides.get("env_kwargs") or {})
     goal = choose_objective(objective, threshold, environment.spec.reward_threshold)
     counts = {"n_evaluations": n_evaluations, "eval_episodes": eval_episodes}
-    arguments |= {name: MOST_BY_DEFAULT for name, count in counts.items() if count is None}
+    arguments["n_evaluations"] = MOST_BY_DEFAULT if n_evaluations is None else n_evaluations
     arguments |= {"algo": algo, "cls": ALGOS[algo], "environment": environment, "threshold": goal.threshold}
     task = Task(**{field.name: arguments[field.name] for field in dataclasses.fields(Task)})
     plan = make_plan(task, goal, conf_file, overrides, space, narrow, seed, [name for name in counts if counts[name]])

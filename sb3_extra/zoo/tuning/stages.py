@@ -65,9 +65,10 @@ class Search:
 
     def introduction(self) -> str:
         plan, task = self.plan, self.plan.task
+        episodes = f" of {task.eval_episodes} episodes" if task.eval_episodes else ""
         return (
             f"Tuning {task.algo} on {task.environment.name} for the {plan.objective.label}, from {plan.origin}.\n"
-            f"Searching {', '.join(plan.space)}, with {task.n_evaluations} evaluations of {task.eval_episodes} episodes.\n"
+            f"Searching {', '.join(plan.space)}, with {task.n_evaluations} evaluations{episodes}.\n"
             f"That takes {self.budget.n_trials} trials of {self.each:,} {self.unit}. Then the best {self.n_top} and the "
             f"starting config run on {self.n_seeds} fresh seeds, which is {self.n_reruns} more runs: at most "
             f"{self.total:,} {self.unit} in all."

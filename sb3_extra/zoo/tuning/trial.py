@@ -13,8 +13,10 @@ from rl_zoo3.utils import ALGOS, get_callback_list
 from stable_baselines3.common.utils import set_random_seed
 
 from sb3_extra.common.checks import check_choice, check_int
+from sb3_extra.common.evaluation.arena import TRACKING
 from sb3_extra.common.evaluation.baselines import RandomPolicy
 from sb3_extra.common.evaluation.evaluator import Evaluator
+from sb3_extra.common.evaluation.findings import ends_on_penalty
 from sb3_extra.common.evaluation.history import Evaluation
 from sb3_extra.common.evaluation.playing import Episode
 from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, Plan
@@ -46,6 +48,7 @@ class Environment:
 class Task:
     """What all the trials of a study share. It holds the class and the spec, which a spawned process may not know.
 
+    :param eval_episodes: With None, the evaluator plays as many as the episodes' length allows.
     :param threshold: End training at the first evaluation that reaches this return.
     """
 
@@ -53,7 +56,7 @@ class Task:
     cls: type
     environment: Environment
     n_evaluations: int
-    eval_episodes: int
+    eval_episodes: int | None
     n_eval_envs: int | None
     eval_env_kwargs: dict[str, Any] | None
     threshold: float | None
@@ -64,9 +67,8 @@ class Task:
     device: str
 
     def __post_init__(self) -> None:
-        check_int("n_evaluations", self.n_evaluations, 1)
-        check_int("eval_episodes", self.eval_episodes, 1)
-        check_int("n_eval_envs", 1 if self.n_eval_envs is None else self.n_eval_envs, 1)
+        for name in ("n_evaluations", "eval_episodes", "n_eval_envs"):
+            check_int(name, 1 if (count := getattr(self, name)) is None else count, 1)
         check_choice("vec_env", self.vec_env, ("dummy", "subproc"))
         Plan(minutes=self.minutes, info_keywords=self.info_keywords)  # It checks them.
 
@@ -84,7 +86,7 @@ class _Curve:
         self.limit = experiment.settings.get("cost_limit")
         interval = None if task.minutes else -(-experiment.settings["n_timesteps"] // task.n_evaluations)
         self.plan = Plan(interval, task.eval_episodes, minutes=task.minutes, info_keywords=task.info_keywords, reports=False)
-        env = experiment.evaluation_env(task.n_eval_envs or min(experiment.n_envs, task.eval_episodes))
+        env = experiment.evaluation_env(task.n_eval_envs or min(experiment.n_envs, task.eval_episodes or 1))
         self.evaluator = Evaluator(
             self.plan, env, seed=experiment.eval_seed, deterministic=experiment.deterministic, on_evaluation=self._add
         )
@@ -101,7 +103,7 @@ class _Curve:
             if leads:
                 save_or_warn(self.evaluator.model, self.folder / "best_model.zip", self.folder / "vecnormalize.pkl")
         is_over, task = self.limit is not None and (evaluation.cost or 0) > self.limit, self.task
-        self.last, self.point = evaluation, CurvePoint(evaluation.steps, evaluation.seconds, evaluation.score, is_over)
+        self.episodes, self.point = episodes, CurvePoint(evaluation.steps, evaluation.seconds, evaluation.score, is_over)
         if task.threshold is not None and evaluation.score >= task.threshold and not is_over:
             self.has_arrived = True
             self.evaluator.stop("solved")
@@ -116,7 +118,6 @@ class _Curve:
             self.n_sent += 1
 
     def end(self) -> None:
-        self.send({"behaviour": self.last.describe()})
         self._send_up_to(self.n_sent + 1 if self.has_arrived else self.task.n_evaluations)
 
 
@@ -131,19 +132,25 @@ def train(
     """
     :param send: Takes each point of the curve, and mappings of what else the trial is to remember.
     :param folder: Where to keep the evaluations and the best model, if anywhere.
-    :param plays_baselines: Whether a random policy, and the task's baseline if it has one, play the same episodes first.
+    :param plays_baselines: Whether a random policy and any baseline play the last evaluation's episodes.
     """
     set_random_seed(seed)
     with contextlib.closing(task.experiment(settings, seed)) as experiment:
         model, curve = experiment.new_model(), _Curve(task, experiment, send, folder)
-        if plays_baselines:
-            player, episodes = experiment.player(model), (task.eval_episodes, experiment.eval_seed)
-            send({"random": Evaluation.of(player.play(*episodes, RandomPolicy(model.action_space, seed))).score})
-            if task.baseline is not None:
-                send({"baseline": Evaluation.of(player.play_baseline(task.baseline, *episodes)).score})
         steps = UNLIMITED_STEPS if task.minutes else settings["n_timesteps"]
         experiment.learn(model, steps, [*get_callback_list(experiment.settings), curve.evaluator])
-    # The argmax of NaN is an action like any other, so a ruined policy can still get a finite return.
-    if not all(weights.isfinite().all() for weights in model.policy.parameters()):
-        raise ValueError("The policy's weights are NaN or infinite.")
+        # The argmax of NaN is an action like any other, so a ruined policy can still get a finite return.
+        if not all(weights.isfinite().all() for weights in model.policy.parameters()):
+            raise ValueError("The policy's weights are NaN or infinite.")
+        if plays_baselines:
+            player, same = experiment.player(model), (len(curve.episodes), curve.evaluator.arena.seed + TRACKING)
+            send({"random": Evaluation.of(player.play(*same, RandomPolicy(model.action_space, seed))).score})
+            send(
+                {
+                    "behaviour": Evaluation.of(curve.episodes).describe(),
+                    "penalty": ends_on_penalty(curve.episodes, player.limit),
+                }
+            )
+            if task.baseline is not None:
+                send({"baseline": Evaluation.of(player.play_baseline(task.baseline, *same)).score})
     curve.end()
