@@ -52,7 +52,7 @@ $(VENV)/installed: pyproject.toml | $(VENV)/with-torch
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml | $(VENV)/with-torch
-	$(PIP) install -q -e ".[data,dev,envs,onnx,postgres,ray]"
+	$(PIP) install -q -e ".[agents,data,dev,envs,onnx,postgres,ray]"
 	touch $@ $(VENV)/installed
 
 # On Linux, plain `pip install torch` brings gigabytes of CUDA. With no GPU, take the CPU build: from pip's own sources

@@ -32,6 +32,7 @@ nav:
       - It didn't learn: troubleshooting.md
       - Coming from SB3: sb3.md
       - Saving and resuming: saving.md
+      - Several agents: agents.md
       - Logged data: logged_data.md
       - Memory: memory.md
       - Risk: risk.md

@@ -8,8 +8,7 @@ import torch as th
 
 from sb3_extra.common.native.program import Program
 from sb3_extra.common.native.recording import Recording, alias
-from sb3_extra.common.trees import leaves as leaves
-from sb3_extra.common.trees import map_leaves as map_leaves
+from sb3_extra.common.trees import map_leaves
 
 Function = Callable[[], Any]
 

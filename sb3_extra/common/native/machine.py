@@ -87,25 +87,24 @@ class Machine:
         target = llvm.Target.from_triple(triple := llvm.get_process_triple())
         self._target = target.create_target_machine(processor.name, processor.features, opt=2, jit=True)
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target)
-        self._identity = f"{llvmlite.__version__} {triple} {processor}"
+        generator = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+        self._identity = f"{llvmlite.__version__} {triple} {processor} {hashlib.sha256(generator).hexdigest()}"
         self._addresses: dict[Hashable, int] = {}
 
     def kernel(self, write: Callable[..., str], *variant: Hashable) -> int:
         """The address of the function whose source is ``write(processor, *variant)``."""
         key = write, variant
-        if (address := self._addresses.get(key)) is None:
+        if key not in self._addresses:
             with self._lock:
-                address = self._addresses[key] = self._load(write(self.processor, *variant))
-        return address
+                self._addresses[key] = self._addresses.get(key) or self._load(write, variant)
+        return self._addresses[key]
 
-    def _load(self, source: str) -> int:
-        name = "k" + hashlib.sha256((self._identity + source).encode()).hexdigest()[:40]
-        if name not in self._addresses:
-            code = self._cache.get(name, lambda: self._compile(source.replace(ENTRY, "@" + name)))
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
-            self._addresses[name] = self._engine.get_function_address(name)
-        return self._addresses[name]
+    def _load(self, write: Callable[..., str], variant: tuple) -> int:
+        name = "k" + hashlib.sha256(f"{self._identity} {write.__name__} {variant}".encode()).hexdigest()[:40]
+        code = self._cache.get(name, lambda: self._compile(write(self.processor, *variant).replace(ENTRY, "@" + name)))
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+        return self._engine.get_function_address(name)
 
     def _compile(self, source: str) -> bytes:
         """The source is vectorised already, so it needs none of LLVM's slow optimisations, only its code generator."""
