@@ -58,6 +58,8 @@ def _own_sessions() -> contextlib.AbstractContextManager[Any]:
 class RayWorker:
     """The actor. It returns its exceptions, so that whatever Ray raises means that the actor is gone."""
 
+    worker: Any = None
+
     def work(self, index: int, message: bytes, weights: np.ndarray, buffers: np.ndarray, version: int) -> bytes:
         """:param message: The job at the first call, and orders from then on."""
         try:
@@ -72,7 +74,7 @@ class RayWorker:
             return dumps(Failure(index, error))
 
     def close(self) -> None:
-        if hasattr(self, "worker"):
+        if self.worker is not None:
             self.worker.close()
 
 

@@ -17,6 +17,8 @@ from sb3_extra.common.logged.recording import attach_logs, spec_of
 from sb3_extra.common.logged.sources import write_dataset
 from tests.envs import Counter, RandomEnv, tiny
 from tests.logged.helpers import logged, play
+from tests.logged.test_forms import arrays_of
+from tests.logged.test_reading import assert_same
 
 minari = pytest.importorskip("minari")
 
@@ -69,6 +71,13 @@ def test_images_come_back_without_loss():
     episodes = write(env)
     ours, theirs = (logged(tiny(DQN, env).add_demonstrations(source)).observations for source in (episodes, "log-v0"))
     assert all(ours[key].equal(theirs[key]) for key in ours)
+
+
+def test_d4rls_own_files_are_read(tmp_path):
+    episodes = play(Counter(), 2)
+    with pytest.importorskip("h5py").File(tmp_path / "log.hdf5", "w") as file:
+        file.update(arrays_of(episodes) | {"infos/qpos": np.zeros(14), "metadata/algorithm": "rule"})
+    assert_same(*(logged(tiny(DQN, Counter()).add_demonstrations(source)) for source in (tmp_path / "log.hdf5", episodes)))
 
 
 def test_minigrids_missions_are_stored_as_text():

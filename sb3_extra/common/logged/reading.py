@@ -60,7 +60,8 @@ class LogForm:
 
 def read_log(source: Any, form: LogForm, allow_pickle: bool = False) -> list[Transitions]:
     """Runs of checked steps, in the last of which an episode ends. No ``VecNormalize`` has scaled them."""
-    _refuse_running_wrappers(form.env)
+    if form.env is not None:
+        _refuse_running_wrappers(form.env)
     if isinstance(source, str | os.PathLike):
         source = _open(Path(source), allow_pickle)
     if isinstance(source, ReplayBuffer):
@@ -76,9 +77,8 @@ def read_log(source: Any, form: LogForm, allow_pickle: bool = False) -> list[Tra
     return runs if form.needs_costs else [run._replace(costs=None) for run in runs]
 
 
-def _refuse_running_wrappers(env: VecEnv | None) -> None:
-    for kind in _RUNNING_WRAPPERS if env is not None else ():
-        assert env is not None
+def _refuse_running_wrappers(env: VecEnv) -> None:
+    for kind in _RUNNING_WRAPPERS:
         if any(isinstance(layer, kind) for layer in all_layers(env)) or env.env_is_wrapped(kind)[0]:
             raise ValueError(
                 f"The environment has Gymnasium's {kind.__name__}, and a log doesn't say whether or by what statistics it was "
@@ -110,9 +110,9 @@ def _from_buffer(source: ReplayBuffer, form: LogForm) -> Transitions:
         ends = np.flatnonzero(rows.dones[:index])
         return f"episode {len(ends)}, step {index - 1 - ends.max(initial=-1)}"
 
-    for name in ("observations", "next_observations", "rewards", "actions"):
-        for part in by_key(getattr(rows, name)).values():
-            check_finite(name[:-1], part, locate)
+    for name, column in zip(("observation", "next_observation", "action", "reward"), rows, strict=False):
+        for part in by_key(column).values():
+            check_finite(name, part, locate)
     if isinstance(space := form.stored_action_space, spaces.Box):
         rows = rows._replace(actions=clipped("action", rows.actions.reshape(-1, *space.shape), space))
     else:

@@ -111,12 +111,8 @@ class ActorCriticPolicy(StoredPolicy, policies.ActorCriticPolicy):
         """Weights that were trained with no scaling, such as those of SB3's A2C, turn it off, since it would ruin them."""
         for name, part in NORMALIZATIONS.items():
             is_missing = not any(key.startswith(f"{prefix}{part}.") for key in state_dict)
-            if (
-                is_missing
-                and f"{prefix}action_net.weight" in state_dict
-                and getattr(self, name)
-                and getattr(self, part).state_dict()
-            ):
+            has_statistics = (module := self._modules.get(part)) is not None and module.state_dict()
+            if has_statistics and is_missing and f"{prefix}action_net.weight" in state_dict:
                 setattr(self, name, False)
                 setattr(self, part, (module := self._make_scaling(name)) and module.to(self.device))
         super()._load_from_state_dict(state_dict, prefix, *args)
