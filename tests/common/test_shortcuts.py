@@ -12,6 +12,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_extra import DQN, SDAC, Rainbow, load
+from sb3_extra.common.envs.action_grid import ActionGrid
 from sb3_extra.common.fast import shortcuts
 from sb3_extra.common.fast.recording import record
 from sb3_extra.common.fast.runtime import training_runtime
@@ -110,6 +111,42 @@ def test_hooks_and_optimizers_that_come_in_mid_run_take_effect(cls):
     setattr(model.policy, name, own := th.optim.RMSprop(network.parameters()))
     model.train(3)
     assert {int(state["step"]) for state in own.state.values()} == {3}
+
+
+def test_an_optimizers_state_that_is_replaced_again_and_again_is_the_one_that_steps():
+    model = tiny(DQN, RandomEnv()).learn(32)
+    saved = copy.deepcopy(model.get_parameters())
+    for trial in range(24):
+        for _ in range(1 + trial % 3):
+            model.set_parameters(copy.deepcopy(saved))
+        model.train(1)
+        steps = [each["policy.optimizer"]["state"][0]["step"] for each in (model.get_parameters(), saved)]
+        assert steps[0] == steps[1] + 1
+
+
+def test_a_policy_that_keeps_changing_is_called_plainly_until_it_rests():
+    layer = nn.LeakyReLU(0.0)
+    quick, answers = shortcuts.Shortcuts(layer), []
+    for slope in [*range(12), *[12] * 300]:
+        layer.negative_slope = float(slope)
+        quick.check()
+        assert quick.forward(layer)(-th.ones(1)).item() == -slope
+        answers.append(quick.can_record)
+    assert answers[0] and not answers[12] and answers[-1]
+
+
+def test_inputs_in_another_key_order_are_not_mixed_up():
+    quick, one, two = shortcuts.Shortcuts(nn.Identity()), np.ones(1), np.full(1, 2.0)
+    quick.check()
+    difference = quick.forward(lambda parts: parts["a"] - parts["b"])
+    assert difference({"a": one, "b": two}).item() == difference({"b": two, "a": one}).item() == -1
+
+
+def test_masks_are_replayed_too():
+    grid, masks = ActionGrid(spaces.MultiDiscrete([2, 1])), th.tensor([[True, False, True]])
+    _, replay = record(lambda: grid.spread(masks).clone())
+    masks[0, :2] = th.tensor([False, True])
+    assert not replay.in_torch and replay().equal(grid.spread(masks))
 
 
 def test_a_users_extractor_trains_in_training_mode_and_acts_in_evaluation_mode():

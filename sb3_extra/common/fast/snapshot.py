@@ -1,7 +1,7 @@
 """All that a recording takes for granted about a policy and its optimizers, in a form that is quick to compare."""
 
 from collections.abc import Iterable
-from itertools import repeat
+from itertools import repeat, starmap
 from operator import attrgetter, contains, getitem, is_
 
 import torch as th
@@ -41,10 +41,9 @@ class Snapshot:
         self._tables = [table for table in tables if table] + states
         self._copies = list(map(dict, self._tables))
         # Tensors of one element compare by their values, so they are also compared by identity.
-        singles = [(table, name) for table in self._tables for name in table if _is_single(table[name])]
-        numbers = [(table, name) for table in self._attributes for name in table if isinstance(table[name], float)]
-        self._owners, self._names = [table for table, _ in singles + numbers], [name for _, name in singles + numbers]
-        self._values = list(map(getitem, self._owners, self._names))
+        self._places = [(table, name) for table in self._tables for name in table if _is_single(table[name])]
+        self._singles = list(starmap(getitem, self._places))
+        self._numbers = [(table, name) for table in self._attributes for name in table if isinstance(table[name], float)]
         self._states = [optimizer.state for optimizer in self._optimizers]
         self._taken = self._take()
 
@@ -56,14 +55,14 @@ class Snapshot:
         for optimizer, state in zip(self._optimizers, self._states, strict=True):
             groups = [{**group, "lr": 0, "params": len(group["params"])} for group in optimizer.param_groups]
             taken += groups, optimizer.state is state, len(state), "step" in vars(optimizer)
-        return taken, list(map(_traits, self._trained))
+        return taken, list(map(_traits, self._trained)), list(starmap(getitem, self._numbers))
 
     def holds(self, optimizers: tuple[th.optim.Optimizer, ...]) -> bool:
         try:
             return (
                 self._optimizers == optimizers
                 and self._tables == self._copies
-                and all(map(is_, map(getitem, self._owners, self._names), self._values))
+                and all(map(is_, starmap(getitem, self._places), self._singles))
                 and self._take() == self._taken
             )
         except (RuntimeError, KeyError):  # A tensor was replaced, and so compared by its values, or a number was deleted.
