@@ -171,7 +171,8 @@ def _from_table(table: Table, form: LogForm) -> Transitions | None:
     rows = rows._replace(observations=obs, next_observations=next_obs, timeouts=dones & ~terminated)
     if is_whole.all():
         return rows
-    return rows._make(None if part is None else take_rows(part, is_whole) for part in rows) if is_whole.any() else None
+    kept: list[Any] = [None if part is None else take_rows(part, is_whole) for part in rows]
+    return Transitions(*kept) if is_whole.any() else None
 
 
 def _ends(table: Table, read: Any) -> tuple[np.ndarray, np.ndarray]:
