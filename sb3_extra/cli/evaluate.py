@@ -43,7 +43,7 @@ def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
     from sb3_extra.common.evaluation.intervals import margin
     from sb3_extra.common.evaluation.playing import Player
     from sb3_extra.zoo.registry import find_algorithm
-    from sb3_extra.zoo.run.playback import load_baseline
+    from sb3_extra.zoo.run.loading import load_baseline
 
     if args.baseline and not args.baseline.endswith(".zip"):
         use_current_folder()

@@ -30,7 +30,7 @@ from sb3_extra.zoo.registry import find_algorithm
 from sb3_extra.zoo.run.callbacks import StatusReport
 from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.runs import Run
-from sb3_extra.zoo.run.training import Training
+from sb3_extra.zoo.run.training import Training, flags_of
 
 #: The flags that change nothing in what a run learns or keeps.
 OF_THE_MOMENT = ("device", "num_threads", "progress", "verbose", "allow_pickle")
@@ -134,7 +134,6 @@ def _tracking(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[No
 
     # Weights & Biases records the command line.
     sys.argv, sys.orig_argv = ([redact(word, args.secrets) for word in words] for words in (sys.argv, sys.orig_argv))
-    flags = {name: value for name, value in vars(args).items() if name not in ("given", "words", "secrets")}
     name = f"{args.env.replace('/', '-')}__{args.algo}__{args.seed}__{int(time.time())}"
     args.tensorboard_log = args.tensorboard_log or f"runs/{name}"
     tracked = wandb.init(
@@ -143,7 +142,7 @@ def _tracking(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[No
         entity=args.wandb_entity,
         group=args.wandb_group,
         tags=[*args.wandb_tags, f"v{stable_baselines3.__version__}"],
-        config=without_secrets(flags | {"saved_hyperparams": settings}),
+        config=without_secrets(flags_of(args) | {"saved_hyperparams": settings}),
         sync_tensorboard=True,
     )
     exit_code = 1

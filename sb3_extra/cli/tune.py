@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> None:
     if args.sampler == "random" and args.pruner in ("none", "halving"):
         refuse_unused(args, ["n_startup_trials"], "without TPE or the median pruner")
     from sb3_extra.cli.task import overrides_of, resolve_task, task_settings
-    from sb3_extra.zoo.run.playback import load_baseline
+    from sb3_extra.zoo.run.loading import load_baseline
     from sb3_extra.zoo.tuning.search import tune
 
     resolve_task(args)

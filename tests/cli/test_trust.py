@@ -11,6 +11,7 @@ import yaml
 from stable_baselines3 import A2C
 
 import sb3_extra
+from sb3_extra.common.saving.pickles import read_pickle
 
 RUN = Path("logs/reinforce/Dial-v0_1")
 TRAIN = "train --algo reinforce --env Dial-v0 -n 4 --seed 0"
@@ -94,7 +95,8 @@ def test_a_replay_buffer_beside_the_model_runs_nothing(cli, algo):
     command = f"train --algo {algo} --env Dial-v0 -n 4 --eval-freq -1 -params buffer_size:10"
     cli(f"{command} --save-replay-buffer")
     path = Path(f"logs/{algo}/Dial-v0_1/Dial-v0.zip")
-    assert "Loading replay buffer" in cli(command, "-i", path)
+    assert "Loading replay buffer" in cli(command, "--save-replay-buffer", "-i", path)
+    assert read_pickle(f"logs/{algo}/Dial-v0_2/replay_buffer.pkl").size() == 8
     path.with_name("replay_buffer.pkl").write_bytes(pickle.dumps(Trap()))
     assert "--allow-pickle" in cli(command, "-i", path, status=1) and not sprung()
 

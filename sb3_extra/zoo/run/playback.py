@@ -1,25 +1,20 @@
-"""Load a trained model with the environment that it was trained in. Without trust, nothing that the files name is run."""
+"""Rebuild the environment that a model was trained in. Without trust, nothing that the files name is run."""
 
 import contextlib
 import importlib
 import re
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-from rl_zoo3.utils import ALGOS, get_class_by_name
+from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.saving.environment import SavedEnvironment
-from sb3_extra.common.saving.load import load, safe_objects
-from sb3_extra.common.saving.pickles import read_pickle
 from sb3_extra.common.saving.read import read_environment
 from sb3_extra.zoo.config.configs import check_secrets
 from sb3_extra.zoo.config.environments import find_env, import_packages
@@ -27,6 +22,7 @@ from sb3_extra.zoo.config.settings import wrappers_in
 from sb3_extra.zoo.config.yaml_io import holds_objects
 from sb3_extra.zoo.registry import find_algorithm
 from sb3_extra.zoo.run.experiment import Experiment
+from sb3_extra.zoo.run.loading import load_to_play, saved_normalizer
 from sb3_extra.zoo.run.runs import Run, plain_attributes
 
 _STANDARD_WRAPPERS = re.compile(
@@ -65,16 +61,6 @@ def lone_run(path: Path, algo: str | None, env_id: str | None) -> Run:
     return Run(
         path.parent, path, {"algo": algo or "", "env": env_id or saved.id, "env_kwargs": saved.kwargs if is_own else {}}
     )
-
-
-def saved_normalizer(run: Run | None, path: Path, allow_pickle: bool) -> VecNormalize | None:
-    """The ``VecNormalize`` that a model had when it was saved, if it had one."""
-    normalizer = read_environment(path).normalizer()
-    if normalizer is not None or run is None or run.settings().get("normalize") in (None, False):
-        return normalizer
-    if not (statistics := run.statistics(path)).is_file():
-        raise ValueError(f"The run normalised its observations, and their statistics ({statistics}) are missing.")
-    return read_pickle(statistics, allow_pickle)
 
 
 def _is_known_wrapper(path: Any, arguments: Any) -> bool:
@@ -133,34 +119,3 @@ def load_agent(
     set_random_seed(seed)
     env.seed(experiment.eval_seed)
     return Agent(model, model.env or env, experiment.deterministic, experiment.eval_seed)
-
-
-def load_any(cls: Any, path: Path, env: VecEnv | None, allow_pickle: bool, **changes: Any) -> BaseAlgorithm:
-    """:param cls: Any of rl-zoo's algorithms, or None for whichever of ours the zip holds."""
-    if cls is None or issubclass(cls, ExtraAlgorithm):
-        return (cls.load if cls else load)(path, env, allow_pickle=allow_pickle, **changes)
-    return cls.load(path, env, custom_objects=None if allow_pickle else safe_objects(cls, path, changes), **changes)
-
-
-def load_to_play(cls: Any, path: Path, env: VecEnv | None, device: str, allow_pickle: bool) -> BaseAlgorithm:
-    # SB3's own would allocate their whole replay buffer.
-    is_eager = cls is not None and issubclass(cls, OffPolicyAlgorithm) and not issubclass(cls, ExtraAlgorithm)
-    return load_any(cls, path, env, allow_pickle, device=device, **{"buffer_size": 1} if is_eager else {})
-
-
-def load_baseline(source: str | None, allow_pickle: bool) -> BaseAlgorithm | Callable[[Any], Any] | None:
-    """From a model's zip, or from the import path of a function of the observation."""
-    if source is None:
-        return None
-    if source.endswith(".zip"):
-        run = Run.around(path := Path(source))
-        cls = run and ALGOS[find_algorithm(run.algo)]
-        if run and saved_normalizer(run, path, allow_pickle) and not issubclass(cls, ExtraAlgorithm):  # type: ignore[arg-type]
-            raise ValueError(f"{source} can't be a baseline, since its zip lacks the statistics of its VecNormalize.")
-        return load_to_play(cls, path, None, "cpu", allow_pickle)
-    try:
-        return get_class_by_name(source.replace(":", "."))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"--baseline takes a model's .zip or a path such as my_module.rule. {source} fails: {error}."
-        ) from None

@@ -13,29 +13,33 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.common.checkpoint import ResumeCallback, resume
 from sb3_extra.common.evaluation.evaluator import Evaluator
 from sb3_extra.common.evaluation.history import Evaluation
 from sb3_extra.common.evaluation.live import show
 from sb3_extra.common.evaluation.playing import Episode
 from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, Plan
-from sb3_extra.common.saving.pickles import read_pickle
-from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
+from sb3_extra.common.saving.secrets import redact, without_secrets
 from sb3_extra.zoo.config.environments import default_timesteps
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.callbacks import Keeper, Status, StatusReport
 from sb3_extra.zoo.run.experiment import Experiment
-from sb3_extra.zoo.run.playback import load_any, load_baseline, saved_normalizer
+from sb3_extra.zoo.run.loading import load_baseline, load_to_train
 from sb3_extra.zoo.run.runs import Run, plain_attributes
 from sb3_extra.zoo.run.writing import EvaluationLog, save_or_warn, write_or_warn
 
 _EVAL_EPISODES = 5
+
+
+def flags_of(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags alone, without what the command line keeps beside them."""
+    return {name: value for name, value in vars(args).items() if name not in ("given", "words", "secrets")}
 
 
 class Training:
@@ -47,7 +51,7 @@ class Training:
     def __init__(self, args: argparse.Namespace, settings: dict[str, Any], report: StatusReport | None = None) -> None:
         self.args, self.report, self.quiet = args, report, args.verbose == 0 or args.progress
         self.experiment = Experiment(args.algo, args.env, settings, args.seed, args.device, args.vec_env, args.eval_env_kwargs)
-        self.name = EnvironmentName(args.env)
+        self.name = args.env.replace("/", "-")
         self.evaluator: Evaluator | None = None
         self.run: Run
 
@@ -57,10 +61,12 @@ class Training:
         with contextlib.closing(experiment):
             board = os.path.join(args.tensorboard_log, self.name) if args.tensorboard_log else None
             options = {"verbose": args.verbose or 0, "tensorboard_log": board}
-            model: Any = (
-                self._load(Path(args.trained_agent), options) if args.trained_agent else experiment.new_model(**options)
-            )
-            if args.demos:
+            if args.trained_agent:
+                start = Path(args.trained_agent)
+                model = load_to_train(experiment, start, args.allow_pickle, args.truncate_last_trajectory, **options)
+            else:
+                model = experiment.new_model(**options)
+            if args.demos and isinstance(model, ExtraOffPolicyAlgorithm):
                 model.add_demonstrations(args.demos, allow_pickle=args.allow_pickle)
             callbacks = self._evaluation()
             self._make_folder()
@@ -82,29 +88,6 @@ class Training:
                 run.checkpoints, self.experiment.training_env(), callbacks, self.args.device, verbose=self.args.verbose or 0
             )
 
-    def _load(self, path: Path, options: dict[str, Any]) -> BaseAlgorithm:
-        """The model that ``-i`` names, with its statistics and any replay buffer that lies beside it."""
-        experiment, trusts = self.experiment, self.args.allow_pickle
-        experiment.normalizer = saved_normalizer(Run.around(path), path, trusts)
-        if experiment.normalizer is not None:
-            experiment.settings["normalize"] = experiment.settings.get("normalize") or True
-        elif experiment.settings.get("normalize"):
-            raise ValueError(f"{path} was trained without VecNormalize, which the config adds. Pass -params normalize:False.")
-        arguments = experiment.model_arguments(env := experiment.training_env())
-        policy, policy_kwargs = arguments.pop("policy", None), arguments.pop("policy_kwargs", None) or {}
-        model: Any = load_any(experiment.cls, path, env, trusts, **arguments, **options)
-        lost = [f"`policy_kwargs.{key}`" for key, value in policy_kwargs.items() if model.policy_kwargs.get(key) != value]
-        lost += ["`policy`"] * (model.policy_aliases.get(policy, policy) not in (None, model.policy_class))
-        if lost:
-            raise ValueError(f"{path} keeps its own network, so {' and '.join(lost)} can't apply. Leave that out.")
-        if (buffer := path.with_name("replay_buffer.pkl")).is_file():
-            print("Loading replay buffer")
-            if not experiment.is_ours and not trusts:
-                read_pickle(buffer)  # It refuses code, which SB3's own reader would run.
-            trust = {"allow_pickle": trusts} if experiment.is_ours else {}
-            model.load_replay_buffer(buffer, self.args.truncate_last_trajectory, **trust)
-        return model
-
     def _make_folder(self) -> None:
         args, settings = self.args, self.experiment.settings
         parent, suffix = Path(args.log_folder, args.algo), f"_{uuid.uuid4()}" * args.uuid
@@ -113,10 +96,8 @@ class Training:
                 (folder := parent / f"{self.name}_{number}{suffix}").mkdir(parents=True)
                 break
         # rl-zoo's `enjoy` takes the flag's `env_kwargs` in place of the config's.
-        flags = {name: value for name, value in vars(args).items() if name not in ("given", "words", "secrets")}
-        self.run = Run(folder, folder / self.name, flags | {"env_kwargs": settings.get("env_kwargs")})
-        secrets = [*args.secrets, *find_secrets(settings).values()]
-        texts = {"command.txt": shlex.join(["sb3-extra", *(redact(word, secrets) for word in args.words)])}
+        self.run = Run(folder, folder / self.name, flags_of(args) | {"env_kwargs": settings.get("env_kwargs")})
+        texts = {"command.txt": shlex.join(["sb3-extra", *(redact(word, args.secrets) for word in args.words)])}
         for name, content in (("config.yml", settings), ("args.yml", self.run.args)):
             texts[name] = dump_yaml(without_secrets(dict(sorted(content.items()))))
         self.run.params.mkdir()
