@@ -24,12 +24,8 @@ def is_atari(env_id: str) -> bool:
     return spec is not None and "AtariEnv" in str(spec.entry_point)
 
 
-class AtariGame(EpisodicLifeEnv):
+class Lives(EpisodicLifeEnv):
     """Ends an episode at each lost life. Only the reset that follows one goes on with the game, and any other starts anew."""
-
-    def __init__(self, env: gym.Env, game: Game) -> None:
-        super().__init__(env)
-        self.atari_game = game
 
     def step(self, action: Any) -> Any:
         outcome = super().step(action)
@@ -63,19 +59,11 @@ def make_atari(env_id: str, image_size: ImageSize, monitor: Callable[[gym.Env], 
         size = env.observation_space.shape if image_size is False else DEFAULT_SIDE if image_size is None else image_size
         env = AtariPreprocessing(env, _MOST_NOOPS * is_discrete, by_wrapper, height_and_width(size)[::-1])
     env = monitor(TimeLimit(env, limit) if limit and limit > 0 else env)
-    env = AtariGame(env, game) if is_discrete else _ContinuousGame(env, game)
-    if is_discrete and env.unwrapped.get_action_meanings()[1] == "FIRE":
-        env = FireResetEnv(env)
+    env.atari_game = game
+    if is_discrete:  # SB3's wrappers press buttons by their numbers.
+        env = FireResetEnv(Lives(env)) if env.unwrapped.get_action_meanings()[1] == "FIRE" else Lives(env)
     env = ClipRewardEnv(env)
     return env if is_ram else FrameStackObservation(env, _STACK)
-
-
-class _ContinuousGame(gym.Wrapper):
-    """A game with continuous actions has no action that does nothing, so its episodes are whole games."""
-
-    def __init__(self, env: gym.Env, game: Game) -> None:
-        super().__init__(env)
-        self.atari_game = game
 
 
 def game_of(env: VecEnv) -> Game | None:

@@ -89,11 +89,6 @@ def running_statistics(normalizer: VecNormalize) -> list[RunningMeanStd]:
     return [normalizer.ret_rms, *by_key(vars(normalizer).get("obs_rms", {})).values()]
 
 
-def normalizer_statistics(normalizer: VecNormalize) -> dict[str, Any]:
-    """A copy of the running statistics, by attribute name."""
-    return copy.deepcopy({name: part for name, part in vars(normalizer).items() if name in ("obs_rms", "ret_rms")})
-
-
 def log_writers(env: VecEnv) -> list[ResultsWriter]:
     """The open files of the monitors."""
     return [writer for layer in all_layers(env) if (writer := vars(layer).get("results_writer")) is not None]

@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 
 from sb3_extra.common.envs.dict_obs import space_parts
 from sb3_extra.common.envs.layers import find_layer, members
-from sb3_extra.common.envs.masks import MASK_KEY, WAY_OUT, has_masks, is_mask_key
+from sb3_extra.common.envs.masks import MASK_KEY, WAY_OUT, is_mask_key
 from sb3_extra.common.envs.translated import VecTranslated
 from sb3_extra.common.envs.translation import Actions
 
@@ -22,7 +22,7 @@ def find_masks(env: VecEnv, actions: Actions, may_reset: bool = False) -> str | 
         return None
     if (layer := find_layer(env, VecTranslated)) is not None and layer.mask_source is not None:
         return layer.mask_source
-    if has_masks(env):
+    if env.has_attr("action_masks"):
         return "method"
     if any(map(is_mask_key, space_parts(env.observation_space))):
         return "observation"
@@ -38,7 +38,7 @@ def check_mask_source(env: VecEnv, source: str, actions: Actions) -> None:
     if actions.ordered.all():
         raise ValueError(f"`action_masks` needs discrete actions, and {actions.own_space} has none. Leave it out.")
     if source == "method" and not (
-        has_masks(env) and all(callable(member.get_wrapper_attr("action_masks")) for member in members(env))
+        env.has_attr("action_masks") and all(callable(member.get_wrapper_attr("action_masks")) for member in members(env))
     ):
         raise ValueError(f"The masks are to come from a method `action_masks()`, which the environment lacks. {WAY_OUT}")
     if source == "observation":

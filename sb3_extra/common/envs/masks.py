@@ -23,10 +23,6 @@ def is_mask_key(key: Any) -> bool:
     return str(key).split("/")[0] == MASK_KEY
 
 
-def has_masks(env: VecEnv) -> bool:
-    return env.has_attr("action_masks")
-
-
 class RecordLastMask(gym.Wrapper):
     """Puts the mask at a time limit into ``info``, where a ``VecEnv``'s automatic reset can't hide it."""
 
