@@ -422,8 +422,9 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
         :param imitation: How near the logged actions the policy stays. It fades as the model gathers its own experience.
             By default as before, and at first 1.
         """
-        share = getattr(self._replay.demonstrations, "share", 0.5) if share is None else share
-        imitation = getattr(self._replay.demonstrations, "imitation", 1.0) if imitation is None else imitation
+        earlier = self._replay.demonstrations
+        share = (earlier.share if earlier else 0.5) if share is None else share
+        imitation = (earlier.imitation if earlier else 1.0) if imitation is None else imitation
         check_number("share", share, 0, 1, above=True)
         check_number("imitation", imitation, 0)
         if self.env is None and (statistics := self.get_statistics()) and not statistics.is_blank:

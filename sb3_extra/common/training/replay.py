@@ -71,7 +71,9 @@ class Replay:
         self.replace(None)
 
     def get_state(self) -> dict[str, Any]:
-        return {"fingerprint": self._fingerprint(), "had_demonstrations": self.had_demonstrations}
+        if self.n_stored and not self.has_new_rows():
+            self._known_fingerprint = self._checksum()
+        return {"fingerprint": self._known_fingerprint, "had_demonstrations": self.had_demonstrations}
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._known_fingerprint, self.had_demonstrations = state["fingerprint"], state["had_demonstrations"]
@@ -122,11 +124,6 @@ class Replay:
     def _checksum(self) -> int:
         buffer = self.buffer
         return zlib.crc32(b"".join(table[: buffer.size()].tobytes() for table in (buffer.rewards, buffer.actions)))
-
-    def _fingerprint(self) -> int | None:
-        if self.n_stored and not self.has_new_rows():
-            self._known_fingerprint = self._checksum()
-        return self._known_fingerprint
 
     @property
     def n_stored(self) -> int:
