@@ -137,7 +137,7 @@ class ModelFile:
                 data[name] = self._decode(name)
             if name in pickled and (name not in data or (allow_pickle and name not in given)):
                 try:
-                    data[name] = self._unpickle(self._entries[name], allow_pickle and name not in given)
+                    data[name] = self._unpickle(name, allow_pickle and name not in given)
                 except NeedsTrust as part:
                     if name in given:
                         data[name] = given[name]
@@ -159,7 +159,9 @@ class ModelFile:
             )
         return data if allow_pickle else _without_strange_places(data)
 
-    def _unpickle(self, entry: Any, allow_pickle: bool) -> Any:
+    def _unpickle(self, name: str, allow_pickle: bool) -> Any:
+        with _naming_damage(self.name):
+            entry = self._entries[name]
         if not isinstance(entry, dict) or ":serialized:" not in entry:
             return entry
         return unpickle(io.BytesIO(base64.b64decode(entry[":serialized:"])), allow_pickle, self.version)
