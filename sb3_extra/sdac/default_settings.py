@@ -1,7 +1,7 @@
-"""What SDAC's arguments are when they are left out, by the spaces and by the arguments that were given."""
+"""What SDAC's arguments are when they are left out. They follow the spaces and the length of the episodes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,54 +16,23 @@ from sb3_extra.common.training.schedules import LinearDecay
 
 _PUBLISHED: dict[str, Any] = {
     "learning_rate": 1e-3,
-    "learning_starts": 500,
     "batch_size": 64,
     "tau": 0.02,
-    "target_update_interval": 2,
+    "gamma": 0.99,
+    "n_steps": 5,
     "ent_coef": 0.5,
-    "batch_norm": False,
     "layer_norm": False,
     "normalize_observations": "all",
-    "cut_returns": False,
-    "burst_rate": 0.0,
-    "n_steps": 5,
-    "net_arch": [128, 128],
-    "n_critics": 2,
-}
-_PUBLISHED_ONLY = {
+    "novelty_bonus": 0.0,
     "entropy_floor": (0.5, 0.0),
     "exploration_modes": (0.5, 0.3, 0.2),
     "exploration_interval": 100,
     "novelty_rate": 0.05,
 }
-_LARGE = _PUBLISHED | {
-    "learning_rate": LinearDecay(1.2e-3, 2e-4),
-    "learning_starts": 1000,
-    "batch_size": 128,
-    "ent_coef": "auto",
-    "batch_norm": True,
-    "normalize_observations": "recent",
-    "n_steps": 3,
-    "net_arch": {"pi": [128, 128], "qf": [256, 256]},
-}
-_SMALL = _LARGE | {
-    # Such a task is learned in a few thousand steps. Kept this high for longer, the rate wrecks the policy now and then.
-    "learning_rate": LinearDecay(3e-3, 3e-4, 20_000),
-    "learning_starts": 500,
-    "batch_size": 64,
-    "tau": 0.1,
-    "cut_returns": True,
-    "n_steps": 5,
-    "net_arch": {"pi": [64, 64], "qf": [96, 96]},
-    "n_critics": 1,
-}
-# With many dimensions, the logged actions of a longer return are hardly ever those of today's policy.
-_HUGE = _LARGE | {"batch_size": 256, "n_steps": 1}
-#: A task is small, large or huge by the numbers that an observation and an action have between them.
-_FEW_NUMBERS, _MANY_NUMBERS = 8, 50
-#: Between fewer integers than this, no action is ever tried, so a critic can't follow the slope there.
+_NARROWEST, _WIDEST, _WIDEST_ACTOR = 64, 256, 128
+# Between fewer integers than this, no action is ever tried, so a critic can't follow the slope there.
 _FEW_INTEGERS = 10
-#: The spread of the Gaussian whose entropy a learned temperature aims at, with actions from -1 to 1.
+# The spread of the Gaussian whose entropy a learned temperature aims at, with actions from -1 to 1.
 _TARGET_STD = 0.15
 
 
@@ -78,32 +47,53 @@ def ordered_dimensions(action_space: spaces.Space) -> list[bool]:
     return [_has_slope(part) for _, part in leaves(action_space) for _ in range(math.prod(part.shape or ()))]
 
 
-def size_class(observation_space: spaces.Space, action_space: spaces.Space) -> int:
-    """0 for a small task, 1 for a large one and 2 for a huge one."""
-    n_numbers = get_flattened_obs_dim(observation_space) + math.prod(action_space.shape or ())
-    return (n_numbers > _FEW_NUMBERS) + (n_numbers > _MANY_NUMBERS)
+def has_images(observation_space: spaces.Space) -> bool:
+    return any(map(is_image, space_parts(observation_space).values()))
 
 
-def task_defaults(
-    observation_space: spaces.Space,
-    action_space: spaces.Space,
-    ordered: list[bool],
-    has_memory: bool,
-    given: Mapping[str, Any],
-) -> dict[str, Any]:
-    """The defaults of the settings, with the policy's ``net_arch`` and ``n_critics``."""
-    update = given.get("update", "pathwise" if any(ordered) else "published")
+def _in_sixteens(size: float) -> int:
+    return min(max(16 * round(size / 16), _NARROWEST), _WIDEST)
+
+
+def _count_numbers(observation_space: spaces.Space, action_space: spaces.Space) -> int:
+    return get_flattened_obs_dim(observation_space) + math.prod(action_space.shape or ())
+
+
+def _width(observation_space: spaces.Space, action_space: spaces.Space) -> int:
+    """Of the critics. It makes their arithmetic grow in proportion to the numbers in an observation and an action."""
+    return _in_sixteens(32 * math.sqrt(_count_numbers(observation_space, action_space)))
+
+
+def default_budget(observation_space: spaces.Space, action_space: spaces.Space) -> int:
+    """The most steps of ``learn()``."""
+    return min(max(20_000 * _count_numbers(observation_space, action_space), 100_000), 1_000_000)
+
+
+def default_net_arch(update: str, observation_space: spaces.Space, action_space: spaces.Space) -> Any:
+    width = _width(observation_space, action_space)
+    return [128, 128] if update == "published" else {"pi": [min(width, _WIDEST_ACTOR)] * 2, "qf": [width] * 2}
+
+
+def longest_horizon(observation_space: spaces.Space, action_space: spaces.Space) -> int:
+    """A critic's errors add up over its horizon, and they are larger on a larger task."""
+    return 24_000 // _width(observation_space, action_space)
+
+
+def task_defaults(update: str, observation_space: spaces.Space, action_space: spaces.Space) -> dict[str, Any]:
+    """The defaults that follow the spaces. The pathwise update has its ``gamma`` and ``n_steps`` from the horizon."""
     if update == "published":
-        embedding = "square_wave" if isinstance(action_space, spaces.Box) else "one_hot"
-        defaults = _PUBLISHED | _PUBLISHED_ONLY | {"action_embedding": embedding}
-    elif any(map(is_image, space_parts(observation_space).values())):
-        defaults = _LARGE | {"batch_size": 64}
-    else:
-        defaults = (_SMALL, _LARGE, _HUGE)[size_class(observation_space, action_space)]
-    if defaults["batch_norm"] and not given.get("batch_norm") and (given.get("layer_norm") or has_memory):
-        # The steps of a few replayed sequences are too alike for a batch's statistics.
-        defaults = defaults | {"batch_norm": False, "layer_norm": True}
-    return defaults | {"update": update} | ({} if given.get("batch_norm", defaults["batch_norm"]) else {"n_critics": 2})
+        return _PUBLISHED | {"action_embedding": "square_wave" if isinstance(action_space, spaces.Box) else "one_hot"}
+    width = _width(observation_space, action_space)
+    return {
+        "learning_rate": LinearDecay(0.24 / width, 0.024 / width),
+        "batch_size": _NARROWEST if has_images(observation_space) else _in_sixteens(0.75 * width),
+        "tau": 6.4 / width,
+        "ent_coef": "auto",
+        "layer_norm": True,
+        "normalize_observations": "recent",
+        "novelty_bonus": 10.0,
+        "favor_recent": True,
+    }
 
 
 def entropy_share(grid: ActionGrid, ordered: Sequence[bool], target_entropy: float | None) -> float:

@@ -3,21 +3,42 @@
 from dataclasses import dataclass
 
 import numpy as np
-from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_extra.common.buffers.tools import oldest_first
+from sb3_extra.common.exploration.bursts import LONGEST
 from sb3_extra.common.exploration.state import FieldState
 from sb3_extra.sdac.networks import RULED_OUT
 
 NOVELTY, SAMPLE, ARGMAX = range(3)
-# A reward is sparse if no more than this share of the newest ones is news, and is found once there are this many.
-_NEWEST, _SPARSE_SHARE, _ENOUGH_NEWS = 50_000, 0.02, 3
-_RATE_ONCE_FOUND = 0.2
+
+
+@dataclass
+class HeldLevels(FieldState):
+    """The random numbers behind each environment's draws from the policy, each held for as long as a burst.
+
+    Every single action is still a draw from the policy, but the errors of successive ones add up and don't cancel.
+    """
+
+    levels: np.ndarray
+    left: list[int]
+
+    @classmethod
+    def none(cls) -> "HeldLevels":
+        return cls(np.zeros((0, 0), np.float32), [])
+
+    def step(self, n_envs: int, n_dims: int) -> np.ndarray:
+        """The levels (n_envs, n_dims), above 0 and up to 1, at which to invert the policy's CDF."""
+        if len(self.left) != n_envs:
+            self.levels, self.left = np.zeros((n_envs, n_dims), np.float32), [0] * n_envs
+        for index, left in enumerate(self.left):
+            self.left[index] = (left or min(int(np.random.zipf(2)), LONGEST)) - 1
+            if not left:
+                self.levels[index] = 1 - np.random.random(n_dims)
+        return self.levels
 
 
 @dataclass
 class Explorer(FieldState):
-    """The mode of each environment, and the step at which each bin was last used."""
+    """As published: the mode of each environment, and the step at which each bin was last used."""
 
     modes: np.ndarray
     last_used: np.ndarray
@@ -46,19 +67,3 @@ class Explorer(FieldState):
     def note(self, bins: np.ndarray) -> None:
         """Record the bins that ran."""
         self.last_used[np.arange(bins.shape[1]), bins] = self.n_steps
-
-
-def search_rate(buffer: ReplayBuffer) -> float:
-    """The chance of a burst that the rewards call for: 1 until a sparse reward is found, and 0 for a dense one.
-
-    A reward is no news if it is a constant and a cost of the action, which says nothing of where to go.
-    """
-    rows = oldest_first(buffer)[-max(_NEWEST // buffer.n_envs, 1) :]
-    rewards = buffer.rewards[rows].ravel().astype(np.float64)
-    actions = buffer.actions[rows].reshape(len(rewards), -1)
-    terms = np.column_stack([np.ones(len(rewards)), actions**2, np.abs(actions)])
-    low, high = np.quantile(rewards, [_SPARSE_SHARE, 1 - _SPARSE_SHARE])
-    usual = (low <= rewards) & (rewards <= high)
-    errors = rewards - terms @ np.linalg.lstsq(terms[usual], rewards[usual], rcond=None)[0]
-    n_news = np.count_nonzero(np.abs(errors) > 1e-3 * (high - low) + 1e-6 * abs(high))
-    return 0.0 if n_news > _SPARSE_SHARE * len(rewards) else 1.0 if n_news < _ENOUGH_NEWS else _RATE_ONCE_FOUND

@@ -2,8 +2,8 @@
 
 import math
 from contextlib import nullcontext
-from itertools import chain, pairwise
-from typing import Any
+from functools import partial
+from itertools import pairwise
 
 import torch as th
 from torch import nn
@@ -14,25 +14,25 @@ from sb3_extra.common.nets.grid_policy import ActingNetwork
 from sb3_extra.common.rl.legal import among_legal
 from sb3_extra.common.rl.support import AtomWeights
 
-# The logit of a bin that can't be chosen. Minus infinity would turn its share of the entropy into a NaN.
+#: The logit of a bin that can't be chosen. Minus infinity would turn its share of the entropy into a NaN.
 RULED_OUT = -1e9
 # The logarithm of the temperature moves so many times as fast as a weight.
-_TEMPERATURE_RATE = 3.0
-# And that of an input's gain, up to this size.
+_TEMPERATURE_RATE, _LOWEST_TEMPERATURE = 3.0, 1e-12
+# So does that of an input's gain, up to a largest size.
 _GAIN_RATE, _LARGEST_LOG_GAIN = 5.0, 4.0
-_LOWEST_TEMPERATURE = 1e-12
 # The critic's noise, in the temperature's unit of return. A dip of `_DEEP` nats counts at any temperature.
 _NOISE, _DEEP = 0.005, 2.0
 
-#: The features and the embedded actions of a batch, and then those of its next step.
-Pairs = tuple[tuple[th.Tensor, th.Tensor], tuple[th.Tensor, th.Tensor]]
-
 
 @th.no_grad()
-def _to_unit_length(layers: list[Any]) -> None:
-    """For each unit's weights. A norm after them ignores their length, so it would only grow, and slow the learning down."""
-    for layer in layers:
-        layer.weight.mul_(layer.weight.square().sum(1, keepdim=True).clamp_(min=1e-24).rsqrt_())
+def _to_unit_length(weights: list[th.Tensor]) -> None:
+    """Rescale each unit's weights, which run along axis 1 of all these tensors.
+
+    The LayerNorm after a layer ignores the size of its weights, so they would only grow, and the learning slow down.
+    """
+    factor = th.stack([weight.square().sum(1, keepdim=True) for weight in weights]).sum(0).clamp_(min=1e-24).rsqrt_()
+    for weight in weights:
+        weight.mul_(factor)
 
 
 class InputGains(nn.Module):
@@ -75,7 +75,8 @@ class Actor(ActingNetwork):
         self.rescale()
 
     def rescale(self) -> None:
-        _to_unit_length(list(self.layers)[:-1] if self.is_normed else [])
+        for layer in list(self.layers)[:-1] if self.is_normed else ():
+            _to_unit_length([layer.weight])  # type: ignore[list-item]
 
     def log_temperature(self) -> th.Tensor:
         """The logarithm of the temperature, which weighs a nat against the return in tenths of the atoms' range."""
@@ -100,7 +101,7 @@ class Actor(ActingNetwork):
 
 
 class StackedLinear(nn.Module):
-    """One linear layer for each critic, laid out for one batched multiply, and initialised like ``nn.Linear``."""
+    """One linear layer for each critic, laid out for a batched multiply and initialised like ``nn.Linear``."""
 
     def __init__(self, count: int, n_in: int, n_out: int) -> None:
         super().__init__()
@@ -108,15 +109,27 @@ class StackedLinear(nn.Module):
         self.weight = nn.Parameter(th.empty(count, n_in, n_out).uniform_(-bound, bound))
         self.bias = nn.Parameter(th.empty(count, 1, n_out).uniform_(-bound, bound))
 
-    def forward(self, inputs: th.Tensor, which: int | None = None) -> th.Tensor:
-        """(B, n_in) or (C, B, n_in) -> (C, B, n_out), or (B, n_out) from one of them."""
+    def forward(self, inputs: th.Tensor, which: int | None, beside: "StackedLinear | None" = None) -> th.Tensor:
+        """From (B, n_in) or (C, B, n_in) to (C, B, n_out), or to (B, n_out) by one of the critics.
+
+        :param beside: A layer whose inputs follow this one's, and whose outputs are added in the same multiply.
+        """
+        weight = self.weight if beside is None else th.cat([self.weight, beside.weight], 1)
+        bias = self.bias if beside is None else self.bias + beside.bias
         if which is None:
-            return th.baddbmm(self.bias, inputs if inputs.dim() == 3 else inputs.expand(len(self.bias), -1, -1), self.weight)
-        return th.addmm(self.bias[which], inputs, self.weight[which])
+            return th.baddbmm(bias, inputs.expand(len(bias), -1, -1), weight)
+        return th.addmm(bias[which], inputs, weight[which])
 
 
 class Critics(nn.Module):
-    """:param widths: Of the features, of each hidden layer, and then the number of atoms."""
+    """From features and an embedded action to the logits of the return's K atoms.
+
+    :param widths: Of the features, of each hidden layer, and then the number of atoms.
+    :param is_published: Leave out the gains on the inputs, and let the weights before a LayerNorm have any length.
+    """
+
+    #: Whether an update computes the hidden layers in bfloat16. The weights and the logits never are.
+    in_bfloat16 = False
 
     def __init__(
         self,
@@ -126,87 +139,46 @@ class Critics(nn.Module):
         activation_fn: type[nn.Module],
         count: int,
         layer_norm: bool,
+        is_published: bool,
     ) -> None:
         super().__init__()
         self.features_extractor = extractor
         self.obs_in, self.action_in = StackedLinear(count, *widths[:2]), StackedLinear(count, action_dim, widths[1])
         self.layers = nn.ModuleList(StackedLinear(count, *pair) for pair in pairwise(widths[1:]))
+        self.gains = nn.Identity() if is_published else InputGains(widths[0] + action_dim)
         self.activation, self.layer_norm = activation_fn(), layer_norm
-
-    def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
-        """(B, features) and an embedded action (B, action_dim) -> all critics' logits (C, B, K), or one's (B, K)"""
-        hidden = self.obs_in(features, which) + self.action_in(action, which)
-        for layer in self.layers:
-            hidden = layer(self.activation(F.layer_norm(hidden, hidden.shape[-1:]) if self.layer_norm else hidden), which)
-        return hidden
-
-    def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
-        """(C, B, K), for the current pairs (0) or the next ones (1)."""
-        return self(*pairs[half])
-
-    def atom_weights(self) -> list[AtomWeights]:
-        last = list(self.layers)[-1:] or [self.obs_in, self.action_in]
-        return [AtomWeights(tensor, -1, name == "bias") for layer in last for name, tensor in layer.named_parameters()]
-
-    def set_training_mode(self, mode: bool) -> None:
-        self.train(mode)
-
-
-class NormedLayer(nn.Module):
-    """A linear layer and BatchNorm, which the caller and not the training mode switches to the batch's statistics."""
-
-    def __init__(self, n_in: int, n_out: int) -> None:
-        super().__init__()
-        self.linear, self.norm = nn.Linear(n_in, n_out, bias=False), nn.BatchNorm1d(n_out)
-        self.norm.num_batches_tracked = None
-
-    def forward(self, inputs: th.Tensor, by_batch: bool) -> th.Tensor:
-        norm = self.norm
-        return F.batch_norm(self.linear(inputs), norm.running_mean, norm.running_var, norm.weight, norm.bias, by_batch)
-
-
-class NormedCritics(nn.Module):
-    """:class:`Critics` with BatchNorm before each activation, and hidden weights of unit length (XQC, arXiv 2509.25174)."""
-
-    #: Whether an update computes the hidden layers in bfloat16. The weights, the statistics and the logits never are.
-    in_bfloat16 = False
-
-    def __init__(
-        self, extractor: nn.Module, widths: list[int], action_dim: int, activation_fn: type[nn.Module], count: int
-    ) -> None:
-        super().__init__()
-        self.features_extractor = extractor
-        self.activation = nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn()
-        hidden = list(pairwise([widths[0] + action_dim, *widths[1:-1]]))
-        self.bodies: Any = nn.ModuleList(nn.ModuleList(NormedLayer(*pair) for pair in hidden) for _ in range(count))
-        self.gains = InputGains(widths[0] + action_dim)
-        self.heads = nn.ModuleList(nn.Linear(widths[-2] + action_dim * (not hidden), widths[-1]) for _ in range(count))
+        self.has_unit_weights = layer_norm and not is_published and len(self.layers) > 0
+        if self.has_unit_weights:
+            # Without biases as large as the inputs, LayerNorm would leave the critics blind to the size of those.
+            nn.init.uniform_(self.obs_in.bias, -math.sqrt(3), math.sqrt(3))
+            nn.init.zeros_(self.action_in.bias)
+            self.action_in.weight.detach().mul_(math.sqrt(action_dim / widths[0]))
         self.rescale()
 
-    def _logits(self, which: int, hidden: th.Tensor, bfloat16: bool, half: int | None = None) -> th.Tensor:
-        dtype, hidden = hidden.dtype, self.gains(hidden)
-        with th.autocast(hidden.device.type, th.bfloat16, cache_enabled=False) if bfloat16 else nullcontext():
-            for layer in self.bodies[which]:
-                hidden = self.activation(layer(hidden, half is not None))
-        return self.heads[which]((hidden if half is None else hidden.chunk(2)[half]).to(dtype))
+    def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None, exact: bool = False) -> th.Tensor:
+        """The logits (C, B, K) of all the critics, or (B, K) of one.
 
-    def forward(self, features: th.Tensor, action: th.Tensor, which: int | None = None) -> th.Tensor:
-        """By the running statistics: one critic's for the actor's loss, or all of them for a report."""
-        inputs = th.cat([features, action], 1)
-        if which is not None:
-            return self._logits(which, inputs, self.in_bfloat16)
-        return th.stack([self._logits(each, inputs, False) for each in range(len(self.heads))])
+        :param exact: Never compute in bfloat16.
+        """
+        hidden = self.gains(th.cat([features, action], 1))
+        *body, head = partial(self.obs_in, beside=self.action_in), *self.layers
+        is_rounded = self.in_bfloat16 and not exact
+        with th.autocast(hidden.device.type, th.bfloat16, cache_enabled=False) if is_rounded else nullcontext():
+            for layer in body:
+                hidden = layer(hidden, which)
+                hidden = self.activation(F.layer_norm(hidden, hidden.shape[-1:]) if self.layer_norm else hidden)
+        return head(hidden.to(action.dtype), which)
 
-    def of_half(self, pairs: Pairs, half: int) -> th.Tensor:
-        """By the statistics of both halves, since logged actions alone would make the policy's look strange (CrossQ)."""
-        inputs = th.cat([th.cat(pair, 1) for pair in pairs])
-        return th.stack([self._logits(which, inputs, self.in_bfloat16, half) for which in range(len(self.heads))])
+    def _by_depth(self) -> list[list[StackedLinear]]:
+        return [[self.obs_in, self.action_in], *([layer] for layer in self.layers)]  # type: ignore[list-item]
 
     def rescale(self) -> None:
-        _to_unit_length([layer.linear for layer in chain(*self.bodies)])
+        for layers in self._by_depth()[:-1] if self.has_unit_weights else ():
+            _to_unit_length([layer.weight for layer in layers])
 
     def atom_weights(self) -> list[AtomWeights]:
-        return [AtomWeights(tensor, 0, name == "bias") for head in self.heads for name, tensor in head.named_parameters()]
+        last = self._by_depth()[-1]
+        return [AtomWeights(tensor, -1, name == "bias") for layer in last for name, tensor in layer.named_parameters()]
 
     def set_training_mode(self, mode: bool) -> None:
         self.train(mode)

@@ -13,14 +13,15 @@ from torch import nn
 
 from sb3_extra.common.checks import check_int
 from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.common.exploration.novelty import Novelty
 from sb3_extra.common.nets.activations import get_activation
 from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
 from sb3_extra.common.nets.grid_policy import GridPolicy
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.rl.support import AtomWeights, Support
 from sb3_extra.sdac.embedding import make_embedding
-from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
-from sb3_extra.sdac.sampling import central_bins, draw
+from sb3_extra.sdac.networks import Actor, Critics
+from sb3_extra.sdac.sampling import central_bins, draw, draw_whole
 
 
 class SDACPolicy(GridPolicy):
@@ -55,7 +56,6 @@ class SDACPolicy(GridPolicy):
         action_embedding: str = "square_wave",
         layer_norm: bool = False,
         normalize_observations: bool | str = False,
-        batch_norm: bool = False,
         temperature: float = 0.01,
         n_critics: int = 2,
         ordered: Sequence[bool] = (),
@@ -73,7 +73,7 @@ class SDACPolicy(GridPolicy):
         self.activation_fn = get_activation(activation_fn)
         self.share_features_extractor = share_features_extractor
         self.n_bins, self.n_atoms, self.action_embedding = n_bins, n_atoms, action_embedding
-        self.layer_norm, self.batch_norm, self.normalize_observations = layer_norm, batch_norm, normalize_observations
+        self.layer_norm, self.normalize_observations = layer_norm, normalize_observations
         self.temperature, self.n_critics = temperature, n_critics
         check_int("n_critics", self.n_critics, 1)
 
@@ -86,12 +86,13 @@ class SDACPolicy(GridPolicy):
         pi, qf = get_actor_critic_arch(list(self.net_arch) if isinstance(self.net_arch, tuple) else self.net_arch)
         extractor = self.make_features_extractor()
         n_features = int(extractor.features_dim)
-        shape = extractor, [n_features, *qf, n_atoms], self.embedding.output_dim, self.activation_fn, self.n_critics
-        self.critic = NormedCritics(*shape) if batch_norm else Critics(*shape, layer_norm)
-        extractor = extractor if share_features_extractor else self.make_features_extractor()
-        self.actor = Actor(
-            extractor, [n_features, *pi], self.grid, self.activation_fn, temperature if action_embedding == "value" else None
+        is_published, widths = action_embedding != "value", [n_features, *qf, n_atoms]
+        self.critic = Critics(
+            extractor, widths, self.embedding.output_dim, self.activation_fn, n_critics, layer_norm, is_published
         )
+        extractor = extractor if share_features_extractor else self.make_features_extractor()
+        self.actor = Actor(extractor, [n_features, *pi], self.grid, self.activation_fn, None if is_published else temperature)
+        self.novelty = Novelty(n_features)
         self.actor_target, self.critic_target = copy.deepcopy((self.actor, self.critic))
         self._finish()
         self.actor_optimizer, self.critic_optimizer = (
@@ -121,14 +122,14 @@ class SDACPolicy(GridPolicy):
         logits = self.logits(actor, obs, masks)
         if deterministic:
             return central_bins(logits, actor.shallow_dip()) if self.grid.is_continuous else logits.argmax(-1)
-        # The argmax after adding Gumbel noise is a sample from the softmax.
-        return (
-            draw(logits.softmax(-1)) if self.grid.is_continuous else (logits - (-th.rand_like(logits).log()).log()).argmax(-1)
-        )
+        return self._draw(logits, None)
 
-    def sample_bins(self, obs: PyTorchObs, masks: th.Tensor | None) -> th.Tensor:
-        """A draw from the actor that is being trained."""
-        return self.choose_bins(obs, False, masks, self.actor)
+    def sample_bins(self, obs: PyTorchObs, masks: th.Tensor | None, levels: th.Tensor) -> th.Tensor:
+        """The bins at these levels (batch, n) of the CDF of the actor that is being trained."""
+        return self._draw(self.logits(self.actor, obs, masks), levels)
+
+    def _draw(self, logits: th.Tensor, levels: th.Tensor | None) -> th.Tensor:
+        return (draw if self.grid.is_continuous else draw_whole)(logits.softmax(-1), levels)
 
     @property
     def predicting_network(self) -> Actor:

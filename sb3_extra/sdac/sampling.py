@@ -25,6 +25,13 @@ def draw(probabilities: th.Tensor, levels: th.Tensor | None = None) -> th.Tensor
     return (0.5 - beyond + bins).clamp(0, last)[..., 0]
 
 
+def draw_whole(probabilities: th.Tensor, levels: th.Tensor | None = None) -> th.Tensor:
+    """Like :func:`draw`, but the bins are integers, and never one that has no probability."""
+    cdf = probabilities.cumsum(-1)
+    levels = 1 - th.rand_like(cdf[..., :1]) if levels is None else levels[..., None]
+    return (cdf < levels * cdf[..., -1:]).sum(-1)
+
+
 def central_bins(logits: th.Tensor, shallow: th.Tensor | float) -> th.Tensor:
     """The deterministic action in fractional bins (B, n): the mean, unless that lies in a valley between two modes.
 

@@ -7,27 +7,38 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import update_learning_rate
+from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.buffers import Batch
+from sb3_extra.common.buffers import Batch, Step
 from sb3_extra.common.envs.adapter import AnyEnv
 from sb3_extra.common.envs.images import ImageSize
 from sb3_extra.common.envs.masks import MaskSetting
+from sb3_extra.common.evaluation.thresholds import time_limit
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.common.fast.runtime import wants_threads
 from sb3_extra.common.nets.recurrent import WithMemory
 from sb3_extra.common.risk.distribution import DistributionalAlgorithm
 from sb3_extra.common.saving.records import Part
 from sb3_extra.common.settings import own_arguments
 from sb3_extra.common.training.learner import UpdateResult
 from sb3_extra.common.training.settings import within_the_buffer
-from sb3_extra.sdac.default_settings import entropy_share, ordered_dimensions, size_class, task_defaults
-from sb3_extra.sdac.exploration import Explorer, search_rate
-from sb3_extra.sdac.networks import Actor, Critics, NormedCritics
+from sb3_extra.sdac.default_settings import (
+    default_budget,
+    default_net_arch,
+    entropy_share,
+    has_images,
+    longest_horizon,
+    ordered_dimensions,
+    task_defaults,
+)
+from sb3_extra.sdac.episodes import Horizon, check_goal_rewards, has_goals
+from sb3_extra.sdac.exploration import Explorer, HeldLevels
+from sb3_extra.sdac.networks import Actor, Critics
 from sb3_extra.sdac.objectives import HIGHEST_TEMPERATURE, MOST_DIMS_TO_LEAP, RETURN_UNIT, MeanReturn, Published
 from sb3_extra.sdac.policies import (
     CnnLstmPolicy,
@@ -41,12 +52,18 @@ from sb3_extra.sdac.policies import (
 from sb3_extra.sdac.settings import SDACSettings, first_temperature
 from sb3_extra.sdac.update import UpdateSettings, update
 
+# A narrower layer loses more to the casts than it gains from bfloat16.
+_WIDTH_FOR_BFLOAT16 = 128
+_NO_WIDTH = 1e-12
+# In multiples of the mean bonus.
+_ROOM_FOR_NOVELTY = 4
+
 
 class _Budget:
     """The steps of ``learn()``, unless a subclass or a model has its own: more for more numbers to look at and to choose."""
 
     def __get__(self, model: "SDAC | None", _: type) -> int:
-        return (100_000, 300_000, 1_000_000)[0 if model is None else size_class(model.observation_space, model.action_space)]
+        return 100_000 if model is None else default_budget(model.observation_space, model.action_space)
 
 
 class SDAC(DistributionalAlgorithm):
@@ -57,9 +74,13 @@ class SDAC(DistributionalAlgorithm):
 
     :param update: "pathwise" follows the critic's slope through a drawn action, and "published" is the paper's, which
         discrete actions get by default. The arguments that are marked as published need it.
-    :param gradient_steps: None makes one update for every two transitions, with any number of environments.
+    :param gamma: None follows the time limit and the way in which episodes end, from 0.95 to 0.996.
+    :param replay_buffer_class: None is hindsight replay where the task has goals, and ``DictReplayBuffer`` does without it.
+    :param gradient_steps: None makes one update for each transition, with any number of environments. With images, or under
+        the published update, it makes half as many.
     :param n_steps: The length of the returns. It is 1 with a buffer that can't do more.
     :param cut_returns: End a return before an action that the policy would no longer take.
+    :param favor_recent: Replay a transition with a chance that falls linearly with its age.
     :param actor_learning_rate: None is ``learning_rate``.
     :param n_bins: Bins for each dimension of a Box action.
     :param n_atoms: Atoms of the return distribution.
@@ -76,8 +97,8 @@ class SDAC(DistributionalAlgorithm):
     :param entropy_floor: Published: the share of the largest entropy that is kept at the lowest and at the highest return.
     :param policy_delay: Critic updates for each actor update.
     :param target_update_interval: Critic updates for each move of the targets.
+    :param novelty_bonus: The most that a state which has never been visited adds to a return, in widths of the returns' range.
     :param layer_norm: Normalise the critics' hidden layers by LayerNorm.
-    :param batch_norm: Normalise them by BatchNorm, and keep their weights at unit length.
     :param normalize_observations: Scale vector observations by statistics that are saved with the policy: by their
         deviation ("standard"), by that of the newest quarter ("recent"), or by their extremes as published ("range").
         "all" or True is "standard", and like "recent" also scales each cell of a byte image that is under 16 cells a side.
@@ -94,7 +115,7 @@ class SDAC(DistributionalAlgorithm):
         leaves them.
     :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
     :param cost_limit: Learn the best return whose mean episode cost, the sum of ``info["cost"]``, is within this limit.
-    :param bfloat16: Compute the hidden layers of a BatchNorm critic in bfloat16. None does so where the CPU gains from it.
+    :param bfloat16: Compute the hidden layers of the critics in bfloat16. None does so where the CPU gains from it.
     :param compile: Run the whole update through ``torch.compile``.
     :param shortcuts: False calls every module and optimizer at every step, in place of replaying a recording of them.
     """
@@ -108,13 +129,12 @@ class SDAC(DistributionalAlgorithm):
         "MultiInputLstmPolicy": MultiInputLstmPolicy,
     }
     default_timesteps: ClassVar[Any] = _Budget()
+    min_anneal_steps = 20_000
     settings_class = SDACSettings
     settings: SDACSettings
     policy: SDACPolicy
     #: The critics that the policy was built with, so that a zip doesn't depend on today's default.
-    _n_critics: int | None = None
-    #: Without a ``burst_rate``, the chance of a burst follows the rewards, until they turn out to be dense.
-    _may_search, _search_rate = True, 0.0
+    _n_critics: int
 
     def __init__(
         self,
@@ -122,11 +142,11 @@ class SDAC(DistributionalAlgorithm):
         env: AnyEnv | None,
         learning_rate: float | Schedule | None = None,
         buffer_size: int = 300_000,
-        learning_starts: int | None = None,
+        learning_starts: int = 500,
         batch_size: int | None = None,
         tau: float | None = None,
-        gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 8,
+        gamma: float | None = None,
+        train_freq: int | tuple[int, str] = 16,
         gradient_steps: int | None = None,
         action_noise: ActionNoise | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
@@ -147,15 +167,16 @@ class SDAC(DistributionalAlgorithm):
         target_entropy: float | Literal["auto"] | None = None,
         entropy_floor: tuple[float, ...] | None = None,
         policy_delay: int = 2,
-        target_update_interval: int | None = None,
+        target_update_interval: int = 2,
         layer_norm: bool | None = None,
-        batch_norm: bool | None = None,
+        novelty_bonus: float | None = None,
         normalize_observations: bool | Literal["standard", "recent", "range", "all"] | None = None,
-        cut_returns: bool | None = None,
+        cut_returns: bool = False,
+        favor_recent: bool | None = None,
         exploration_modes: tuple[float, ...] | None = None,
         exploration_interval: int | None = None,
         novelty_rate: float | None = None,
-        burst_rate: float | None = None,
+        burst_rate: float = 0.0,
         prioritized_replay: bool | None = None,
         priority_alpha: float | None = None,
         priority_beta: float | None = None,
@@ -200,7 +221,13 @@ class SDAC(DistributionalAlgorithm):
         )
         self._give(arguments | ({"target_entropy": None} if target_entropy == "auto" else {}))
         #: The size of one unit of ``v_min``, ``v_max`` and ``terminal_bonus``.
-        self._unit, self._may_search = 1.0, burst_rate is None
+        self._unit = 1.0
+        self._horizon, self._levels = Horizon(), HeldLevels.none()
+        #: The settings that were left out, and so follow the horizon.
+        self._following: list[str] = []
+        self._chose_hindsight = False
+        if self.env is not None:
+            self._look_at_task(self.env)
         if _init_setup_model:
             self._setup_model()
 
@@ -208,12 +235,31 @@ class SDAC(DistributionalAlgorithm):
     def _ordered(self) -> list[bool]:
         return ordered_dimensions(self.adapter.actions.own_space)
 
+    def _look_at_task(self, env: VecEnv) -> None:
+        """Settle the defaults that need the environment itself. A loaded model has them from its zip."""
+        needs_own_buffer = (
+            self.prioritized_replay or self.favor_recent or self.optimize_memory_usage or (self.n_steps or 1) != 1
+        )
+        needs_own_buffer |= issubclass(self.policy_class, WithMemory) or self.adapter.uses_masks or self._uses_costs
+        if self.replay_buffer_class is None and not needs_own_buffer and has_goals(env):
+            self.replay_buffer_class, self._chose_hindsight = HerReplayBuffer, True
+        if (self.update or self._default_update) == "pathwise":
+            self._horizon = Horizon(longest_horizon(self.observation_space, self.action_space), time_limit(env))
+            has_steps = self.n_steps or self.replay_buffer_class or "n_steps" in (self.replay_buffer_kwargs or {})
+            self._following = ["gamma"] * (self.gamma is None) + ["n_steps"] * (not has_steps)
+
+    @property
+    def _default_update(self) -> str:
+        return "pathwise" if any(self._ordered) else "published"
+
     def _defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        has_memory = issubclass(self.policy_class, WithMemory)
-        defaults = task_defaults(self.observation_space, self.action_space, self._ordered, has_memory, given)
-        self._net_arch, self._n_critics = self._net_arch or defaults["net_arch"], self._n_critics or defaults["n_critics"]
-        defaults = {name: value for name, value in defaults.items() if name not in ("net_arch", "n_critics")}
-        return within_the_buffer(super()._defaults(given) | defaults, given, has_memory)
+        update = given.get("update", self._default_update)
+        defaults = {
+            "update": update,
+            **self._horizon.defaults(),
+            **task_defaults(update, self.observation_space, self.action_space),
+        }
+        return within_the_buffer(super()._defaults(given) | defaults, given, issubclass(self.policy_class, WithMemory))
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -221,38 +267,61 @@ class SDAC(DistributionalAlgorithm):
             raise ValueError(f"`action_noise` needs Box actions, not {self.action_space}. Use `burst_rate` instead.")
 
     def _network_arguments(self) -> dict[str, Any]:
-        names, settings = ("n_bins", "n_atoms", "layer_norm", "batch_norm", "normalize_observations"), self.settings
+        names, settings = ("n_bins", "n_atoms", "layer_norm", "normalize_observations"), self.settings
         arguments = {name: value for name, value in vars(settings).items() if name in names}
         arguments |= {"action_embedding": settings.action_embedding or "value", "ordered": self._ordered}
         arguments |= {"temperature": first_temperature(settings.ent_coef) or 1.0}
         return arguments if "n_critics" in self.policy_kwargs else arguments | {"n_critics": self._n_critics}
 
     def _setup_model(self) -> None:
+        if self._net_arch is None:
+            update = self.update or self._default_update
+            self._net_arch = default_net_arch(update, self.observation_space, self.action_space)
+            self._n_critics = 2 if update == "published" else 1
+            self._steps_per_update = 2 if update == "published" or has_images(self.observation_space) else 1
         super()._setup_model()
         self._explorer = Explorer.new(self._grid.sizes) if self.settings.update == "published" else None
         self.policy.reward_unit.fill_(self._unit)
         self._follow_settings()
 
     def _parts(self) -> dict[str, Part]:
-        return super()._parts() | ({} if self._explorer is None else {"explorer": self._explorer})
+        parts: dict[str, Part] = {"horizon": self._horizon, "levels": self._levels, "novelty": self.policy.novelty}
+        return super()._parts() | parts | ({} if self._explorer is None else {"explorer": self._explorer})
+
+    def change_settings(self, **changes: Any) -> None:
+        super().change_settings(**changes)
+        self._stop_following(changes)
+
+    def _stop_following(self, given: Iterable[str]) -> None:
+        self._following = [name for name in self._following if name not in given]
+
+    def _start_episodes(self) -> None:
+        super()._start_episodes()
+        self._horizon.running = []
+
+    def _on_transition(self, step: Step) -> None:
+        super()._on_transition(step)
+        if self._following and self._horizon.count(step):
+            found = {name: value for name, value in self._horizon.defaults().items() if name in self._following}
+            if any(value != vars(self.settings)[name] for name, value in found.items()):
+                super().change_settings(**found)
 
     def _on_settings_changed(self, names: set[str]) -> None:
         super()._on_settings_changed(names)
-        if names & {"v_min", "v_max", "reward_scale", "terminal_bonus", "ent_coef"}:
+        if names & {"v_min", "v_max", "reward_scale", "terminal_bonus", "ent_coef", "novelty_bonus"}:
             self._return_scale.updates_until_refit = 0
+        if "bfloat16" in names:
+            self._forget_recordings()
+            self._shortcuts.check(*self._optimizers())
         if "ent_coef" in names and (start := first_temperature(self.settings.ent_coef)):
             self.actor.limit_temperature(start, start)
         self._follow_settings()
 
     def _follow_settings(self) -> None:
         settings = self.settings
-        if isinstance(self.critic, NormedCritics) and isinstance(self.critic_target, NormedCritics):
-            # Small layers lose more to the casts than they gain, and so do all where the processor only emulates it.
-            gains = self.device.type == "cpu" and th.cpu._is_avx512_bf16_supported()
-            gains = gains and wants_threads(self.critic.bodies, settings.batch_size)
-            self.critic.in_bfloat16 = self.critic_target.in_bfloat16 = (
-                gains if settings.bfloat16 is None else settings.bfloat16
-            )
+        gains = self.device.type == "cpu" and th.cpu._is_avx512_bf16_supported() and settings.update == "pathwise"
+        gains = gains and self.critic.obs_in.bias.shape[-1] >= _WIDTH_FOR_BFLOAT16
+        self.critic.in_bfloat16 = self.critic_target.in_bfloat16 = gains if settings.bfloat16 is None else settings.bfloat16
         objective: MeanReturn | Published
         if settings.entropy_floor is not None:
             objective = Published(float(settings.ent_coef), *settings.entropy_floor, cvar=settings.cvar)  # type: ignore[misc]
@@ -262,7 +331,9 @@ class SDAC(DistributionalAlgorithm):
             leaps = self._grid.n_dims <= MOST_DIMS_TO_LEAP
             objective = MeanReturn(share, max(start or 0, HIGHEST_TEMPERATURE), settings.cvar, leaps)
         cut_returns = settings.cut_returns and settings.n_steps > 1
-        self._update_settings = UpdateSettings(settings.gamma, settings.tau, objective, cut_returns, settings.terminal_bonus)
+        self._update_settings = UpdateSettings(
+            settings.gamma, settings.tau, objective, cut_returns, settings.terminal_bonus, settings.novelty_bonus > 0
+        )
 
     @property
     def log_ent_coef(self) -> th.Tensor | None:
@@ -283,11 +354,11 @@ class SDAC(DistributionalAlgorithm):
         return self.policy.actor_target
 
     @property
-    def critic(self) -> Critics | NormedCritics:
+    def critic(self) -> Critics:
         return self.policy.critic
 
     @property
-    def critic_target(self) -> Critics | NormedCritics:
+    def critic_target(self) -> Critics:
         return self.policy.critic_target
 
     def _stored_action_space(self) -> spaces.Space:
@@ -303,7 +374,8 @@ class SDAC(DistributionalAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         grid, warming_up = self._grid, self.num_timesteps < learning_starts
         choose = partial(grid.random, n_envs, self._collector.masks) if warming_up else self._explore
-        bins = self._with_bursts(choose, self.settings.burst_rate or self._search_rate, warming_up)
+        rate = 1.0 if warming_up and self._explorer is None else self.settings.burst_rate
+        bins = self._with_bursts(choose, rate, warming_up)
         if grid.is_continuous and bins.dtype.kind != "f":
             bins = np.clip(bins + np.random.random(bins.shape) - 0.5, 0, grid.sizes - 1)
         if action_noise is not None:
@@ -318,7 +390,8 @@ class SDAC(DistributionalAlgorithm):
     def _explore(self) -> np.ndarray:
         policy, settings, inputs = self.policy, self.settings, (self._collector.network_input, self._collector.masks)
         if self._explorer is None:
-            return self._shortcuts.forward(policy.sample_bins)(*inputs).cpu().numpy()
+            levels = self._levels.step(self.n_envs, self._grid.n_dims)
+            return self._shortcuts.forward(policy.sample_bins)(*inputs, levels).cpu().numpy()
         logits = self._shortcuts.forward(policy.logits, policy.actor)(*inputs).cpu().numpy()
         return self._explorer.choose(logits, settings.exploration_modes, settings.exploration_interval, settings.novelty_rate)
 
@@ -334,27 +407,43 @@ class SDAC(DistributionalAlgorithm):
         return (self.settings.v_min, self.settings.v_max, self.settings.reward_scale) != (None, None, "auto")
 
     def _fit_support(self) -> None:
-        settings, normalizer, support = self.settings, self._replay.normalizer, self.policy.support
-        if self._may_search and self._replay.n_stored and settings.update == "pathwise":
-            self._search_rate = search_rate(self.replay_buffer)
-            self._may_search = self._search_rate > 0
+        settings, support = self.settings, self.policy.support
+        if self._chose_hindsight and self._replay.n_stored and self.env is not None:
+            check_goal_rewards(self.env, self.replay_buffer)  # type: ignore[arg-type]
+            self._chose_hindsight = False
         if settings.reward_scale == "max_reward":
-            rewards = (
-                buffer._normalize_reward(buffer.rewards[: buffer.size()], normalizer) for buffer in self._replay.filled()
-            )
-            self._unit = max(self._unit, *(float(each.max()) for each in rewards))
+            self._unit = max(self._unit, self._reward_range()[1])
         else:
             self._unit = 1.0 if settings.reward_scale == "auto" else float(settings.reward_scale)
         self.policy.reward_unit.fill_(self._unit)
         if settings.reward_scale == "auto":
             low, high = self._replay.return_range(settings.gamma, settings.terminal_bonus)
-            support.fit(low, high, settings.v_min, settings.v_max, self.policy.atom_weights())
+            support.fit(*self._fit_novelty(low, high), settings.v_min, settings.v_max, self.policy.atom_weights())
         else:  # As published, the critics are left to find out that the scale has changed.
             low, high = settings.fixed_ends
             support.move(low * self._unit, high * self._unit, [])
+            self._fit_novelty(low * self._unit, high * self._unit)
         if settings.update == "pathwise" and not isinstance(settings.ent_coef, str):
             temperature = settings.ent_coef / (RETURN_UNIT * (support.ends[1] - support.ends[0]).item())
             self.actor.limit_temperature(temperature, temperature)
+
+    def _reward_range(self) -> tuple[float, float]:
+        """The lowest and the highest stored reward, as the critics get them."""
+        stored = [buffer.rewards[: buffer.size()] for buffer in self._replay.filled()]
+        ends = np.array([min(map(np.min, stored)), max(map(np.max, stored))])
+        low, high = ReplayBuffer._normalize_reward(ends, self._replay.normalizer).tolist()
+        return low, high
+
+    def _fit_novelty(self, low: float, high: float) -> tuple[float, float]:
+        """Scale the bonus to the range of the returns, and widen that range by the room which the bonus needs."""
+        if not self.settings.novelty_bonus:
+            return low, high
+        # An offset in the rewards widens the range, and must not raise the bonus. Where all are 0, any unit will do for it.
+        least, most = self._reward_range()
+        width = min(high - low, (most - least) / max(1 - self.settings.gamma, 1e-12)) or high - low or _NO_WIDTH
+        weight = self.settings.novelty_bonus * width * self._annealing_remaining
+        room = min(_ROOM_FOR_NOVELTY * self.policy.novelty.fit(self._replay.count_all(), max(weight, 0)), width)
+        return low - room / 2, high + room
 
     def _update(self, descents: list[Descent], batch: Batch) -> UpdateResult:
         settings, count = self.settings, self._n_updates
@@ -379,12 +468,11 @@ class SDAC(DistributionalAlgorithm):
     def _critic_outputs(self, obs: Any, bins: th.Tensor, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
         policy = self.policy
         features = policy.critic.features_extractor(policy.preprocess(obs))
-        return policy.critic(features, policy.embedding.of_bins(bins)).softmax(-1).mean(0), features
+        return policy.critic(features, policy.embedding.of_bins(bins), exact=True).softmax(-1).mean(0), features
 
     def _on_load(self, changed: Iterable[str]) -> None:
         super()._on_load(changed)
-        if "burst_rate" in changed:
-            self._may_search, self._search_rate = False, 0.0
+        self._stop_following(changed)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_update_settings"]

@@ -61,8 +61,8 @@ class SDACSettings(OffPolicySettings):
     v_max: Annotated[float | None, number()]
     reward_scale: Annotated[float | str, _reward_scale]
     terminal_bonus: Annotated[float, number()]
+    novelty_bonus: Annotated[float, number(0)]
     layer_norm: Annotated[bool, FIXED]
-    batch_norm: Annotated[bool, FIXED]
     bfloat16: bool | None
 
     # Those of the published update.
@@ -83,10 +83,6 @@ class SDACSettings(OffPolicySettings):
             raise ValueError('The published update learns no `ent_coef`. Give it a number, or pass `update="pathwise"`.')
         if self.exploration_modes and not math.isclose(sum(self.exploration_modes), 1, abs_tol=1e-6):
             raise ValueError(f"`exploration_modes` are probabilities and must add up to 1, not {self.exploration_modes}.")
-        if self.layer_norm and self.batch_norm:
-            raise ValueError("`layer_norm` and `batch_norm` both normalise the critics' hidden layers. Leave one of them out.")
-        if self.bfloat16 and not self.batch_norm:
-            raise ValueError("`bfloat16` has no effect without `batch_norm=True`. Leave it out.")
 
     @property
     def fixed_ends(self) -> tuple[float, float]:

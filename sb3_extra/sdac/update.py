@@ -11,7 +11,6 @@ from sb3_extra.common.rl.imitation import imitation_loss
 from sb3_extra.common.rl.legal import next_legal, weighted_mean
 from sb3_extra.common.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
 from sb3_extra.common.training.learner import UpdateResult
-from sb3_extra.sdac.networks import NormedCritics, Pairs
 from sb3_extra.sdac.objectives import Choice, MeanReturn, Metrics, Published
 from sb3_extra.sdac.policies import SDACPolicy
 from sb3_extra.sdac.sampling import is_off_policy
@@ -24,6 +23,7 @@ class UpdateSettings(NamedTuple):
     cut_returns: bool
     #: In units of ``reward_scale``.
     terminal_bonus: float
+    rewards_novelty: bool
 
 
 def update(
@@ -41,18 +41,18 @@ def update(
         batch = with_terminal_bonus(batch, settings.terminal_bonus * policy.reward_unit, settings.gamma)
     obs, bins = policy.preprocess(batch.observations), policy.grid.from_stored(batch.actions)
     legal, is_known = next_legal(batch, policy.grid)
-    pairs = (
-        (policy.critic.features_extractor(obs), policy.embedding.of_bins(bins)),
-        next_pair(policy, policy.preprocess(batch.next_observations), legal),
-    )
+    next_features, next_pmf = next_returns(policy, policy.preprocess(batch.next_observations), legal)
+    rewards, discounts = batch.rewards, batch.bootstrap_discounts(settings.gamma)
+    if settings.rewards_novelty and not is_offline:
+        # The bonus is in units of return, of which these steps have the share that the discount leaves them.
+        rewards = rewards + policy.novelty(next_features) * (1 - discounts) * (1 - batch.dones)
+    target, clamped_mass = project(next_pmf, rewards, discounts, policy.support.atoms)
 
-    next_pmf = next_returns(policy, pairs)
-    target, clamped_mass = project(next_pmf, batch.rewards, batch.bootstrap_discounts(settings.gamma), policy.support.atoms)
-    losses = cross_entropy(policy.critic.of_half(pairs, 0), target).sum(0)
+    logits = policy.critic(policy.critic.features_extractor(obs), policy.embedding.of_bins(bins))
+    losses = cross_entropy(logits, target).sum(0)
     loss = weighted_mean(losses[:, None], batch.weights, is_known)
     critic_descent.minimize(loss)
-    if isinstance(policy.critic, NormedCritics):
-        policy.critic.rescale()
+    policy.critic.rescale()
     metrics = {"critic_loss": loss, "clamped_mass": clamped_mass}
     errors = None if batch.weights is None else divergence(losses.detach() / policy.n_critics, target)
 
@@ -79,18 +79,12 @@ def update(
 
 
 @th.no_grad()
-def next_pair(policy: SDACPolicy, next_obs: PyTorchObs, legal: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
-    """The target critics' features of the next observations, and the embedded action that follows."""
+def next_returns(policy: SDACPolicy, next_obs: PyTorchObs, legal: th.Tensor | None) -> tuple[th.Tensor, th.Tensor]:
+    """The target critics' features of the next observations, and the probabilities (B, K) of the return from there on."""
     actor, features = policy.actor_target, policy.critic_target.features_extractor(next_obs)
     logits = actor(features if policy.share_features_extractor else actor.features_extractor(next_obs), legal)
-    return features, policy.embedding(logits.softmax(-1))
-
-
-@th.no_grad()
-def next_returns(policy: SDACPolicy, pairs: Pairs) -> th.Tensor:
-    """(B, K): the return that the targets expect from the next observations on. Of several, the worse view counts."""
-    pmfs = policy.critic_target.of_half(pairs, 1).softmax(-1)
-    return pessimistic_pmf(pmfs) if len(pmfs) > 1 else pmfs[0]
+    pmfs = policy.critic_target(features, policy.embedding(logits.softmax(-1))).softmax(-1)
+    return features, pessimistic_pmf(pmfs) if len(pmfs) > 1 else pmfs[0]
 
 
 def actor_loss(

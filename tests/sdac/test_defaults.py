@@ -2,12 +2,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
-from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_extra import SDAC, Rainbow
 from sb3_extra.common.nets.obs_scaler import Scaler
-from sb3_extra.sdac.exploration import search_rate
 from tests.envs import RandomEnv, tiny
 
 BOX = spaces.Box(-1, 1, (2,))
@@ -15,6 +15,24 @@ BOX = spaces.Box(-1, 1, (2,))
 
 def sized(n_observed):
     return RandomEnv(spaces.Box(-1, 1, (n_observed,)), BOX)
+
+
+class Scripted(gym.Env):
+    """Each step pays -1, but for the last."""
+
+    observation_space = action_space = BOX
+
+    def __init__(self, length, last_reward, terminates):
+        self.length, self.last_reward, self.terminates = length, last_reward, terminates
+
+    def reset(self, **_):
+        self.t = 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        self.t += 1
+        ends = self.t == self.length
+        return np.zeros(2, np.float32), self.last_reward if ends else -1, ends and self.terminates, ends, {}
 
 
 @pytest.mark.parametrize(
@@ -31,43 +49,79 @@ def sized(n_observed):
 def test_an_argument_of_the_published_update_needs_it(given):
     with pytest.raises(ValueError, match=f'{next(iter(given))}.*update="published"'):
         SDAC("MlpPolicy", sized(20), **given)
-    model = SDAC("MlpPolicy", sized(20), buffer_size=10, update="published", **given)
-    assert (model.action_embedding, model.batch_norm, model.policy.n_critics) == ("square_wave", False, 2)
-    assert (model.ent_coef, model.entropy_floor, model.exploration_modes) == (0.5, (0.5, 0), (0.5, 0.3, 0.2))
-    assert (model.cut_returns, model.normalize_observations) == (False, "all")
-    assert (model.learning_rate, model.batch_size, model.n_steps, model.policy.net_arch) == (1e-3, 64, 5, [128, 128])
+    asked, plain = (SDAC("MlpPolicy", sized(20), buffer_size=10, update="published", **each) for each in (given, {}))
+    assert asked.settings == plain.settings and asked.policy.n_critics == 2
 
 
-def test_the_update_follows_the_spaces_and_an_argument_wins():
-    small, large = (SDAC("MlpPolicy", sized(n), buffer_size=10) for n in (3, 20))
-    assert small.update == large.update == "pathwise" and small.batch_size < large.batch_size
-    assert SDAC("MlpPolicy", "CartPole-v1", buffer_size=10).action_embedding == "one_hot"
-    model = SDAC("MlpPolicy", sized(20), buffer_size=10, batch_size=7, layer_norm=True, ent_coef="auto_0.3")
-    assert (model.batch_size, model.batch_norm, model.critic.layer_norm) == (7, False, True)
-    assert model.log_ent_coef.exp().item() == pytest.approx(0.3)
+def test_only_the_action_space_chooses_the_update():
+    assert SDAC("MlpPolicy", sized(3), buffer_size=10, ent_coef=0.2).update == "pathwise"
+    assert SDAC("MlpPolicy", "CartPole-v1", buffer_size=10).update == "published"
 
 
-@pytest.mark.parametrize(
-    ("n_observed", "expected"),
-    [(6, (64, 5, 1, True)), (7, (128, 3, 2, False)), (48, (128, 3, 2, False)), (49, (256, 1, 2, False))],
-)
-def test_the_defaults_follow_the_size_of_the_task(n_observed, expected):
-    model = SDAC("MlpPolicy", sized(n_observed), buffer_size=10)
-    assert (model.batch_size, model.n_steps, model.policy.n_critics, model.cut_returns) == expected
+def test_the_defaults_have_no_cliff():
+    models = [SDAC("MlpPolicy", sized(n), buffer_size=10) for n in (1, 2, 4, 6, 7, 9, 13, 18, 25, 35, 48, 49, 62, 400)]
+    sizes = np.array([(each.policy.net_arch["qf"][0], each.batch_size, 1 / each.tau) for each in models])
+    ratios = sizes[1:] / sizes[:-1]
+    assert ratios.min() >= 1 and ratios.max() < 1.3 and (sizes[-1] >= 2 * sizes[0]).all()
+
+
+@pytest.mark.parametrize(("limit", "horizon"), [(50, 20), (200, 20), (500, 100), (1000, 250), (5000, 250)])
+def test_the_discount_follows_a_stated_time_limit(limit, horizon):
+    model = SDAC("MlpPolicy", gym.wrappers.TimeLimit(sized(3), limit), buffer_size=10)
+    assert model.gamma == 1 - 1 / horizon and model.replay_buffer.gamma == model.gamma
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "env", "given", "refused"),
+    ("env", "horizon"),
     [
-        (SDAC, "Pendulum-v1", {"replay_buffer_class": NStepReplayBuffer}, "cut_returns"),
-        (Rainbow, "CartPole-v1", {"replay_buffer_class": NStepReplayBuffer}, "cut_returns"),
-        (SDAC, "Pendulum-v1", {"batch_norm": False}, "bfloat16"),
+        (Scripted(240, -1, terminates=False), 30),
+        (Scripted(60, -9, terminates=True), 20),
+        (Scripted(60, -1, terminates=True), 100),
+        (Scripted(60, 9, terminates=True), 100),
+        (gym.wrappers.TimeLimit(Scripted(70, 9, terminates=True), 100), 70),
     ],
+    ids=["truncated", "failed", "plain end", "prize", "prize within a limit"],
 )
-def test_a_setting_that_would_have_no_effect_is_off_unasked_and_refused_if_given(algorithm, env, given, refused):
-    assert not getattr(algorithm("MlpPolicy", env, buffer_size=10, **given), refused)
-    with pytest.raises(ValueError, match=refused):
-        algorithm("MlpPolicy", env, buffer_size=10, **given, **{refused: True})
+def test_the_discount_follows_the_way_that_episodes_end(env, horizon):
+    model = tiny(SDAC, env, learning_starts=999).learn(250)
+    assert (model.gamma, model.n_steps) == (1 - 1 / horizon, max(round(0.02 * horizon), 1))
+    assert (model.replay_buffer.gamma, model.replay_buffer.n_steps) == (model.gamma, model.n_steps)
+
+
+def test_a_discount_that_was_set_stays_and_one_that_was_not_follows_after_loading(tmp_path):
+    env = Scripted(30, -1, terminates=False)
+    given, written, steps = (tiny(SDAC, env, learning_starts=999, **each) for each in ({"gamma": 0.99}, {}, {"n_steps": 3}))
+    written.save(tmp_path / "agent")
+    written.gamma = 0.9
+    models = given, written, steps, SDAC.load(tmp_path / "agent", env), SDAC.load(tmp_path / "agent", env, gamma=0.98)
+    assert [each.learn(32).gamma for each in models] == [0.99, 0.9, 0.95, 0.95, 0.98]
+    assert [each.n_steps for each in models] == [1, 1, 3, 1, 1]
+
+
+def bits():
+    return BitFlippingEnv(n_bits=3, continuous=True, max_steps=4)
+
+
+def test_a_task_with_goals_gets_hindsight_replay_unless_something_rules_it_out(tmp_path):
+    assert type(tiny(SDAC, bits(), shortcuts=False).learn(24).replay_buffer) is HerReplayBuffer
+    for given in ({"replay_buffer_class": DictReplayBuffer}, {"n_steps": 2}, {"prioritized_replay": True}):
+        tiny(SDAC, bits(), **given).save(tmp_path / "agent")
+        assert not isinstance(SDAC.load(tmp_path / "agent", bits()).replay_buffer, HerReplayBuffer)
+    needs_infos = bits()
+    needs_infos.compute_reward = lambda achieved, desired, infos: np.array([info["speed"] for info in infos])
+    assert tiny(SDAC, needs_infos).replay_buffer_class is None
+
+
+def test_hindsight_is_refused_where_a_wrapper_changes_the_rewards():
+    with pytest.raises(ValueError, match=r"compute_reward.*DictReplayBuffer"):
+        tiny(SDAC, gym.wrappers.TransformReward(bits(), lambda reward: reward + 1)).learn(24)
+
+
+def test_a_default_gives_way_to_the_buffer_and_an_argument_is_refused():
+    given = {"buffer_size": 10, "replay_buffer_class": NStepReplayBuffer}
+    assert not Rainbow("MlpPolicy", "CartPole-v1", **given).cut_returns
+    with pytest.raises(ValueError, match="cut_returns"):
+        SDAC("MlpPolicy", "Pendulum-v1", **given, n_steps=3, cut_returns=True)
 
 
 def test_the_scale_of_observations_forgets_a_wild_start():
@@ -83,38 +137,7 @@ def test_the_budget_grows_with_the_task_unless_it_is_set():
     class Brief(SDAC):
         default_timesteps = 50
 
-    models = [SDAC("MlpPolicy", sized(n), buffer_size=10) for n in (3, 20, 100)]
-    assert [each.default_timesteps for each in (SDAC, *models)] == [100_000, 100_000, 300_000, 1_000_000]
+    models = [SDAC("MlpPolicy", sized(n), buffer_size=10) for n in (2, 18, 100)]
+    assert [each.default_timesteps for each in (SDAC, *models)] == [100_000, 100_000, 400_000, 1_000_000]
     models[2].default_timesteps = 70
     assert (models[2].default_timesteps, Brief("MlpPolicy", sized(20), buffer_size=10).default_timesteps) == (70, 50)
-
-
-@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
-@pytest.mark.parametrize("cost", [0, 0.1])
-@pytest.mark.parametrize(("n_prizes", "rate"), [(0, 1), (2, 1), (3, 0.2), (100, 0)])
-def test_bursts_search_for_a_sparse_reward(unit, cost, n_prizes, rate):
-    buffer, actions = ReplayBuffer(1000, BOX, BOX), np.random.default_rng(0).uniform(-1, 1, (1000, 2))
-    buffer.actions[:, 0], buffer.full = actions, True
-    buffer.rewards[:, 0] = unit * (100 * (np.arange(1000) < n_prizes) - 1 - cost * (actions**2).sum(1))
-    assert search_rate(buffer) == rate
-
-
-@pytest.mark.parametrize(("factor", "settings", "bursts"), [(0, {}, True), (1, {}, False), (0, {"burst_rate": 0}, False)])
-def test_only_a_task_without_news_gets_bursts_unasked(factor, settings, bursts):
-    env = gym.wrappers.TransformReward(sized(3), lambda reward: factor * reward)
-    assert bool(tiny(SDAC, env, **settings).learn(64)._bursts.left) == bursts
-
-
-@pytest.mark.parametrize(
-    ("steps", "total", "rate"), [(2_000, 4_000, 1.65e-3), (10_000, 100_000, 1.65e-3), (50_000, 100_000, 3e-4)]
-)
-def test_the_default_rate_of_a_small_task_falls_within_20_000_steps(steps, total, rate, tmp_path):
-    def rate_then(model):
-        model.num_timesteps = steps
-        model._update_current_progress_remaining(steps, total)
-        return model._rate_of(model.learning_rate)
-
-    SDAC("MlpPolicy", sized(2), buffer_size=10).save(tmp_path / "agent")
-    assert rate_then(SDAC.load(tmp_path / "agent")) == pytest.approx(rate)
-    given = SDAC.load(tmp_path / "agent", learning_rate=LinearSchedule(3e-3, 3e-4, 1.0))
-    assert rate_then(given) == pytest.approx(3e-3 - 2.7e-3 * steps / total)

@@ -27,7 +27,7 @@ BOX = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
         ({"ent_coef": "automatic"}, "ent_coef.*auto_0.1"),
         ({"ent_coef": "auto", "update": "published"}, "published.*ent_coef"),
         ({"ent_coef": 0.1, "target_entropy": -1}, "target_entropy.*no effect"),
-        ({"layer_norm": True, "batch_norm": True}, "layer_norm.*batch_norm"),
+        ({"novelty_bonus": -1}, "novelty_bonus"),
         ({"policy_kwargs": {"n_critics": 0}}, "n_critics.*at least 1"),
         ({"use_sde": True}, "use_sde"),
         ({"priority_alpha": 0.7}, "priority_alpha.*prioritized_replay"),
@@ -90,9 +90,25 @@ def test_the_published_reward_scale():
 
 def test_the_actor_can_have_its_own_learning_rate():
     model = tiny(SDAC, TrapCheese(), actor_learning_rate=0.0)
-    before = model.actor.layers[-1].weight.clone(), model.critic.heads[0].weight.clone()
+    before = model.actor.layers[-1].weight.clone(), model.critic.layers[-1].weight.clone()
     model.learn(40)
-    assert model.actor.layers[-1].weight.equal(before[0]) and not model.critic.heads[0].weight.equal(before[1])
+    assert model.actor.layers[-1].weight.equal(before[0]) and not model.critic.layers[-1].weight.equal(before[1])
+
+
+def test_a_fixed_temperature_is_in_units_of_reward():
+    model = tiny(SDAC, RandomEnv(action_space=BOX), ent_coef=0.2, shortcuts=False).learn(32)
+    low, high = model.policy.support.ends.tolist()
+    assert model.logger.name_to_value["train/ent_coef"] * (high - low) / 10 == pytest.approx(0.2, rel=1e-4)
+    assert model.log_ent_coef is None and model.ent_coef_tensor.item() == pytest.approx(0.2)
+
+
+def test_the_weights_grow_with_the_choices_and_not_with_their_square():
+    def size(space):
+        policy = tiny(SDAC, RandomEnv(action_space=space)).policy
+        return sum(tensor.numel() for tensor in (*policy.parameters(), *policy.buffers()))
+
+    assert size(spaces.Discrete(4000)) < 4 * size(spaces.Discrete(1000))
+    assert size(spaces.MultiDiscrete([1000] + [2] * 20)) < 3 * size(spaces.Discrete(1040))
 
 
 def test_priorities_follow_the_critics_error():

@@ -62,17 +62,21 @@ def test_fractional_bins_and_actions_map_to_each_other(space):
     np.testing.assert_allclose(grid.nearest(actions), bins, atol=1e-5)
 
 
-def slow_logits(critic, inputs, by_batch):
-    inputs = inputs * (4 * th.tanh(5 * critic.gains.logs / 4)).exp()
-    for layer in critic.bodies[0]:
-        sums, norm = inputs @ layer.linear.weight.T, layer.norm
-        mean, variance = (sums.mean(0), sums.var(0, correction=0)) if by_batch else (norm.running_mean, norm.running_var)
-        inputs = ((sums - mean) / (variance + norm.eps).sqrt() * norm.weight + norm.bias).relu()
-    return critic.heads[0](inputs)
+def slow_logits(critic, obs, action):
+    gains = (4 * th.tanh(5 * critic.gains.logs / 4)).exp()
+    sums = sum(
+        inputs @ part.weight[0] + part.bias[0]
+        for inputs, part in ((obs * gains[:3], critic.obs_in), (action * gains[3:], critic.action_in))
+    )
+    for layer in critic.layers:
+        normed = (sums - sums.mean(1, keepdim=True)) / (sums.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
+        sums = normed.relu() @ layer.weight[0] + layer.bias[0]
+    return sums
 
 
 def test_both_losses_are_as_the_manual_says(monkeypatch):
     model = tiny(SDAC, RandomEnv(action_space=BOX), n_atoms=9, gamma=0.9, n_steps=1, learning_rate=0.03).learn(96)
+    model.policy.novelty.fit(96, 20.0)
     policy, batch, u = model.policy, model.replay_buffer.transitions(np.arange(40)), 0.3
     monkeypatch.setattr(th, "rand_like", lambda like: th.full_like(like, u))
     atoms, obs, next_obs = policy.support.atoms, *map(policy.preprocess, (batch.observations, batch.next_observations))
@@ -83,33 +87,34 @@ def test_both_losses_are_as_the_manual_says(monkeypatch):
         actions = [np.interp(u, np.append(0, row.cumsum()), edges) for row in rows]
         return th.tensor(actions).float().clamp(-1, 1).view(-1, 2)
 
-    both = th.cat([th.cat([obs, batch.actions], 1), th.cat([next_obs, act(policy.actor_target(next_obs))], 1)])
-    next_pmf = slow_logits(policy.critic_target, both, True)[40:].softmax(-1)
-    returns = (batch.rewards + 0.9 * (1 - batch.dones) * atoms).clamp(atoms[0], atoms[-1])
+    next_pmf = slow_logits(policy.critic_target, next_obs, act(policy.actor_target(next_obs))).softmax(-1)
+    bonuses = copy.deepcopy(policy.novelty)(next_obs)
+    assert bonuses.abs().max() > 0.01
+    returns = (batch.rewards + (1 - batch.dones) * (0.1 * bonuses + 0.9 * atoms)).clamp(atoms[0], atoms[-1])
     nearness = (1 - (returns[:, :, None] - atoms).abs() / (atoms[1] - atoms[0])).relu()
     target = (next_pmf[:, :, None] * nearness).sum(1)
-    critic_loss = -(target * slow_logits(policy.critic, both, True)[:40].log_softmax(-1)).sum(1).mean()
+    critic_loss = -(target * slow_logits(policy.critic, obs, batch.actions).log_softmax(-1)).sum(1).mean()
 
-    losses, before = [], copy.deepcopy(policy.critic_target.heads[0].weight)
+    losses, before = [], copy.deepcopy(policy.critic_target.layers[-1].weight)
     no_step = types.SimpleNamespace(minimize=losses.append)
     update(
         policy,
         no_step,
         no_step,
-        UpdateSettings(0.9, 0.25, MeanReturn(0.6, 0.1, 1.0, False), False, 0),
+        UpdateSettings(0.9, 0.25, MeanReturn(0.6, 0.1, 1.0, False), False, 0, True),
         True,
         True,
         False,
         batch,
     )
-    values = slow_logits(policy.critic, th.cat([obs, act(policy.actor(obs))], 1), False).softmax(-1) @ atoms
+    values = slow_logits(policy.critic, obs, act(policy.actor(obs))).softmax(-1) @ atoms
     entropy = th.distributions.Categorical(logits=policy.actor(obs)).entropy().sum(1)
     actor_loss = -(10 * (values - atoms[0]) / (atoms[-1] - atoms[0]) + policy.actor.log_temperature().exp() * entropy).mean()
     th.testing.assert_close(losses, [critic_loss, actor_loss], atol=1e-4, rtol=1e-4)
     th.testing.assert_close(
         th.autograd.grad(losses[1], policy.actor.temperature_weight)[0] / 3, entropy.mean() / (2 * np.log(31)) - 0.6
     )
-    th.testing.assert_close(policy.critic_target.heads[0].weight, 0.75 * before + 0.25 * policy.critic.heads[0].weight)
+    th.testing.assert_close(policy.critic_target.layers[-1].weight, 0.75 * before + 0.25 * policy.critic.layers[-1].weight)
 
 
 def test_a_leap_favours_each_better_bin_by_its_gain_and_no_illegal_one():
@@ -129,12 +134,14 @@ def test_an_entropy_that_is_out_of_reach_doesnt_heat_without_end(ent_coef, hotte
 
 def test_hidden_weights_keep_their_length():
     model = tiny(SDAC, RandomEnv(action_space=BOX), learning_rate=0.1, policy_kwargs={"n_critics": 2}).learn(48)
-    layers = [layer.linear for body in model.critic.bodies for layer in body] + list(model.actor.layers)[:-1]
-    th.testing.assert_close(th.cat([layer.weight.norm(dim=1) for layer in layers]), th.ones(48))
+    critic = model.critic
+    lengths = [th.cat([critic.obs_in.weight, critic.action_in.weight], 1), critic.layers[0].weight]
+    lengths = [each.norm(dim=1).flatten() for each in (*lengths, *(layer.weight for layer in model.actor.layers[:-1]))]
+    th.testing.assert_close(th.cat(lengths), th.ones(48))
 
 
 @pytest.mark.parametrize("n_dims", [1, 4, 17])
-def test_a_policys_own_draws_seldom_stray_and_distant_actions_do(n_dims):
+def test_a_policys_own_draws_are_seldom_off_policy_and_distant_actions_are(n_dims):
     th.manual_seed(0)
     logs = (-((th.arange(31.0) - 15) ** 2) / 10).log_softmax(0).expand(4000, n_dims, 31)
     own = draw(logs.exp())
@@ -142,9 +149,9 @@ def test_a_policys_own_draws_seldom_stray_and_distant_actions_do(n_dims):
     assert is_off_policy(logs, (own + 9).clamp(max=30)).float().mean() > 0.9
 
 
-@pytest.mark.parametrize("settings", [{}, {"prioritized_replay": True}, {"cut_returns": False}])
-def test_strays_reach_the_buffer_though_only_every_second_update_finds_them(settings):
-    model = tiny(SDAC, RandomEnv(action_space=BOX), batch_size=256, learning_rate=0, **settings).learn(32)
+@pytest.mark.parametrize("settings", [{"cut_returns": True}, {"cut_returns": True, "prioritized_replay": True}, {}])
+def test_off_policy_marks_reach_the_buffer_though_only_every_second_update_finds_them(settings):
+    model = tiny(SDAC, RandomEnv(action_space=BOX), batch_size=256, learning_rate=0, n_steps=3, **settings).learn(32)
     model.actor.layers[-1].bias.data[:15] += 20  # The lower half of the first dimension's bins.
     model.train(4)
     buffer = model.replay_buffer

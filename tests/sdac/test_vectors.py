@@ -11,7 +11,7 @@ from gymnasium import spaces
 from sb3_extra import SDAC
 from sb3_extra.common.rl.returns import project
 from sb3_extra.sdac.embedding import square_wave
-from sb3_extra.sdac.update import next_pair, next_returns, with_terminal_bonus
+from sb3_extra.sdac.update import next_returns, with_terminal_bonus
 from tests.envs import RandomEnv
 
 VECTORS = json.loads((Path(__file__).parent / "sdac_vectors.json").read_text())
@@ -75,7 +75,7 @@ def test_train_reproduces_the_vectors(float64, monkeypatch, shortcuts):
         np.testing.assert_allclose(actual.detach(), expected, rtol=1e-8, atol=1e-9)
 
     for expected in VECTORS["updates"]:
-        next_pmf, model.logger.name_to_value = next_returns(policy, [next_pair(policy, batch.next_observations, None)] * 2), {}
+        next_pmf, model.logger.name_to_value = next_returns(policy, batch.next_observations, None)[1], {}
         model.train(1, 8)
         check(next_pmf, expected["next_pmf"])
         target, _ = project(next_pmf, batch.rewards, batch.bootstrap_discounts(model.gamma), policy.support.atoms)

@@ -9,6 +9,7 @@ import torch as th
 from sb3_extra.common.saving.migrations.chain import SavedModel, SavedPolicy, step
 
 _ACTORS, _CRITICS = ("actor.", "actor_target."), ("critic.", "critic_target.")
+_KINDS = "weight", "bias"
 _PUBLISHED_ONLY = "action_embedding", "entropy_floor", "exploration_modes", "exploration_interval", "novelty_rate"
 
 
@@ -18,7 +19,9 @@ def _to_format_3(saved: SavedModel) -> None:
     if saved.algorithm != "SDAC":
         return
     data, weights = saved.data, saved.tensors["policy"]
-    data.pop("_target_entropy", None)
+    for name in ("_target_entropy", "_may_search", "_search_rate", "batch_norm"):
+        data.pop(name, None)
+    data |= {"novelty_bonus": 0.0, "_steps_per_update": 2, "_following": [], "_chose_hindsight": False}
     explorer, space = data.pop("_explorer"), data["action_space"]
     if data["action_embedding"] == "auto":
         data["action_embedding"] = "square_wave" if hasattr(space, "low") else "one_hot"
@@ -43,7 +46,8 @@ def _to_format_3(saved: SavedModel) -> None:
 def _policy_to_format_3(saved: SavedPolicy) -> None:
     if "SDACPolicy" in saved.bases:
         _change_weights(saved.weights, saved.arguments)
-        saved.arguments.pop("ent_coef", None)
+        saved.arguments = {name: value for name, value in saved.arguments.items() if name not in ("ent_coef", "batch_norm")}
+        saved.arguments.setdefault("n_critics", 2)
 
 
 def _size(weights: dict[str, th.Tensor]) -> float:
@@ -88,21 +92,45 @@ def _change_weights(weights: dict[str, th.Tensor], arguments: dict[str, Any]) ->
         # Without a temperature, no dip in the policy counted as shallow.
         heat = weights.pop(f"{actor}heat", th.tensor(math.log(1e3) / 3))
         weights |= {f"{actor}temperature_weight": heat} if is_pathwise else {}
-    for name in [name for name in weights if ".bodies." in name and name.endswith("num_batches_tracked")]:
-        del weights[name]
-    if (space := arguments.get("action_space")) is None:
-        return
+    space = arguments["action_space"]
     counts = _bin_counts(space, arguments["n_bins"])
-    last = max(int(name.split(".")[2]) for name in weights if name.startswith("actor.layers."))
-    for name in (f"{actor}layers.{last}.{kind}" for actor in _ACTORS for kind in ("weight", "bias")):
+    for name in (f"{actor}layers.{_count(weights, 'actor.layers.') - 1}.{kind}" for actor in _ACTORS for kind in _KINDS):
         weights[name] = weights[name][_unpadded(counts)]
-    if arguments["action_embedding"] == "one_hot" or (is_pathwise and not hasattr(space, "low")):
-        kept = _unpadded(np.where(arguments["ordered"], 1, counts) if is_pathwise else counts)
-        for name, tensor in list(weights.items()):
-            if name.endswith("action_in.weight"):
-                weights[name] = tensor[:, kept]
-            elif name.startswith(_CRITICS) and name.endswith(("gains.logs", ".0.linear.weight")):
-                weights[name] = th.cat([tensor[..., : -len(kept)], tensor[..., -len(kept) :][..., kept]], -1)
+    if arguments["action_embedding"] == "square_wave":
+        is_kept = th.ones(len(counts) * 2 * (counts.max() // 2 + 1), dtype=th.bool)
+    else:
+        is_kept = _unpadded(np.where(hasattr(space, "low") or arguments["ordered"], 1, counts) if is_pathwise else counts)
+    for critic in _CRITICS:
+        if f"{critic}gains.logs" in weights:
+            _fold_batch_norm(weights, critic, len(is_kept))
+        weights[f"{critic}action_in.weight"] = weights[f"{critic}action_in.weight"][:, is_kept]
+        if is_pathwise:
+            weights[f"{critic}gains.logs"] = th.zeros(weights[f"{critic}obs_in.weight"].shape[1] + int(is_kept.sum()))
+
+
+def _count(weights: dict[str, th.Tensor], prefix: str) -> int:
+    """The length of a list of modules."""
+    return len({name.removeprefix(prefix).split(".")[0] for name in weights if name.startswith(prefix)})
+
+
+def _fold_batch_norm(weights: dict[str, th.Tensor], critic: str, action_dim: int) -> None:
+    """Turn critics with BatchNorm and gains into plain ones that give the same returns."""
+    gains, folded = (4 * (1.25 * weights.pop(f"{critic}gains.logs")).tanh()).exp(), []
+    for which in range(_count(weights, f"{critic}heads.")):
+        layers = []
+        for depth in range(_count(weights, body := f"{critic}bodies.{which}.")):
+            weights.pop(f"{body}{depth}.norm.num_batches_tracked", None)
+            names = "linear.weight", "norm.weight", "norm.bias", "norm.running_mean", "norm.running_var"
+            weight, scale, shift, mean, variance = (weights.pop(f"{body}{depth}.{name}") for name in names)
+            factor = scale / (variance + 1e-5).sqrt()
+            layers.append(((weight if depth else weight * gains).T * factor, shift - mean * factor))
+        weight, bias = (weights.pop(f"{critic}heads.{which}.{kind}") for kind in _KINDS)
+        (first, first_bias), *rest = *layers, (weight.T, bias)
+        folded.append([(first[:-action_dim], first_bias), (first[-action_dim:], 0 * first_bias), *rest])
+    for index, layers_at_depth in enumerate(zip(*folded, strict=True)):
+        name = ("obs_in", "action_in")[index] if index < 2 else f"layers.{index - 2}"
+        weight, bias = map(th.stack, zip(*layers_at_depth, strict=True))
+        weights |= {f"{critic}{name}.weight": weight, f"{critic}{name}.bias": bias[:, None]}
 
 
 def _change_optimizer(optimizer: dict[str, Any], prefix: str, old: dict[str, th.Tensor], new: dict[str, th.Tensor]) -> None:
