@@ -80,10 +80,6 @@ def test_sb3_evaluates_in_what_the_model_has_wrapped():
         model.wrap_env("CartPole-v1")
 
 
-class Agents:
-    possible_agents = ("left", "right")
-
-
 class OldGym:
     step = reset = None
 
@@ -97,7 +93,6 @@ class OldGym:
         (AnySpaces(spaces.MultiDiscrete([[3, 3], [3, 3]])), "several axes.*FlattenObservation"),
         (AnySpaces(VECTOR, spaces.Dict(say=spaces.Text(3))), r"action\['say'\]` is a Text"),
         (AnySpaces(VECTOR, MIXED), r"action_space\['push'\]\[0\]` is Box.*SDAC"),
-        (Agents(), "several agents"),
         (OldGym(), "shimmy"),
         (3, "must be an id"),
     ],

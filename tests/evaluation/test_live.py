@@ -47,7 +47,8 @@ def test_a_screen_gets_one_line_that_fits_and_is_erased(place, clock, capsys, mo
 
 
 @pytest.mark.parametrize("progress_bar", [None, True, False])
-def test_learn_shows_the_scores_unless_told_not_to(progress_bar, capsys):
+def test_learn_shows_the_scores_unless_told_not_to(progress_bar, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "160")
     Scripted(lambda _: 80, Pays(), stride=500).learn(progress_bar=progress_bar)
     out = capsys.readouterr().out
     assert ("score 80, length 1, 100% terminate, success 100%, random " in out) == (progress_bar is not False)

@@ -16,7 +16,10 @@ from sb3_extra.common.evaluation.units import keeps_the_task
 #: Arguments that leave a task what it is.
 _NEUTRAL_ARGUMENTS = {"render_mode", "num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps", "wrappers"}
 #: Wrappers that are known by their names alone to keep a task, for one that lives in another process.
-_NEUTRAL_NAMES = re.compile(r"Monitor|TimeLimit|OrderEnforcing|PassiveEnvChecker|Record\w+|\w+Observations?|\w+Action")
+#: Once rl-zoo is imported, Gymnasium makes its ``PatchedTimeLimit``.
+_NEUTRAL_NAMES = re.compile(
+    r"Monitor|(Patched)?TimeLimit|OrderEnforcing|PassiveEnvChecker|Record\w+|\w+Observations?|\w+Action"
+)
 
 
 def time_limit(env: VecEnv) -> int | None:
@@ -72,7 +75,7 @@ def _remote_core(pool: Any) -> Any:
     call = pool.env_method if isinstance(pool, SubprocVecEnv) else pool.call
     names: list[str] = call("__str__")[0].strip("<>").split("<")  # Such as <TimeLimit<CartPoleEnv<CartPole-v1>>>.
     wrappers, env_id = names[:-2], names[-1]
-    is_stock = _is_gymnasiums(gym.registry.get(env_id)) and wrappers.count("TimeLimit") <= 1
+    is_stock = _is_gymnasiums(gym.registry.get(env_id)) and sum(name.endswith("TimeLimit") for name in wrappers) <= 1
     if not is_stock or not all(map(_NEUTRAL_NAMES.fullmatch, wrappers)):
         return None
     return pool.get_attr("unwrapped")[0]
