@@ -2,7 +2,6 @@
 
 python -m benchmarks.studies.risk tail --algorithm SDAC Rainbow --seed 0 1 2
 python -m benchmarks.studies.risk calibration --task Inventory-v0 Acrobot-v1 --seed 0 1
-python -m benchmarks.studies.risk plot
 """
 
 import argparse
@@ -14,18 +13,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from matplotlib.figure import Figure
 from stable_baselines3.common.env_util import make_vec_env
 
 import benchmarks.envs  # noqa: F401 (It registers Inventory.)
 import sb3_extra
-from benchmarks.records import DOCS, RESULTS
 from sb3_extra.cli.evaluate import worst_tenth
 from sb3_extra.common.evaluation.playing import Player
 from sb3_extra.common.rl.risk import quantiles_of
 
-RECORDS = RESULTS / "calibration.jsonl"
-LEVELS = np.arange(1, 20) / 20
+LEVELS = np.array([0.05, 0.5, 0.95])
 #: The algorithm and its steps.
 TRAINING = {"Inventory-v0": ("SDAC", 4_000), "Acrobot-v1": ("Rainbow", 10_000)}
 
@@ -90,21 +86,9 @@ def calibration(env_id: str, seed: int, n_episodes: int = 1000) -> dict[str, Any
     return record | {"calibrated": shares(False)}
 
 
-def plot() -> None:
-    records, figure = [*map(json.loads, RECORDS.read_text().splitlines())], Figure(figsize=(8, 3.8), layout="constrained")
-    for axes, (task, (algorithm, _)) in zip(figure.subplots(1, 2), TRAINING.items(), strict=True):
-        axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
-        for key, label, color in (("critic", "the critic alone", "C1"), ("calibrated", "after calibrate()", "C0")):
-            lines = axes.plot(LEVELS, np.transpose([run[key] for run in records if run["task"] == task]), ".-", color=color)
-            lines[0].set_label(label)
-        axes.set(title=f"{algorithm} on {task}", xlabel="level of the quantile", ylabel="share of returns below it")
-    axes.legend()
-    figure.savefig(DOCS / "calibration.png", dpi=80)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("tail", "calibration", "plot"))
+    parser.add_argument("what", choices=("tail", "calibration"))
     parser.add_argument("--algorithm", nargs="+", default=["SDAC", "Rainbow"])
     parser.add_argument("--cvar", type=float, nargs="+", default=[1, 0.1])
     parser.add_argument("--steps", type=int, default=5000, help="for `tail`")
@@ -114,10 +98,6 @@ if __name__ == "__main__":
     if args.what == "tail":
         for run in itertools.product(args.algorithm, args.cvar, args.seed):
             print(json.dumps(tail(*run, args.steps)), flush=True)
-    elif args.what == "calibration":
-        for task, seed in itertools.product(args.task, args.seed):
-            print(line := json.dumps(calibration(task, seed)), flush=True)
-            with RECORDS.open("a") as file:
-                print(line, file=file)
     else:
-        plot()
+        for task, seed in itertools.product(args.task, args.seed):
+            print(json.dumps(calibration(task, seed)), flush=True)
