@@ -31,11 +31,20 @@ class Row(NamedTuple):
     threads: int = 1
 
 
+def _as_in_1b5628e(batch_size: int, actor: int, critic: int, n_critics: int) -> dict:
+    """That commit's sizes for SDAC, and its one update for two steps, so that both trees have the same arithmetic to do."""
+    networks = {"net_arch": {"pi": [actor] * 2, "qf": [critic] * 2}, "n_critics": n_critics}
+    return {"batch_size": batch_size, "train_freq": 8, "gradient_steps": 4, "policy_kwargs": networks}
+
+
+PENDULUM, CHEETAH = ("pace", "SDAC", "Pendulum-v1", 1500, 4000), ("pace", "SDAC", "HalfCheetah-v5", 1500, 1500)
 ROWS = [
-    Row("SDAC on Pendulum, steps per second", ("pace", "SDAC", "Pendulum-v1", 1500, 4000), "5 times"),
+    Row("SDAC on Pendulum at like sizes, steps per second", (*PENDULUM, _as_in_1b5628e(64, 64, 96, 1)), "5 times"),
+    Row("SDAC on Pendulum with each tree's defaults", PENDULUM, ""),
     Row("Rainbow on LunarLander", ("pace", "Rainbow", "LunarLander-v3", 2000, 5000), "3.5 times"),
-    Row("SDAC on HalfCheetah", ("pace", "SDAC", "HalfCheetah-v5", 1500, 1500), "1.9 times"),
-    Row("The same on two cores", ("pace", "SDAC", "HalfCheetah-v5", 1500, 1500), "1.5 times one core's", threads=2),
+    Row("SDAC on HalfCheetah at like sizes", (*CHEETAH, _as_in_1b5628e(128, 128, 256, 2)), "1.9 times"),
+    Row("The same on two cores", (*CHEETAH, _as_in_1b5628e(128, 128, 256, 2)), "1.5 times one core's", threads=2),
+    Row("SDAC on HalfCheetah with each tree's defaults", CHEETAH, ""),
     Row("Its update over its multiplies at the core's peak", ("over_multiplies", None), "1.3", 0),
     Row("The same without bfloat16", ("over_multiplies", False), "1.3", 0),
     Row("A3C on Acrobot, steps per second", ("pace", "A3C", "Acrobot-v1", 5000, 30_000), "2 times"),

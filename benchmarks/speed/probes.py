@@ -36,7 +36,7 @@ def quickest(function: Callable[[], object], number: int) -> float:
     return min(timeit.repeat(function, timer=time.process_time, number=number, repeat=7)) / number
 
 
-def pace(algorithm: str, env_id: str, warm_up: int, steps: int) -> float:
+def pace(algorithm: str, env_id: str, warm_up: int, steps: int, settings: dict | None = None) -> float:
     """Steps in a second after the warm-up: of CPU time on one thread, and by the clock on several or with workers."""
 
     class Start(BaseCallback):
@@ -47,7 +47,8 @@ def pace(algorithm: str, env_id: str, warm_up: int, steps: int) -> float:
 
     start: list[float] = []
     clock = time.perf_counter if th.get_num_threads() > 1 or algorithm == "A3C" else time.process_time
-    model = getattr(sb3_extra, algorithm)("MlpPolicy", gym.make(env_id), seed=0, device="cpu").learn(warm_up + steps, Start())
+    model = getattr(sb3_extra, algorithm)("MlpPolicy", gym.make(env_id), seed=0, device="cpu", **settings or {})
+    model.learn(warm_up + steps, Start())
     return (model.num_timesteps - start[0]) / (clock() - start[1])
 
 

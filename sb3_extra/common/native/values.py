@@ -47,6 +47,7 @@ class Value:
     """An elementwise formula, which broadcasts as in torch. The right operand is converted to the left one's kind."""
 
     __slots__ = "data", "kind", "op", "operands", "shape"
+    shape: Shape
 
     def __init__(self, op: str, kind: str, operands: tuple["Value", ...] = (), data: Any = None) -> None:
         shape: Shape = ()
