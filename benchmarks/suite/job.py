@@ -35,8 +35,10 @@ class Job(NamedTuple):
 def play(model: BaseAlgorithm, env: gym.Env, task: Task, seed: int) -> float:
     """The score of one deterministic episode."""
     obs, total, succeeded, is_over = env.reset(seed=seed)[0], 0.0, False, False
+    state = None
     while not is_over:
-        obs, reward, terminated, truncated, info = env.step(model.predict(obs, deterministic=True)[0])
+        action, state = model.predict(obs, state, deterministic=True)
+        obs, reward, terminated, truncated, info = env.step(action)
         total, succeeded, is_over = total + float(reward), succeeded or info.get("success", False), terminated or truncated
     return float(succeeded) if task.by_success else total
 

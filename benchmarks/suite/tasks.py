@@ -42,6 +42,7 @@ SUITES = {
             Task("Pendulum-v1", 6_000, -1200, -150, 50, quick_steps=6_000),
             Task("benchmarks.envs:TrapCheese-v0", 5_000, -0.85, 0.5, 2000, quick_steps=5_000),
             Task("benchmarks.envs:TrapRoad-v0", 5_000, -1, 10, 200, quick_steps=5_000),
+            Task("benchmarks.memory_tasks:PendulumNoVelocity-v0", 9_000, -1200, -150, 50, policy="MlpLstmPolicy"),
             Task("MountainCarContinuous-v0", 20_000, -33, 95, quick_steps=20_000),
             Task("benchmarks.suite.envs:Fuse-v0", 30_000, -35, -2, 30, quick_steps=30_000),
             Task("Reacher-v5", 30_000, -43, -4.2, 100, quick_steps=30_000),
