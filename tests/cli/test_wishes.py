@@ -2,13 +2,17 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.monitor import load_results
 
 import sb3_extra
+from sb3_extra.zoo.run.callbacks import Keeper
 
 MEASURES = "--env Metered-v0 --baseline tests.zoo.toys.idle --info-keywords speed"
 
@@ -67,6 +71,15 @@ def test_a_pettingzoo_module_is_an_environment(cli):
     assert set(json.loads(cli("eval --json"))["returns"]) <= {-1, 0, 1}
     assert "1 complete" in cli(f"tune {task} --n-trials 1 --n-evaluations 1 --eval-episodes 1 --no-optim-plots")
     assert "`n_envs` can't apply" in cli(f"train {task} -params n_envs:2", status=1)
+
+
+def test_an_episode_that_says_more_than_the_first_is_still_logged(tmp_path):
+    keeper = Keeper(SimpleNamespace(folder=tmp_path, env_id="Game"), 0)
+    keeper.init_callback(SimpleNamespace(num_timesteps=0, logger=Logger(None, [])))
+    keeper.on_training_start({"infos": [{"episode": {"r": 1, "l": 3}}, {"episode": {"r": -1, "l": 4, "wins": 0}}]}, {})
+    keeper.on_step()
+    keeper.close()
+    assert load_results(tmp_path)["r"].tolist() == [1, -1]
 
 
 def test_ctrl_c_leaves_a_report_and_its_policy(cli, hook):

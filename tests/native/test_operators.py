@@ -158,6 +158,8 @@ UNARY = [
     "expm1",
     "log",
     "log1p",
+    "sin",
+    "cos",
     "isnan",
     "logical_not",
 ]
@@ -294,3 +296,9 @@ def test_an_elementary_function_is_exact_to_a_few_bits_over_the_whole_range(name
     x = th.cat([sizes, -sizes])
     program, _ = compiled(partial(getattr(th, name), x))
     th.testing.assert_close(program(), getattr(th, name)(x.double()).float(), rtol=6e-7, atol=1e-37, equal_nan=True)
+
+
+@pytest.mark.parametrize("function", [th.sin, th.cos])
+def test_a_sine_stays_exact_after_many_turns(function):
+    x = th.cat([th.logspace(-9, 8, 9999), th.linspace(-50, 50, 9999)])
+    th.testing.assert_close(compiled(partial(function, x))[0](), function(x), rtol=0, atol=3e-7)

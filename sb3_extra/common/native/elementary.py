@@ -1,4 +1,4 @@
-"""The exponential and the logarithm in float32, from arithmetic alone, so that they run on whole vectors."""
+"""The exponential, the logarithm and the sine in float32, from arithmetic alone, so that they run on whole vectors."""
 
 import math
 
@@ -55,4 +55,20 @@ def log(x: Value) -> Value:
     return result.where(x < math.inf, x).unless(x < 0, math.nan).unless(x.eq(0), -math.inf)
 
 
-FUNCTIONS = {"exp": exp, "expm1": expm1, "log": log}
+def _sine(half_turns: Value) -> Value:
+    """sin(pi (k + t)) = (-1)^k sin(pi t). The whole turns are taken off in float64, which is exact enough up to 1e9."""
+    k = half_turns.apply("rint")
+    r = ((half_turns - k) * math.pi).to("float")
+    series = r * _polynomial(r * r, [(-1) ** n / math.factorial(2 * n + 1) for n in range(7)])
+    return series.where((k * 0.5).apply("floor").eq(k * 0.5), -series)
+
+
+def sin(x: Value) -> Value:
+    return _sine(x.to("double") * (1 / math.pi))
+
+
+def cos(x: Value) -> Value:
+    return _sine(x.to("double").apply("fmuladd", 1 / math.pi, 0.5))
+
+
+FUNCTIONS = {"exp": exp, "expm1": expm1, "log": log, "sin": sin, "cos": cos}

@@ -108,6 +108,8 @@ _ARITHMETIC: dict[str, tuple[int, Callable[..., Value]]] = {
     "exp": (0, lambda x: x.apply("exp")),
     "expm1": (0, lambda x: x.apply("expm1")),
     "log": (0, lambda x: x.apply("log")),
+    "sin": (0, lambda x: x.apply("sin")),
+    "cos": (0, lambda x: x.apply("cos")),
     "log1p": (0, _log1p),
     "special_entr": (0, lambda x: (-x * x.apply("log")).unless(x.eq(0), 0).unless(x < 0, -math.inf)),
     "relu": (0, lambda x: x.unless(x < 0, 0)),

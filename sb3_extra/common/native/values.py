@@ -83,7 +83,7 @@ class Value:
 
     def apply(self, function: str, *others: Any) -> "Value":
         """One of LLVM's functions of reals, or of those in ``elementary``, which are for float32 alone."""
-        require(self.kind == "float" if function in ("exp", "expm1", "log") else self.kind in REAL)
+        require(self.kind == "float" if function in ("exp", "expm1", "log", "sin", "cos") else self.kind in REAL)
         return Value(function, self.kind, (self, *(as_value(other, self.kind) for other in others)))
 
     def where(self, condition: "Value", otherwise: Any) -> "Value":

@@ -57,6 +57,7 @@ class Keeper(BaseCallback):
             if self.writer is None:
                 header: dict[str, Any] = {"t_start": self.began, "env_id": self.run.env_id}
                 self.writer = ResultsWriter(str(self.path), header, tuple(key for key in row if key not in ("r", "l", "t")))
+                self.writer.logger.extrasaction = "ignore"  # Later episodes may say more than the first, as a game's do.
             self.writer.write_row(row)
         except OSError as error:
             if not self.has_warned:
