@@ -24,7 +24,7 @@ from sb3_extra.common.envs.finite import FiniteGuard
 from sb3_extra.common.envs.idle import IDLE_KEY
 from sb3_extra.common.exploration.bursts import Bursts
 from sb3_extra.common.fast.descent import Descent
-from sb3_extra.common.fast.runtime import training_runtime, wants_threads
+from sb3_extra.common.fast.runtime import training_runtime, wants_a_gpu, wants_threads
 from sb3_extra.common.fast.shortcuts import Shortcuts
 from sb3_extra.common.logged.reading import LogForm, read_log
 from sb3_extra.common.nets.grid_policy import GridPolicy
@@ -129,7 +129,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
         if self._net_arch is not None:
             arguments.setdefault("net_arch", self._net_arch)
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
-        if self._chooses_device and not self._wants_threads():
+        if self._chooses_device and not wants_a_gpu(self.policy, self.batch_size):
             self.device = th.device("cpu")
         self.policy.to(self.device)
         self._net_arch, self._support = getattr(self.policy, "net_arch", None), getattr(self.policy, "support", None)

@@ -12,7 +12,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from sb3_extra.common.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.base.policy_runner import PolicyRunner
-from sb3_extra.common.fast.runtime import wants_threads
+from sb3_extra.common.fast.runtime import wants_a_gpu
 from sb3_extra.common.nets import actor_critic
 from sb3_extra.common.settings import FIXED, Settings, integer, number
 
@@ -105,7 +105,7 @@ class PolicyGradientAlgorithm(ExtraAlgorithm, OnPolicyAlgorithm):  # type: ignor
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **self._policy_settings())
-        if self._chooses_device and not wants_threads(policy, self.n_envs):
+        if self._chooses_device and not wants_a_gpu(policy, self.n_envs):
             self.device = th.device("cpu")
         self.policy = policy.to(self.device)  # type: ignore[assignment]
         self._forget_recordings()

@@ -1,6 +1,7 @@
 """How training uses the machine: threads, denormals and new processes."""
 
 import contextlib
+import math
 import os
 import sys
 from collections.abc import Iterator
@@ -11,17 +12,23 @@ from torch import nn
 
 from sb3_extra.common.native.team import flushes_denormals
 
-# Below this many multiply-adds in a batch's largest layer, a second thread gains little. An SDAC update takes 5% longer
-# with two threads at width 128 and batch 64, and 27% less time at width 256 and batch 128.
-_WORK_FOR_THREADS = 256 * 256 * 128
+# The multiply-adds in a batch's largest layer from which more threads pay, and from which a GPU is taken.
+_WORK_FOR_THREADS, _WORK_FOR_A_GPU = 128 * 128 * 128, 256 * 256 * 128
 _ELEMENTS_FOR_A_THREAD = 65_536
 
 
-def wants_threads(policy: nn.Module, batch_size: int) -> bool:
-    """Whether the network is large enough to gain from more than one thread."""
+def _largest_work(policy: nn.Module, batch_size: int) -> float:
     if any(isinstance(module, nn.Conv2d) for module in policy.modules()):
-        return True
-    return any(weight.shape[-2:].numel() * batch_size >= _WORK_FOR_THREADS for weight in policy.parameters())
+        return math.inf
+    return max((weight.shape[-2:].numel() * batch_size for weight in policy.parameters()), default=0)
+
+
+def wants_threads(policy: nn.Module, batch_size: int) -> bool:
+    return _largest_work(policy, batch_size) >= _WORK_FOR_THREADS
+
+
+def wants_a_gpu(policy: nn.Module, batch_size: int) -> bool:
+    return _largest_work(policy, batch_size) >= _WORK_FOR_A_GPU
 
 
 def to_device(array: np.ndarray, device: th.device) -> th.Tensor:

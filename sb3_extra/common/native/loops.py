@@ -17,8 +17,8 @@ from sb3_extra.common.native.values import Buffer, Shape, Value, View, as_value,
 _MOST_STATEMENTS = 14
 # How many nodes back a loop looks for another to join.
 _REACH = 150
-# Below this many loads and stores, handing a part to another core takes longer than it saves.
-_WORK_TO_SHARE = 40_000
+# With fewer loads and stores than this, a part takes longer to hand to another core than to run.
+_WORK_FOR_A_THREAD = 15_000
 _EXACT = (th.float32, th.float64, th.int64, th.bool)
 
 
@@ -154,9 +154,9 @@ class Loop(Node):
             )
         dims = [dim for dim, size in enumerate(self.shape) if size > 1 and all(place[3][dim] for place in body.written)]
         dims = [dim for dim in dims if not self.in_order or dim < len(self.shape) - 1]
-        is_shared = bool(dims) and math.prod(self.shape) * len(body.memory) >= _WORK_TO_SHARE
-        dim = dims[0] if dims else 0
-        parts = shares(self.shape[dim], lanes if dim == len(self.shape) - 1 else 1, n_threads if is_shared else 1)
+        dim, work = (dims[0], math.prod(self.shape) * len(body.memory)) if dims else (0, 0)
+        count = min(work // _WORK_FOR_A_THREAD or 1, n_threads)
+        parts = shares(self.shape[dim], lanes if dim == len(self.shape) - 1 else 1, count)
         return [*stages, [[self._task(body, lanes, error, dim, *part)] for part in parts]]
 
     def _task(self, body: "_Body", lanes: int, error: View, dim: int, start: int, length: int) -> Task:

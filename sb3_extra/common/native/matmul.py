@@ -11,8 +11,8 @@ from sb3_extra.common.native.machine import Processor
 from sb3_extra.common.native.tasks import Node, Task, shares
 from sb3_extra.common.native.values import Buffer, View
 
-# Below this many multiply-adds, handing a part to another core takes longer than it saves.
-_WORK_TO_SHARE = 200_000
+# With fewer multiply-adds than this, a part takes longer to hand to another core than to run.
+_WORK_FOR_A_THREAD = 100_000
 _VECTORS = 2
 
 
@@ -143,7 +143,7 @@ class Product(Node):
         if self.out.buffer.storage is None and self.out.buffer not in needed:
             self.reads, self.writes = set(), set()
             return []
-        count, width = n_threads if m * n * k >= _WORK_TO_SHARE else 1, _VECTORS * processor.lanes
+        count, width = min(m * n * k // _WORK_FOR_A_THREAD or 1, n_threads), _VECTORS * processor.lanes
         if m >= n:
             return [[self._tasks(processor, rows, (0, n)) for rows in shares(m, _tile_rows(processor), count)]]
         return [[self._tasks(processor, (0, m), columns) for columns in shares(n, width, count)]]
