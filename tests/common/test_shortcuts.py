@@ -25,18 +25,25 @@ CASES = {
     "SDAC as published": (SDAC, DICT, spaces.MultiDiscrete([2, 3]), {"terminal_bonus": 1.0, "prioritized_replay": True}),
     "DQN": (DQN, spaces.Discrete(4), None, {"target_update_interval": 10, "learning_rate": lambda left: 0.01 * left}),
     "Rainbow": (Rainbow, VECTOR, spaces.MultiDiscrete([[2, 3], [3, 2]]), {"noisy": True}),
+    "Rainbow with masks": (Rainbow, VECTOR, None, {}),
+    "SDAC with masks": (SDAC, VECTOR, None, {}),
     "quantiles": (DQN, DICT, None, {"distribution": "quantile", "munchausen": True, "max_grad_value": 0.01}),
 }
 
 
+class Masked(RandomEnv):
+    def action_masks(self):
+        return np.arange(3) != self.t % 3
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_training_is_the_same_without_shortcuts(case, monkeypatch):
-    cls, observations, actions, settings = CASES[case]
+    (cls, observations, actions, settings), env = CASES[case], Masked if "masks" in case else RandomEnv
     replays = []
     monkeypatch.setattr(shortcuts, "record", lambda *args, **kwargs: note(replays, *args, **kwargs))
-    quick = tiny(cls, RandomEnv(observations, actions), **settings).learn(64)
+    quick = tiny(cls, env(observations, actions), **settings).learn(64)
     n_recorded = len(replays)
-    plain = tiny(cls, RandomEnv(observations, actions), shortcuts=False, **settings).learn(64)
+    plain = tiny(cls, env(observations, actions), shortcuts=False, **settings).learn(64)
     assert len(replays) == n_recorded > 0 and all(replays)
     th.testing.assert_close(weights(quick), weights(plain), atol=2e-4, rtol=1e-3)
 
