@@ -1,7 +1,8 @@
-"""Measure what ``cvar`` trades, and whether ``return_distribution`` can be believed. Each run prints one line of JSON.
+"""Measure what ``cvar`` trades, whether ``return_distribution`` holds, and ``cost_limit``. Each run prints a line of JSON.
 
 python -m benchmarks.studies.risk tail --algorithm SDAC Rainbow --seed 0 1 2
 python -m benchmarks.studies.risk calibration --task Inventory-v0 Acrobot-v1 --seed 0 1
+python -m benchmarks.studies.risk limit --seed 0 1 2
 """
 
 import argparse
@@ -86,9 +87,26 @@ def calibration(env_id: str, seed: int, n_episodes: int = 1000) -> dict[str, Any
     return record | {"calibrated": shares(False)}
 
 
+class SpeedLimit(gym.Wrapper):
+    """Each step faster than 0.74 m/s costs 1."""
+
+    def step(self, action: Any) -> tuple:
+        *outcome, info = self.env.step(action)
+        return *outcome, info | {"cost": float(info["x_velocity"] > 0.74)}
+
+
+def limit(seed: int) -> dict[str, Any]:
+    model = sb3_extra.SDAC("MlpPolicy", SpeedLimit(gym.make("Hopper-v5")), cost_limit=25, seed=seed)
+    model.default_timesteps = 100_000
+    model.learn(progress_bar=False)
+    episodes = Player(model, make_vec_env("Hopper-v5", wrapper_class=SpeedLimit)).play(20, seed=10_000)
+    means = {name: round(float(np.mean([getattr(each, name) for each in episodes])), 1) for name in ("score", "cost")}
+    return {"seed": seed, "steps": model.num_timesteps} | means
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("tail", "calibration"))
+    parser.add_argument("what", choices=("tail", "calibration", "limit"))
     parser.add_argument("--algorithm", nargs="+", default=["SDAC", "Rainbow"])
     parser.add_argument("--cvar", type=float, nargs="+", default=[1, 0.1])
     parser.add_argument("--steps", type=int, default=5000, help="for `tail`")
@@ -98,6 +116,9 @@ if __name__ == "__main__":
     if args.what == "tail":
         for run in itertools.product(args.algorithm, args.cvar, args.seed):
             print(json.dumps(tail(*run, args.steps)), flush=True)
+    elif args.what == "limit":
+        for seed in args.seed:
+            print(json.dumps(limit(seed)), flush=True)
     else:
         for task, seed in itertools.product(args.task, args.seed):
             print(json.dumps(calibration(task, seed)), flush=True)
