@@ -47,10 +47,6 @@ def ordered_dimensions(action_space: spaces.Space) -> list[bool]:
     return [_has_slope(part) for _, part in leaves(action_space) for _ in range(math.prod(part.shape or ()))]
 
 
-def has_images(observation_space: spaces.Space) -> bool:
-    return any(map(is_image, space_parts(observation_space).values()))
-
-
 def _in_sixteens(size: float) -> int:
     return min(max(16 * round(size / 16), _NARROWEST), _WIDEST)
 
@@ -74,6 +70,11 @@ def default_net_arch(update: str, observation_space: spaces.Space, action_space:
     return [128, 128] if update == "published" else {"pi": [min(width, _WIDEST_ACTOR)] * 2, "qf": [width] * 2}
 
 
+def default_n_critics(update: str, observation_space: spaces.Space, action_space: spaces.Space) -> int:
+    """A task that a wider critic would serve gets a second one, against the errors that the actor would exploit."""
+    return 2 if update == "published" or _width(observation_space, action_space) == _WIDEST else 1
+
+
 def longest_horizon(observation_space: spaces.Space, action_space: spaces.Space) -> int:
     """A critic's errors add up over its horizon, and they are larger on a larger task."""
     return 24_000 // _width(observation_space, action_space)
@@ -83,10 +84,10 @@ def task_defaults(update: str, observation_space: spaces.Space, action_space: sp
     """The defaults that follow the spaces. The pathwise update has its ``gamma`` and ``n_steps`` from the horizon."""
     if update == "published":
         return _PUBLISHED | {"action_embedding": "square_wave" if isinstance(action_space, spaces.Box) else "one_hot"}
-    width = _width(observation_space, action_space)
+    width, has_images = _width(observation_space, action_space), any(map(is_image, space_parts(observation_space).values()))
     return {
         "learning_rate": LinearDecay(0.24 / width, 0.024 / width),
-        "batch_size": _NARROWEST if has_images(observation_space) else _in_sixteens(0.75 * width),
+        "batch_size": _NARROWEST if has_images else _in_sixteens(0.75 * width),
         "tau": 6.4 / width,
         "ent_coef": "auto",
         "layer_norm": True,

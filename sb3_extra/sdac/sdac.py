@@ -29,9 +29,9 @@ from sb3_extra.common.training.learner import UpdateResult
 from sb3_extra.common.training.settings import within_the_buffer
 from sb3_extra.sdac.default_settings import (
     default_budget,
+    default_n_critics,
     default_net_arch,
     entropy_share,
-    has_images,
     longest_horizon,
     ordered_dimensions,
     task_defaults,
@@ -76,8 +76,8 @@ class SDAC(DistributionalAlgorithm):
         discrete actions get by default. The arguments that are marked as published need it.
     :param gamma: None follows the time limit and the way in which episodes end, from 0.95 to 0.996.
     :param replay_buffer_class: None is hindsight replay where the task has goals, and ``DictReplayBuffer`` does without it.
-    :param gradient_steps: None makes one update for each transition, with any number of environments. With images, or under
-        the published update, it makes half as many.
+    :param gradient_steps: None makes one update for each transition, with any number of environments. Where two critics are
+        the default, it makes half as many.
     :param n_steps: The length of the returns. It is 1 with a buffer that can't do more.
     :param cut_returns: End a return before an action that the policy would no longer take.
     :param favor_recent: Replay a transition with a chance that falls linearly with its age.
@@ -277,8 +277,7 @@ class SDAC(DistributionalAlgorithm):
         if self._net_arch is None:
             update = self.update or self._default_update
             self._net_arch = default_net_arch(update, self.observation_space, self.action_space)
-            self._n_critics = 2 if update == "published" else 1
-            self._steps_per_update = 2 if update == "published" or has_images(self.observation_space) else 1
+            self._steps_per_update = self._n_critics = default_n_critics(update, self.observation_space, self.action_space)
         super()._setup_model()
         self._explorer = Explorer.new(self._grid.sizes) if self.settings.update == "published" else None
         self.policy.reward_unit.fill_(self._unit)
