@@ -6,6 +6,7 @@ default:
   n_timesteps: 100_000
 
 BipedalWalkerHardcore-v3:
+  # Not measured.
   # A fall costs 100, which teaches the walker to stand still. The bonus gives most of that back in training.
   policy: MlpPolicy
   n_timesteps: 1_300_000
