@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_extra.common.exploration.bursts import LONGEST
 from sb3_extra.common.exploration.state import FieldState
 from sb3_extra.sdac.networks import RULED_OUT
 
 NOVELTY, SAMPLE, ARGMAX = range(3)
+# For one action dimension. Several that all push astray for long wreck an episode, so they share these steps.
+_LONGEST_HOLD = 60
 
 
 @dataclass
 class HeldLevels(FieldState):
-    """The random numbers behind each environment's draws from the policy, each held for as long as a burst.
+    """The random numbers behind each environment's draws from the policy, held for k steps with a chance of 0.61 / k ** 2.
 
     Every single action is still a draw from the policy, but the errors of successive ones add up and don't cancel.
     """
@@ -30,7 +31,7 @@ class HeldLevels(FieldState):
         if len(self.left) != n_envs:
             self.levels, self.left = np.zeros((n_envs, n_dims), np.float32), [0] * n_envs
         for index, left in enumerate(self.left):
-            self.left[index] = (left or min(int(np.random.zipf(2)), LONGEST)) - 1
+            self.left[index] = (left or min(int(np.random.zipf(2)), max(_LONGEST_HOLD // n_dims, 1))) - 1
             if not left:
                 self.levels[index] = 1 - np.random.random(n_dims)
         return self.levels

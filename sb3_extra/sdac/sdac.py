@@ -130,7 +130,7 @@ class SDAC(DistributionalAlgorithm):
     }
     default_timesteps: ClassVar[Any] = _Budget()
     min_anneal_steps = 20_000
-    settings_class = SDACSettings
+    settings_class: ClassVar[Any] = SDACSettings
     settings: SDACSettings
     policy: SDACPolicy
     #: The critics that the policy was built with, so that a zip doesn't depend on today's default.
@@ -227,7 +227,7 @@ class SDAC(DistributionalAlgorithm):
         self._following: list[str] = []
         self._chose_hindsight = False
         if self.env is not None:
-            self._look_at_task(self.env)
+            self._look_at_task(self.env, arguments)
         if _init_setup_model:
             self._setup_model()
 
@@ -235,16 +235,19 @@ class SDAC(DistributionalAlgorithm):
     def _ordered(self) -> list[bool]:
         return ordered_dimensions(self.adapter.actions.own_space)
 
-    def _look_at_task(self, env: VecEnv) -> None:
+    def _look_at_task(self, env: VecEnv, given: Mapping[str, Any]) -> None:
         """Settle the defaults that need the environment itself. A loaded model has them from its zip."""
-        needs_own_buffer = (
-            self.prioritized_replay or self.favor_recent or self.optimize_memory_usage or (self.n_steps or 1) != 1
-        )
-        needs_own_buffer |= issubclass(self.policy_class, WithMemory) or self.adapter.uses_masks or self._uses_costs
+        needs_own_buffer = any(given[name] for name in ("prioritized_replay", "favor_recent", "optimize_memory_usage"))
+        needs_own_buffer |= given["n_steps"] not in (None, 1) or issubclass(self.policy_class, WithMemory)
+        needs_own_buffer |= self.adapter.uses_masks or self._uses_costs
         if self.replay_buffer_class is None and not needs_own_buffer and has_goals(env):
             self.replay_buffer_class, self._chose_hindsight = HerReplayBuffer, True
-        if (self.update or self._default_update) == "pathwise":
-            self._horizon = Horizon(longest_horizon(self.observation_space, self.action_space), time_limit(env))
+        update, own_spaces = given["update"] or self._default_update, (self.observation_space, self.action_space)
+        self._net_arch = default_net_arch(update, *own_spaces)
+        # Two critics take about as long as one with twice the updates.
+        self._steps_per_update = self._n_critics = default_n_critics(update, *own_spaces)
+        if update == "pathwise":
+            self._horizon = Horizon(longest_horizon(*own_spaces), time_limit(env))
             has_steps = self.n_steps or self.replay_buffer_class or "n_steps" in (self.replay_buffer_kwargs or {})
             self._following = ["gamma"] * (self.gamma is None) + ["n_steps"] * (not has_steps)
 
@@ -274,10 +277,6 @@ class SDAC(DistributionalAlgorithm):
         return arguments if "n_critics" in self.policy_kwargs else arguments | {"n_critics": self._n_critics}
 
     def _setup_model(self) -> None:
-        if self._net_arch is None:
-            update = self.update or self._default_update
-            self._net_arch = default_net_arch(update, self.observation_space, self.action_space)
-            self._steps_per_update = self._n_critics = default_n_critics(update, self.observation_space, self.action_space)
         super()._setup_model()
         self._explorer = Explorer.new(self._grid.sizes) if self.settings.update == "published" else None
         self.policy.reward_unit.fill_(self._unit)
@@ -373,8 +372,7 @@ class SDAC(DistributionalAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         grid, warming_up = self._grid, self.num_timesteps < learning_starts
         choose = partial(grid.random, n_envs, self._collector.masks) if warming_up else self._explore
-        rate = 1.0 if warming_up and self._explorer is None else self.settings.burst_rate
-        bins = self._with_bursts(choose, rate, warming_up)
+        bins = self._with_bursts(choose, self.settings.burst_rate, warming_up)
         if grid.is_continuous and bins.dtype.kind != "f":
             bins = np.clip(bins + np.random.random(bins.shape) - 0.5, 0, grid.sizes - 1)
         if action_noise is not None:
@@ -392,7 +390,7 @@ class SDAC(DistributionalAlgorithm):
             levels = self._levels.step(self.n_envs, self._grid.n_dims)
             return self._shortcuts.forward(policy.sample_bins)(*inputs, levels).cpu().numpy()
         logits = self._shortcuts.forward(policy.logits, policy.actor)(*inputs).cpu().numpy()
-        return self._explorer.choose(logits, settings.exploration_modes, settings.exploration_interval, settings.novelty_rate)
+        return self._explorer.choose(logits, settings.exploration_modes, settings.exploration_interval, settings.novelty_rate)  # type: ignore[arg-type]
 
     def _optimizers(self) -> list[th.optim.Optimizer]:
         return [self.policy.critic_optimizer, self.policy.actor_optimizer]
@@ -469,7 +467,7 @@ class SDAC(DistributionalAlgorithm):
         features = policy.critic.features_extractor(policy.preprocess(obs))
         return policy.critic(features, policy.embedding.of_bins(bins), exact=True).softmax(-1).mean(0), features
 
-    def _on_load(self, changed: Iterable[str]) -> None:
+    def _on_load(self, changed: Mapping[str, Any]) -> None:
         super()._on_load(changed)
         self._stop_following(changed)
 
