@@ -3,9 +3,11 @@
 python -m benchmarks.speed [--against 1b5628e] [--rounds 3] [--only WORD ...]
 
 The rows for two cores and for A3C go by the clock, so they need a quiet machine.
+That of RLtools needs `make install-peers`.
 """
 
 import argparse
+import importlib.util
 import json
 import os
 import shutil
@@ -52,6 +54,8 @@ ROWS = [
     Row("`DQN.predict`, times quicker than SB3's", ("predict", "DQN", "DQN", "CartPole-v1"), "5"),
     Row("`Rainbow.predict`, against SB3's DQN", ("predict", "Rainbow", "DQN", "CartPole-v1"), "5"),
     Row("`SDAC.predict`, against SB3's SAC", ("predict", "SDAC", "SAC", "Pendulum-v1"), "5"),
+    Row("SDAC on Pendulum to -200, seconds", ("race", "sb3_extra.SDAC"), "sooner than RLtools", 0),
+    *[Row("RLtools to -200", ("race", "rltools.SAC"), "", 0)] * bool(importlib.util.find_spec("rltools")),
     Row("`learn()` on Pendulum, seconds in all", ("whole_run",), "5 times", -1),
     Row("Its evaluating and scoring, over training", ("besides_training", None), "0.25", 0),
     Row("All else in `train -n 20000` on Acrobot, over training", ("besides_training", "train -n 20000"), "0.25", 0),
@@ -60,7 +64,7 @@ ROWS = [
 
 def measure(row: Row, tree: Path) -> float:
     command = [sys.executable, str(Path(__file__).with_name("probes.py")), json.dumps(row.probe)]
-    variables = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": str(row.threads)}
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join([str(tree), *sys.path]), "OMP_NUM_THREADS": str(row.threads)}
     return json.loads(subprocess.run(command, env=variables, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
 
 

@@ -3,7 +3,9 @@
 import contextlib
 import io
 import json
+import math
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -59,6 +61,16 @@ def predict(ours: str, theirs: str, env_id: str) -> float:
     models = [cls("MlpPolicy", env_id, device="cpu") for cls in classes]
     seconds = [quickest(lambda model=model: model.predict(obs, deterministic=True), 300) for model in models]
     return seconds[0] / seconds[1]
+
+
+def race(agent: str) -> float:
+    """The CPU seconds of training to -200 on Pendulum, as the median of five seeds."""
+    from benchmarks import run
+    from benchmarks.measure import measure
+
+    args = run.parse(["--agent", agent, "--task", "Pendulum-v1"])
+    reached = [measure(run.make_spec(args, "Pendulum-v1", seed, agent))["reached"] for seed in range(5)]
+    return statistics.median(each["cpu_seconds"] if each else math.inf for each in reached)
 
 
 def whole_run() -> float:
