@@ -128,7 +128,6 @@ RUNS = {
 KEPT = {
     "sdac_defaults": ("checkpoint",),
     "sdac_switches": ("buffer", "policy"),
-    "sdac_memory_logged": ("checkpoint",),
     "rainbow_masks": ("checkpoint",),
     "rainbow_frames": ("buffer",),
     "a3c_std": ("policy",),
@@ -180,7 +179,7 @@ def write(folder):
             settings["untried_bonus"] = 0.0  # Its table is large, and a checkpoint's zip can't be compressed.
         settings = settings | {"policy_kwargs": {"net_arch": [6, 6]} | settings.get("policy_kwargs", {})}
         model = getattr(sb3_extra, algorithm)(policy, make_env(), seed=0, device="cpu", shortcuts=False, **settings)
-        if name.endswith("logged"):
+        if name == "sdac_defaults":
             model.add_demonstrations(play(make_env(), 2))
         run, model.default_timesteps = folder / f"{name}_run", STEPS
         callback = sb3_extra.ResumeCallback(run, every_steps=STEPS // 2, keep=2) if "checkpoint" in extras else None

@@ -13,6 +13,7 @@ import pytest
 from stable_baselines3.common.save_util import load_from_zip_file
 
 import sb3_extra
+from sb3_extra.common.saving.migrations import FORMAT_VERSION
 from tests.envs import same_weights, weights
 from tests.saving import switches
 
@@ -38,6 +39,10 @@ def env_of(path):
 def assert_same_outputs(found, expected):
     for name, value in found.items():
         np.testing.assert_allclose(value, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
+
+
+def test_todays_format_has_its_files():
+    assert {path.stem for path in HERE.glob(f"format_{FORMAT_VERSION}/*.zip")} == set(switches.KEPT)
 
 
 @stored("*.zip")

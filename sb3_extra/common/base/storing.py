@@ -116,11 +116,7 @@ class StoringAlgorithm(AdaptingAlgorithm):
         """Write an SB3 zip with a manifest. An earlier file stays whole unless this succeeds."""
         self._note_environment()
         skipped = {*(exclude or ()), *self._excluded_save_params()} - {*(include or ())}
-        self._part_states = {name: part.get_state() for name, part in self._parts().items()}
-        try:
-            save_model(self, path, skipped, self._environment)
-        finally:
-            del self._part_states
+        save_model(self, path, skipped, self._environment, {name: part.get_state() for name, part in self._parts().items()})
 
     # Loading
 

@@ -83,10 +83,13 @@ def _name_unpicklable(attributes: dict[str, Any], error: Exception) -> None:
             ) from error
 
 
-def save_model(model: BaseAlgorithm, path: Target, skipped: set[str], environment: SavedEnvironment) -> None:
+def save_model(
+    model: BaseAlgorithm, path: Target, skipped: set[str], environment: SavedEnvironment, part_states: dict[str, Any]
+) -> None:
     """SB3 writes its zip to memory, two members are added, and only then is the target touched.
 
     :param skipped: The attributes that are left out.
+    :param part_states: The plain state of each part, by its name.
     """
     attributes, content = {name: value for name, value in vars(model).items() if name not in skipped}, io.BytesIO()
     try:
@@ -99,6 +102,6 @@ def save_model(model: BaseAlgorithm, path: Target, skipped: set[str], environmen
         state, needs_trust = _encoded(attributes)
         manifest = _manifest(model, attributes, environment) | {"needs_trust": needs_trust}
         archive.writestr(MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False))
-        archive.writestr(STATE, json.dumps(state))
+        archive.writestr(STATE, json.dumps(state | {"_part_states": encode(part_states)}))
     with atomic_write(path, ".zip") as file:
         file.write(content.getbuffer())
