@@ -231,24 +231,35 @@ class _Body:
         return step
 
 
+class _Entry(NamedTuple):
+    """A node with its buffers as sets of bits, which are quick to compare."""
+
+    node: Node
+    writes: int
+    touches: int
+
+
 def fuse(nodes: list[Node]) -> list[Node]:
     """Join each loop with the earlier ones that it depends on, where either can move next to the other."""
-    fused: list[Node] = []
+    fused: list[_Entry] = []
+    bits: dict[Buffer, int] = {}
     for node in nodes:
-        position, can_rise = len(fused), True
-        fused.append(node)
-        for index in range(position - 1, max(position - _REACH, 0) - 1, -1):
-            earlier, later = fused[index], fused[position]
-            if not isinstance(later, Loop) or not earlier.conflicts(later):
-                continue
-            can_meet = can_rise or not any(map(earlier.conflicts, fused[index + 1 : position]))
-            if not (can_meet and isinstance(earlier, Loop) and earlier.absorb(later)):
+        writes, reads = (sum([bits.setdefault(each, 1 << len(bits)) for each in some]) for some in (node.writes, node.reads))
+        position, can_rise, touches = len(fused), True, writes | reads
+        fused.append(_Entry(node, writes, touches))
+        written_between = touched_between = 0
+        for index in range(position - 1, max(position - _REACH, 0) - 1, -1) if isinstance(node, Loop) else ():
+            earlier, its_writes, it_touches = fused[index]
+            if its_writes & touches or it_touches & writes:
+                can_meet = can_rise or not (its_writes & touched_between or it_touches & written_between)
+                if can_meet and isinstance(earlier, Loop) and earlier.absorb(fused[position].node):  # type: ignore[arg-type]
+                    writes, touches = writes | its_writes, touches | it_touches
+                    fused[index if can_rise else position] = _Entry(earlier, writes, touches)
+                    del fused[position if can_rise else index]
+                    position = index if can_rise else position - 1
+                    if can_rise:
+                        written_between = touched_between = 0
+                    continue
                 can_rise = False
-            elif can_rise:
-                del fused[position]
-                position = index
-            else:
-                fused[position] = earlier
-                del fused[index]
-                position -= 1
-    return fused
+            written_between, touched_between = written_between | its_writes, touched_between | it_touches
+    return [entry.node for entry in fused]

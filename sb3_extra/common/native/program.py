@@ -1,8 +1,10 @@
 """A recording as a program: fused, laid out in memory, compiled, and run with one call for each native part."""
 
+import contextlib
+import gc
 import struct
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -20,6 +22,18 @@ from sb3_extra.common.native.values import Buffer, View
 #: For each thread, its tasks.
 Stage = list[list[Task]]
 _CACHE_LINE = 64
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Keep Python's garbage collector from running."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _place(stages: list[Stage]) -> list[Any]:
@@ -54,6 +68,8 @@ class Program:
     The numbers that it computes don't depend on ``n_threads``.
     """
 
+    # Its many short-lived objects would set off a full collection, which takes longer than all the rest.
+    @collector_paused()
     def __init__(self, recording: Recording, n_threads: int = 1, machine: Machine | None = None) -> None:
         self._machine, self._result = machine or host_machine(), recording.result
         #: Whether an index was out of range, and the address of the slots in which to offer work.

@@ -21,14 +21,6 @@ class Node:
     reads: set[Buffer]
     writes: set[Buffer]
 
-    def conflicts(self, other: "Node") -> bool:
-        """Whether the order of the two matters."""
-        return not (
-            self.writes.isdisjoint(other.reads)
-            and self.reads.isdisjoint(other.writes)
-            and self.writes.isdisjoint(other.writes)
-        )
-
 
 def shares(size: int, unit: int, count: int) -> list[tuple[int, int]]:
     """The starts and lengths of at most ``count`` like parts of ``size``, which begin at multiples of ``unit``."""
