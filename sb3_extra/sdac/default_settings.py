@@ -75,6 +75,11 @@ def default_n_critics(update: str, observation_space: spaces.Space, action_space
     return 2 if update == "published" or _width(observation_space, action_space) == _WIDEST else 1
 
 
+def default_warm_up(observation_space: spaces.Space, action_space: spaces.Space, time_limit: int | None) -> int:
+    """Up to four random episodes. From one alone, a body with many joints learns the posture that it happened to fall into."""
+    return max(min(200 * _count_numbers(observation_space, action_space) - 500, 4 * min(time_limit or 0, 1000)), 500)
+
+
 def longest_horizon(observation_space: spaces.Space, action_space: spaces.Space) -> int:
     """A critic's errors add up over its horizon, and they are larger on a larger task."""
     return 24_000 // _width(observation_space, action_space)

@@ -31,6 +31,7 @@ from sb3_extra.sdac.default_settings import (
     default_budget,
     default_n_critics,
     default_net_arch,
+    default_warm_up,
     entropy_share,
     longest_horizon,
     ordered_dimensions,
@@ -142,7 +143,7 @@ class SDAC(DistributionalAlgorithm):
         env: AnyEnv | None,
         learning_rate: float | Schedule | None = None,
         buffer_size: int = 300_000,
-        learning_starts: int = 500,
+        learning_starts: int | None = None,
         batch_size: int | None = None,
         tau: float | None = None,
         gamma: float | None = None,
@@ -262,6 +263,7 @@ class SDAC(DistributionalAlgorithm):
             **self._horizon.defaults(),
             **task_defaults(update, self.observation_space, self.action_space),
         }
+        defaults["learning_starts"] = default_warm_up(self.observation_space, self.action_space, self._horizon.stated_limit)
         return within_the_buffer(super()._defaults(given) | defaults, given, issubclass(self.policy_class, WithMemory))
 
     def _check_settings(self) -> None:

@@ -98,6 +98,13 @@ def test_a_discount_that_was_set_stays_and_one_that_was_not_follows_after_loadin
     assert [each.n_steps for each in models] == [1, 1, 3, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("n_observed", "limit", "steps"), [(2, 1000, 500), (10, 1000, 1900), (90, 200, 800), (90, 9000, 4000)]
+)
+def test_the_warm_up_grows_with_the_task_and_its_episodes(n_observed, limit, steps):
+    assert SDAC("MlpPolicy", gym.wrappers.TimeLimit(sized(n_observed), limit), buffer_size=10).learning_starts == steps
+
+
 def bits():
     return BitFlippingEnv(n_bits=3, continuous=True, max_steps=4)
 
