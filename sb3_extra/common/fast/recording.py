@@ -6,7 +6,7 @@ from typing import Any
 
 import torch as th
 
-from sb3_extra.common.native.program import Program
+from sb3_extra.common.native.program import Program, collector_paused
 from sb3_extra.common.native.recording import Recording, alias
 from sb3_extra.common.trees import map_leaves
 
@@ -43,23 +43,19 @@ class Graphs:
 
     def capture(self, function: Function) -> Function:
         """The function as a graph, or itself if that fails. It must have run before, and capturing doesn't run it."""
-        graph, collects = th.cuda.CUDAGraph(), gc.isenabled()
+        graph = th.cuda.CUDAGraph()
         gc.collect()  # To free another graph during a capture is an error.
-        gc.disable()
         try:
-            # The second context restores the current stream, which a failed capture doesn't.
             with (
+                collector_paused(),
                 th.cuda.device(self.device),
-                th.cuda.stream(self.stream),
+                th.cuda.stream(self.stream),  # It restores the current stream, which a failed capture doesn't.
                 th.cuda.graph(graph, stream=self.stream, capture_error_mode="thread_local"),
             ):
                 result = map_leaves(alias, function())
         except RuntimeError:
             self._end_failed_capture()
             return function
-        finally:
-            if collects:
-                gc.enable()
 
         def replay() -> Any:
             graph.replay()
