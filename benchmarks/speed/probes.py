@@ -49,7 +49,8 @@ def pace(algorithm: str, env_id: str, warm_up: int, steps: int, settings: dict |
 
     start: list[float] = []
     clock = time.perf_counter if th.get_num_threads() > 1 or algorithm == "A3C" else time.process_time
-    model = getattr(sb3_extra, algorithm)("MlpPolicy", gym.make(env_id), seed=0, device="cpu", **settings or {})
+    settings = (settings or {}) | ({"learning_starts": warm_up - 500} if algorithm in ("SDAC", "Rainbow") else {})
+    model = getattr(sb3_extra, algorithm)("MlpPolicy", gym.make(env_id), seed=0, device="cpu", **settings)
     model.learn(warm_up + steps, Start())
     return (model.num_timesteps - start[0]) / (clock() - start[1])
 
@@ -113,8 +114,9 @@ def over_multiplies(bfloat16: bool | None) -> float:
         left, right = th.ones(512, 256, dtype=dtype), th.ones(128, 256, dtype=dtype)
         return quickest(record(lambda: (left @ right.T)[0, 0] + 1)[1], 20) / (512 * 256 * 128)
 
+    settings = {"learning_starts": 1000, "seed": 0, "device": "cpu"}
     quick, plain = (
-        sb3_extra.SDAC("MlpPolicy", "HalfCheetah-v5", seed=0, device="cpu", bfloat16=bfloat16, shortcuts=flag).learn(1200)
+        sb3_extra.SDAC("MlpPolicy", "HalfCheetah-v5", bfloat16=bfloat16, shortcuts=flag, **settings).learn(1100)
         for flag in (True, False)
     )
     with training_runtime(threads=False):
