@@ -1,4 +1,4 @@
-"""Redraw the tables and the figure of the README and the results page from the result files.
+"""Redraw the tables and the figure of the results page from the result files.
 
 python -m benchmarks.report
 """
@@ -219,10 +219,7 @@ def redrawn(page: Path, groups: Groups) -> str:
     return marked.sub(lambda match: f"{match[1]}\n{tables[match[2]](groups)}\n\n{match[3]}", page.read_text(encoding="utf-8"))
 
 
-PAGES = DOCS.parent / "README.md", DOCS / "results.md"
-
 if __name__ == "__main__":
-    results = read_runs()
-    for path in PAGES:
-        path.write_text(redrawn(path, results), encoding="utf-8")
+    results, path = read_runs(), DOCS / "results.md"
+    path.write_text(redrawn(path, results), encoding="utf-8")
     draw(results).savefig(DOCS / "results.png", dpi=80)
