@@ -20,8 +20,8 @@ for target in from-wheel from-git; do
     PYTHONPATH=$scratch/$target "$python" -c "
 import sb3_extra
 assert '$target' in sb3_extra.__file__, sb3_extra.__file__
-sb3_extra.SDAC('MlpPolicy', 'Pendulum-v1').learn(600).save('agent')
-assert sb3_extra.load('agent', allow_pickle=False).num_timesteps == 600
+sb3_extra.SDAC('MlpPolicy', 'Pendulum-v1').learn(608).save('agent')
+assert sb3_extra.load('agent', allow_pickle=False).num_timesteps == 608
 "
 done
 PYTHONPATH=$scratch/from-wheel "$python" from-wheel/bin/sb3-extra train --algo sdac --env Pendulum-v1 -n 600 --verbose 0
