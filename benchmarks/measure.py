@@ -19,7 +19,7 @@ from benchmarks.agents import Agent, build
 from benchmarks.records import processor
 from benchmarks.tasks import TASKS
 from sb3_extra import ResumeCallback
-from sb3_extra.common.envs.dict_obs import join_obs
+from sb3_extra.envs.dict_obs import join_obs
 
 EVAL_SEED = 1_000_000
 FRESH_SEED = 2_000_000

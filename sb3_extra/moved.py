@@ -14,13 +14,13 @@ class _OldModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: Any, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         if not name.startswith("sb3_extra."):
             return None
-        from sb3_extra.common.saving.migrations.chain import MOVED, PLAIN
+        from sb3_extra.saving.migrations.chain import MOVED, PLAIN
 
         is_old = any(f"{old}.".startswith(f"{name}.") or name.startswith(f"{old}.") for old in (*MOVED, *PLAIN))
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if is_old else None
 
     def exec_module(self, module: ModuleType) -> None:
-        from sb3_extra.common.saving.migrations import current_name, plain_class
+        from sb3_extra.saving.migrations import current_name, plain_class
 
         def find(name: str) -> Any:
             path = f"{module.__name__}.{name}"

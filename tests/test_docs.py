@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import sb3_extra
-from sb3_extra.common.saving.known import CLASS_NAMES
+from sb3_extra.saving.known import CLASS_NAMES
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|py)\n(.*?)^```", re.MULTILINE | re.DOTALL)

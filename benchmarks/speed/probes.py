@@ -107,8 +107,8 @@ class Multiplies(TorchDispatchMode):
 
 def over_multiplies(bfloat16: bool | None) -> float:
     """An update's time over that of its multiplies at the core's peak, taken as the pace of a product in the cache."""
-    from sb3_extra.common.fast.recording import record
-    from sb3_extra.common.fast.runtime import training_runtime
+    from sb3_extra.fast.recording import record
+    from sb3_extra.fast.runtime import training_runtime
 
     def seconds_for_one(dtype: th.dtype) -> float:
         left, right = th.ones(512, 256, dtype=dtype), th.ones(128, 256, dtype=dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 import sb3_extra
-from sb3_extra.common.evaluation.playing import Player
+from sb3_extra.evaluation.playing import Player
 
 
 class Workshop(gym.Env):

@@ -17,7 +17,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from benchmarks.envs import Inventory
 from sb3_extra import SDAC, Rainbow
-from sb3_extra.common.evaluation.playing import Player
+from sb3_extra.evaluation.playing import Player
 
 Policy = Callable[[Any], Any]
 

@@ -19,8 +19,8 @@ from stable_baselines3.common.env_util import make_vec_env
 import benchmarks.envs  # noqa: F401 (It registers Inventory.)
 import sb3_extra
 from sb3_extra.cli.evaluate import worst_tenth
-from sb3_extra.common.evaluation.playing import Player
-from sb3_extra.common.rl.risk import quantiles_of
+from sb3_extra.evaluation.playing import Player
+from sb3_extra.rl.risk import quantiles_of
 
 LEVELS = np.array([0.05, 0.5, 0.95])
 #: The algorithm and its steps.

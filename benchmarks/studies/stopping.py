@@ -13,10 +13,10 @@ import numpy as np
 from benchmarks.agents import build
 from benchmarks.records import RESULTS, read_runs
 from benchmarks.tasks import TASKS
-from sb3_extra.common.evaluation.baselines import IdlePolicy, RandomPolicy
-from sb3_extra.common.evaluation.history import Evaluation, has_levelled_off
-from sb3_extra.common.evaluation.playing import Player
-from sb3_extra.common.evaluation.stopping import LEAST_SHARE_OF_BUDGET
+from sb3_extra.evaluation.baselines import IdlePolicy, RandomPolicy
+from sb3_extra.evaluation.history import Evaluation, has_levelled_off
+from sb3_extra.evaluation.playing import Player
+from sb3_extra.evaluation.stopping import LEAST_SHARE_OF_BUDGET
 from sb3_extra.zoo.compare.summary import markdown
 
 

@@ -16,7 +16,7 @@ import torch as th
 from benchmarks.records import RESULTS
 from sb3_extra import tune
 from sb3_extra.cli import main as command_line
-from sb3_extra.common.evaluation.intervals import margin
+from sb3_extra.evaluation.intervals import margin
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 
 ALGO, ENV = "reinforce", "CartPole-v1"

@@ -15,7 +15,7 @@ import numpy as np
 import torch as th
 
 from sb3_extra import SDAC
-from sb3_extra.common.fast.runtime import training_runtime
+from sb3_extra.fast.runtime import training_runtime
 
 UPDATES, ROUNDS = 8, 9
 

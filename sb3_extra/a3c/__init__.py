@@ -2,12 +2,12 @@
 
 from sb3_extra.a3c.a3c import A3C
 from sb3_extra.a3c.protocol import WorkerError
-from sb3_extra.common.nets.actor_critic import ActorCriticCnnLstmPolicy as CnnLstmPolicy
-from sb3_extra.common.nets.actor_critic import ActorCriticCnnPolicy as CnnPolicy
-from sb3_extra.common.nets.actor_critic import ActorCriticLstmPolicy as MlpLstmPolicy
-from sb3_extra.common.nets.actor_critic import ActorCriticPolicy as MlpPolicy
-from sb3_extra.common.nets.actor_critic import MultiInputActorCriticLstmPolicy as MultiInputLstmPolicy
-from sb3_extra.common.nets.actor_critic import MultiInputActorCriticPolicy as MultiInputPolicy
+from sb3_extra.nets.actor_critic import ActorCriticCnnLstmPolicy as CnnLstmPolicy
+from sb3_extra.nets.actor_critic import ActorCriticCnnPolicy as CnnPolicy
+from sb3_extra.nets.actor_critic import ActorCriticLstmPolicy as MlpLstmPolicy
+from sb3_extra.nets.actor_critic import ActorCriticPolicy as MlpPolicy
+from sb3_extra.nets.actor_critic import MultiInputActorCriticLstmPolicy as MultiInputLstmPolicy
+from sb3_extra.nets.actor_critic import MultiInputActorCriticPolicy as MultiInputPolicy
 
 __all__ = [
     "A3C",

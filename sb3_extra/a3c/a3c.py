@@ -22,16 +22,16 @@ from sb3_extra.a3c.settings import OF_THE_WORKERS, A3CSettings
 from sb3_extra.a3c.statistics import Statistics
 from sb3_extra.a3c.store import Applier, Mirror, Store
 from sb3_extra.a3c.supervisor import Supervisor
-from sb3_extra.common.base.on_policy import PolicyGradientAlgorithm
+from sb3_extra.base.on_policy import PolicyGradientAlgorithm
 from sb3_extra.common.checks import check_choice
-from sb3_extra.common.envs.adapter import AnyEnv
-from sb3_extra.common.envs.copies import is_harmless
-from sb3_extra.common.envs.dict_obs import take_rows
-from sb3_extra.common.envs.games import Opponent
-from sb3_extra.common.envs.images import ImageSize
-from sb3_extra.common.envs.layers import is_single, log_writers, source_of, undivided_layers
-from sb3_extra.common.envs.masks import MaskSetting
 from sb3_extra.common.settings import own_arguments
+from sb3_extra.envs.adapter import AnyEnv
+from sb3_extra.envs.copies import is_harmless
+from sb3_extra.envs.dict_obs import take_rows
+from sb3_extra.envs.games import Opponent
+from sb3_extra.envs.images import ImageSize
+from sb3_extra.envs.layers import is_single, log_writers, source_of, undivided_layers
+from sb3_extra.envs.masks import MaskSetting
 
 FEWEST_WORKERS, MOST_WORKERS = 2, 4
 LEARNING_RATE = LinearSchedule(1.5e-3, 3e-4, 1.0)

@@ -12,8 +12,9 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from sb3_extra.common.envs.adapter import make_member
-from sb3_extra.common.envs.layers import (
+from sb3_extra.common.trees import leaves
+from sb3_extra.envs.adapter import make_member
+from sb3_extra.envs.layers import (
     DIVISIBLE,
     all_layers,
     gym_layers,
@@ -24,7 +25,6 @@ from sb3_extra.common.envs.layers import (
     source_of,
     undivided_layers,
 )
-from sb3_extra.common.trees import leaves
 
 _PLAIN = (int, float, str, np.generic, np.ndarray)
 

@@ -20,7 +20,7 @@ import torch.multiprocessing
 from sb3_extra.a3c.protocol import Failure, Job, Lost, Orders, Report, dumps
 from sb3_extra.a3c.store import Applier, Store
 from sb3_extra.a3c.worker import GradientWorker
-from sb3_extra.common.fast.runtime import default_start_method
+from sb3_extra.fast.runtime import default_start_method
 
 # A worker reports after whole rollouts of this many steps, or sooner if they take this long. It goes on while the
 # parent reads one report, and waits before it sends another.

@@ -18,9 +18,9 @@ from sb3_extra.a3c.envs import EnvShare
 from sb3_extra.a3c.settings import A3CSettings
 from sb3_extra.a3c.statistics import Moments
 from sb3_extra.a3c.store import step_hooks
-from sb3_extra.common.envs.adapter import Adapter
-from sb3_extra.common.envs.copies import EnvPickler
-from sb3_extra.common.envs.dict_obs import join_obs, take_rows
+from sb3_extra.envs.adapter import Adapter
+from sb3_extra.envs.copies import EnvPickler
+from sb3_extra.envs.dict_obs import join_obs, take_rows
 
 
 class WorkerError(RuntimeError):

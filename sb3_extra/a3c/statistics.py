@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.wrappers.utils import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_extra.common.envs.layers import gym_layers, gym_parts, running_statistics, vec_layers
+from sb3_extra.envs.layers import gym_layers, gym_parts, running_statistics, vec_layers
 
 
 class Moments(NamedTuple):

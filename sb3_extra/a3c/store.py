@@ -9,7 +9,7 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-from sb3_extra.common.base.policy_runner import scaling_statistics, views
+from sb3_extra.base.policy_runner import scaling_statistics, views
 
 # These treat each number by itself, so one step on a flat tensor equals a step on each parameter.
 _ELEMENTWISE = (th.optim.RMSprop, RMSpropTFLike, th.optim.Adam, th.optim.AdamW, th.optim.SGD)

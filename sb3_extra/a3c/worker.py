@@ -10,12 +10,12 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 from sb3_extra.a3c.protocol import Job, Orders, Report, Steps
 from sb3_extra.a3c.statistics import Statistics
 from sb3_extra.a3c.store import Update, pack, saved_buffers
-from sb3_extra.common.base.policy_runner import PolicyRunner, chunks, cut_off_obs, scaling_statistics, views
-from sb3_extra.common.envs.dict_obs import join_obs, map_obs, take_rows
-from sb3_extra.common.envs.finite import FiniteGuard
-from sb3_extra.common.envs.idle import IDLE_KEY
-from sb3_extra.common.nets.memory import Sequences
-from sb3_extra.common.rl.policy_gradient import AdvantageNormalizer, Targets, clip_gradient, generalized_advantages
+from sb3_extra.base.policy_runner import PolicyRunner, chunks, cut_off_obs, scaling_statistics, views
+from sb3_extra.envs.dict_obs import join_obs, map_obs, take_rows
+from sb3_extra.envs.finite import FiniteGuard
+from sb3_extra.envs.idle import IDLE_KEY
+from sb3_extra.nets.memory import Sequences
+from sb3_extra.rl.policy_gradient import AdvantageNormalizer, Targets, clip_gradient, generalized_advantages
 
 
 class Rollout(NamedTuple):

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from sb3_extra.cli import compare, enjoy, evaluate, plot, record, train, tune
 from sb3_extra.cli.parsing import Parser
-from sb3_extra.common.saving.secrets import find_secrets, redact
+from sb3_extra.saving.secrets import find_secrets, redact
 from sb3_extra.version import __version__
 
 _COMMANDS = {

@@ -11,12 +11,12 @@ from typing import Any
 import psutil
 from rl_zoo3.utils import ALGOS
 
+from sb3_extra.checkpoint.folder import checkpoints, written_here
 from sb3_extra.cli import single
 from sb3_extra.cli.parsing import refuse_unused
 from sb3_extra.cli.task import resolve_task, set_up_process
-from sb3_extra.common.checkpoint.folder import checkpoints, written_here
-from sb3_extra.common.evaluation.live import LiveLine
-from sb3_extra.common.saving.secrets import redact
+from sb3_extra.evaluation.live import LiveLine
+from sb3_extra.saving.secrets import redact
 from sb3_extra.zoo.config.environments import default_timesteps, find_env
 from sb3_extra.zoo.registry import find_algorithm
 from sb3_extra.zoo.run.processes import Ended, Pool

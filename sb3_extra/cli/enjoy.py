@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
     found, path = find_model(args)
     from tqdm import tqdm
 
-    from sb3_extra.common.evaluation.playing import Player
+    from sb3_extra.evaluation.playing import Player
     from sb3_extra.zoo.run.video import filming, has_display, render_off_screen
 
     if not args.no_render and not has_display():

@@ -38,10 +38,10 @@ def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
     found, path = find_model(args)
     import numpy as np
 
-    from sb3_extra.common.evaluation.findings import ends_on_penalty
-    from sb3_extra.common.evaluation.history import Evaluation
-    from sb3_extra.common.evaluation.intervals import margin
-    from sb3_extra.common.evaluation.playing import Player
+    from sb3_extra.evaluation.findings import ends_on_penalty
+    from sb3_extra.evaluation.history import Evaluation
+    from sb3_extra.evaluation.intervals import margin
+    from sb3_extra.evaluation.playing import Player
     from sb3_extra.zoo.registry import find_algorithm
     from sb3_extra.zoo.run.loading import load_baseline
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 from sb3_extra.common.checks import nearest
-from sb3_extra.common.saving.secrets import redact
+from sb3_extra.saving.secrets import redact
 
 
 class Parser(argparse.ArgumentParser):

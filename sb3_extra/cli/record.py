@@ -23,9 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     found, path = find_model(args)
-    from sb3_extra.common.evaluation.playing import Player
-    from sb3_extra.common.logged.recording import attach_logs, first_episodes, spec_of
-    from sb3_extra.common.logged.sources import new_dataset_folder, write_dataset
+    from sb3_extra.evaluation.playing import Player
+    from sb3_extra.logged.recording import attach_logs, first_episodes, spec_of
+    from sb3_extra.logged.sources import new_dataset_folder, write_dataset
 
     folder = new_dataset_folder(args.dataset)
     agent = load_model(args, found, path)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sb3_extra.cli.options import add_environment_arguments, use_current_folder
 from sb3_extra.cli.parsing import at_least, read_pairs, refuse_unused
-from sb3_extra.common.saving.secrets import find_secrets
+from sb3_extra.saving.secrets import find_secrets
 from sb3_extra.zoo.run.runs import Run, find_runs
 
 if TYPE_CHECKING:

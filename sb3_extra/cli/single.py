@@ -15,12 +15,12 @@ from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 
+from sb3_extra.base.algorithm import ExtraAlgorithm
+from sb3_extra.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.cli.options import add_run_arguments, add_task_arguments
 from sb3_extra.cli.parsing import defaults_of, refuse_unused
 from sb3_extra.cli.task import read_values, set_up_process, task_settings
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
-from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
-from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
+from sb3_extra.saving.secrets import find_secrets, redact, without_secrets
 from sb3_extra.version import __version__
 from sb3_extra.zoo.config.configs import check_secrets, merge_settings
 from sb3_extra.zoo.config.environments import find_env

@@ -9,7 +9,7 @@ from stable_baselines3.common.utils import get_device
 
 from sb3_extra.cli.options import use_current_folder
 from sb3_extra.cli.parsing import read_pairs
-from sb3_extra.common.saving.secrets import find_secrets
+from sb3_extra.saving.secrets import find_secrets
 from sb3_extra.zoo.config.configs import gather_overrides, load_settings, merge_settings
 from sb3_extra.zoo.config.environments import choose_algorithm, find_env, import_packages, is_module_name
 from sb3_extra.zoo.config.settings import EXPRESSIONS

@@ -14,8 +14,8 @@ from pathlib import Path
 from sb3_extra.cli import tune
 from sb3_extra.cli.options import add_run_arguments, add_task_arguments, use_current_folder
 from sb3_extra.cli.parsing import at_least, defaults_of, refuse_unused
-from sb3_extra.common.saving.secrets import without_secrets
 from sb3_extra.registry import ALGORITHMS
+from sb3_extra.saving.secrets import without_secrets
 from sb3_extra.zoo.run.runs import Run
 
 
@@ -75,8 +75,8 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _resume(args: argparse.Namespace) -> None:
+    from sb3_extra.checkpoint.folder import checkpoints
     from sb3_extra.cli.single import OF_THE_MOMENT, resume_run, stored_flags
-    from sb3_extra.common.checkpoint.folder import checkpoints
 
     takes = ("resume", "traceback", "env_kwargs", "eval_env_kwargs", "hyperparams", *OF_THE_MOMENT)
     refuse_unused(args, [name for name in args.given if name not in takes], "with --resume, which keeps the run's own flags")

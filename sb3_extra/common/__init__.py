@@ -1,1 +1,1 @@
-"""What the algorithms share. Nothing here is public unless ``sb3_extra`` exports it."""
+"""Checks of arguments, typed settings, and helpers for nested tensors."""

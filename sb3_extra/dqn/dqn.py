@@ -14,25 +14,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_parameters_by_name
 
-from sb3_extra.common.buffers import Batch, Step
-from sb3_extra.common.envs.adapter import AnyEnv
-from sb3_extra.common.envs.games import Opponent
-from sb3_extra.common.envs.images import ImageSize, has_channels_last, image_side
-from sb3_extra.common.envs.masks import MaskSetting
-from sb3_extra.common.exploration.counts import Counts
-from sb3_extra.common.exploration.epsilon import epsilon_greedy
-from sb3_extra.common.exploration.stuck import Stuck
-from sb3_extra.common.fast.descent import Descent, move_target
-from sb3_extra.common.nets.predicting import to_batch
-from sb3_extra.common.nets.recurrent import WithMemory
-from sb3_extra.common.risk.distribution import DistributionalAlgorithm
-from sb3_extra.common.rl.legal import among_legal
-from sb3_extra.common.rl.returns import project
-from sb3_extra.common.rl.shifts import Shift
-from sb3_extra.common.saving.records import Part
+from sb3_extra.buffers import Batch, Step
 from sb3_extra.common.settings import own_arguments
-from sb3_extra.common.training.learner import UpdateResult
-from sb3_extra.common.training.settings import within_the_buffer
 from sb3_extra.dqn.networks import Head, best_bins, outputs_of
 from sb3_extra.dqn.policies import (
     CnnLstmPolicy,
@@ -47,6 +30,23 @@ from sb3_extra.dqn.policies import (
 )
 from sb3_extra.dqn.settings import DQNSettings, epsilon_schedule, names_an_optimizer
 from sb3_extra.dqn.update import LOWEST_LOG_POLICY, UpdateSettings, action_gaps, gap_penalties, update
+from sb3_extra.envs.adapter import AnyEnv
+from sb3_extra.envs.games import Opponent
+from sb3_extra.envs.images import ImageSize, has_channels_last, image_side
+from sb3_extra.envs.masks import MaskSetting
+from sb3_extra.exploration.counts import Counts
+from sb3_extra.exploration.epsilon import epsilon_greedy
+from sb3_extra.exploration.stuck import Stuck
+from sb3_extra.fast.descent import Descent, move_target
+from sb3_extra.nets.predicting import to_batch
+from sb3_extra.nets.recurrent import WithMemory
+from sb3_extra.risk.distribution import DistributionalAlgorithm
+from sb3_extra.rl.legal import among_legal
+from sb3_extra.rl.returns import project
+from sb3_extra.rl.shifts import Shift
+from sb3_extra.saving.records import Part
+from sb3_extra.training.learner import UpdateResult
+from sb3_extra.training.settings import within_the_buffer
 
 #: The defaults of the settings that have an effect only with a switch.
 _WITH_SWITCH: dict[str, dict[str, Any]] = {

@@ -16,12 +16,12 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.nets.extractors import FittedCNN, ImpalaCNN
-from sb3_extra.common.nets.grid_policy import ActingNetwork
-from sb3_extra.common.rl.legal import among_legal
-from sb3_extra.common.rl.risk import quantile_tail_mean, tail_mean
-from sb3_extra.common.rl.support import AtomWeights, Support, ValueUnit
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.nets.extractors import FittedCNN, ImpalaCNN
+from sb3_extra.nets.grid_policy import ActingNetwork
+from sb3_extra.rl.legal import among_legal
+from sb3_extra.rl.risk import quantile_tail_mean, tail_mean
+from sb3_extra.rl.support import AtomWeights, Support, ValueUnit
 
 #: These end in a hidden layer, so by default none follows them.
 IMAGE_EXTRACTORS = (NatureCNN, FittedCNN, ImpalaCNN)

@@ -11,13 +11,13 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.nets.activations import get_activation
-from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
-from sb3_extra.common.nets.grid_policy import GridPolicy
-from sb3_extra.common.nets.recurrent import WithMemory
-from sb3_extra.common.rl.support import Support, ValueUnit
 from sb3_extra.dqn.networks import IMAGE_EXTRACTORS, Head, QNetwork, best_bins
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.nets.activations import get_activation
+from sb3_extra.nets.extractors import FittedCNN, FittedCombinedExtractor
+from sb3_extra.nets.grid_policy import GridPolicy
+from sb3_extra.nets.recurrent import WithMemory
+from sb3_extra.rl.support import Support, ValueUnit
 
 
 class DQNPolicy(GridPolicy):

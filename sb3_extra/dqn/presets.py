@@ -9,17 +9,17 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.envs.adapter import AnyEnv
-from sb3_extra.common.envs.dict_obs import space_parts
-from sb3_extra.common.envs.games import Opponent
-from sb3_extra.common.envs.images import LARGE_SIDE, ImageSize, image_side, is_image
-from sb3_extra.common.envs.masks import MaskSetting
 from sb3_extra.common.settings import own_arguments
-from sb3_extra.common.training.schedules import LinearDecay
 from sb3_extra.dqn.dqn import DQN
 from sb3_extra.dqn.policies import DQNPolicy, builds_our_network
 from sb3_extra.dqn.settings import names_an_optimizer
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.envs.adapter import AnyEnv
+from sb3_extra.envs.dict_obs import space_parts
+from sb3_extra.envs.games import Opponent
+from sb3_extra.envs.images import LARGE_SIDE, ImageSize, image_side, is_image
+from sb3_extra.envs.masks import MaskSetting
+from sb3_extra.training.schedules import LinearDecay
 
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _VECTORS: dict[str, Any] = {

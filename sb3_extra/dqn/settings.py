@@ -10,9 +10,9 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra.common.checks import check_number
-from sb3_extra.common.rl.support import check_ends
 from sb3_extra.common.settings import FIXED, Share, integer, number
-from sb3_extra.common.training.settings import OffPolicySettings
+from sb3_extra.rl.support import check_ends
+from sb3_extra.training.settings import OffPolicySettings
 
 
 def _limit(name: str, value: Any) -> Any:

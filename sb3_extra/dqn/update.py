@@ -5,16 +5,16 @@ from typing import NamedTuple
 import torch as th
 from torch.nn import functional as F
 
-from sb3_extra.common.buffers import Batch
-from sb3_extra.common.fast.descent import Descent
-from sb3_extra.common.rl.imitation import conservative_loss
-from sb3_extra.common.rl.legal import among_legal, next_legal, weighted_mean
-from sb3_extra.common.rl.returns import cross_entropy, divergence, project, quantile_loss
-from sb3_extra.common.rl.shifts import Shift
-from sb3_extra.common.rl.support import ROOM_BELOW, Support, ValueUnit
-from sb3_extra.common.training.learner import UpdateResult
+from sb3_extra.buffers import Batch
 from sb3_extra.dqn.networks import Head, outputs_of
 from sb3_extra.dqn.policies import DQNPolicy
+from sb3_extra.fast.descent import Descent
+from sb3_extra.rl.imitation import conservative_loss
+from sb3_extra.rl.legal import among_legal, next_legal, weighted_mean
+from sb3_extra.rl.returns import cross_entropy, divergence, project, quantile_loss
+from sb3_extra.rl.shifts import Shift
+from sb3_extra.rl.support import ROOM_BELOW, Support, ValueUnit
+from sb3_extra.training.learner import UpdateResult
 
 # The Munchausen bonus is clipped here, as in its paper.
 LOWEST_LOG_POLICY = -1.0

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extra.common.envs.dict_obs import join_obs, take_rows
+from sb3_extra.envs.dict_obs import join_obs, take_rows
 
 
 @dataclass

@@ -11,21 +11,21 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.base.on_policy import PolicyGradientAlgorithm
-from sb3_extra.common.base.policy_runner import cut_off_obs
-from sb3_extra.common.envs.adapter import AnyEnv
-from sb3_extra.common.envs.dict_obs import by_key, join_obs, map_obs
-from sb3_extra.common.envs.finite import FiniteGuard
-from sb3_extra.common.envs.games import Opponent
-from sb3_extra.common.envs.idle import IDLE_KEY
-from sb3_extra.common.envs.images import ImageSize
-from sb3_extra.common.envs.masks import MaskSetting
-from sb3_extra.common.fast.runtime import wants_threads
-from sb3_extra.common.rl.policy_gradient import AdvantageNormalizer, clip_gradient
+from sb3_extra.base.on_policy import PolicyGradientAlgorithm
+from sb3_extra.base.policy_runner import cut_off_obs
 from sb3_extra.common.settings import own_arguments
+from sb3_extra.envs.adapter import AnyEnv
+from sb3_extra.envs.dict_obs import by_key, join_obs, map_obs
+from sb3_extra.envs.finite import FiniteGuard
+from sb3_extra.envs.games import Opponent
+from sb3_extra.envs.idle import IDLE_KEY
+from sb3_extra.envs.images import ImageSize
+from sb3_extra.envs.masks import MaskSetting
+from sb3_extra.fast.runtime import wants_threads
 from sb3_extra.reinforce.episodes import Episode, Tape
 from sb3_extra.reinforce.settings import ReinforceSettings
 from sb3_extra.reinforce.update import policy_gradient
+from sb3_extra.rl.policy_gradient import AdvantageNormalizer, clip_gradient
 
 LEARNING_RATE = LinearSchedule(3e-3, 6e-4, 1.0)
 # By default an update takes as many episodes as make this many steps.

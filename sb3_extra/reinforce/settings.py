@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from sb3_extra.common.base.on_policy import PolicyGradientSettings
+from sb3_extra.base.on_policy import PolicyGradientSettings
 from sb3_extra.common.settings import Share, integer
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.utils import explained_variance
 
-from sb3_extra.common.base.policy_runner import PolicyRunner, chunks
-from sb3_extra.common.envs.dict_obs import join_obs, take_rows
-from sb3_extra.common.nets.memory import Sequences
-from sb3_extra.common.rl.policy_gradient import AdvantageNormalizer, Targets
-from sb3_extra.common.rl.returns import discounted_sums
+from sb3_extra.base.policy_runner import PolicyRunner, chunks
+from sb3_extra.envs.dict_obs import join_obs, take_rows
+from sb3_extra.nets.memory import Sequences
 from sb3_extra.reinforce.episodes import Episode
 from sb3_extra.reinforce.settings import ReinforceSettings
+from sb3_extra.rl.policy_gradient import AdvantageNormalizer, Targets
+from sb3_extra.rl.returns import discounted_sums
 
 _CHUNK = 128
 

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.envs.dict_obs import space_parts
-from sb3_extra.common.envs.images import is_image
-from sb3_extra.common.envs.translation import leaves
-from sb3_extra.common.training.schedules import LinearDecay
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.envs.dict_obs import space_parts
+from sb3_extra.envs.images import is_image
+from sb3_extra.envs.translation import leaves
+from sb3_extra.training.schedules import LinearDecay
 
 _PUBLISHED: dict[str, Any] = {
     "learning_rate": 1e-3,

@@ -7,7 +7,7 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.sdac.sampling import draw
 
 

@@ -9,10 +9,10 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.nets.grid_policy import ActingNetwork
-from sb3_extra.common.rl.legal import among_legal
-from sb3_extra.common.rl.support import AtomWeights
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.nets.grid_policy import ActingNetwork
+from sb3_extra.rl.legal import among_legal
+from sb3_extra.rl.support import AtomWeights
 
 #: The logit of a bin that can't be chosen. Minus infinity would turn its share of the entropy into a NaN.
 RULED_OUT = -1e9

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch as th
 
-from sb3_extra.common.rl.legal import among_legal
-from sb3_extra.common.rl.risk import tail_loss, tail_mean
+from sb3_extra.rl.legal import among_legal
+from sb3_extra.rl.risk import tail_loss, tail_mean
 from sb3_extra.sdac.policies import SDACPolicy
 
 #: With more action dimensions than this, a random action hardly ever beats the policy's own.

@@ -12,13 +12,13 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_extra.common.checks import check_int
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.exploration.novelty import Novelty
-from sb3_extra.common.nets.activations import get_activation
-from sb3_extra.common.nets.extractors import FittedCNN, FittedCombinedExtractor
-from sb3_extra.common.nets.grid_policy import GridPolicy
-from sb3_extra.common.nets.recurrent import WithMemory
-from sb3_extra.common.rl.support import AtomWeights, Support
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.exploration.novelty import Novelty
+from sb3_extra.nets.activations import get_activation
+from sb3_extra.nets.extractors import FittedCNN, FittedCombinedExtractor
+from sb3_extra.nets.grid_policy import GridPolicy
+from sb3_extra.nets.recurrent import WithMemory
+from sb3_extra.rl.support import AtomWeights, Support
 from sb3_extra.sdac.embedding import make_embedding
 from sb3_extra.sdac.networks import Actor, Critics
 from sb3_extra.sdac.sampling import central_bins, draw, draw_whole

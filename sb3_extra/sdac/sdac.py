@@ -15,18 +15,16 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.buffers import Batch, Step
-from sb3_extra.common.envs.adapter import AnyEnv
-from sb3_extra.common.envs.images import ImageSize
-from sb3_extra.common.envs.masks import MaskSetting
-from sb3_extra.common.evaluation.thresholds import time_limit
-from sb3_extra.common.fast.descent import Descent
-from sb3_extra.common.nets.recurrent import WithMemory
-from sb3_extra.common.risk.distribution import DistributionalAlgorithm
-from sb3_extra.common.saving.records import Part
+from sb3_extra.buffers import Batch, Step
 from sb3_extra.common.settings import own_arguments
-from sb3_extra.common.training.learner import UpdateResult
-from sb3_extra.common.training.settings import within_the_buffer
+from sb3_extra.envs.adapter import AnyEnv
+from sb3_extra.envs.images import ImageSize
+from sb3_extra.envs.masks import MaskSetting
+from sb3_extra.evaluation.thresholds import time_limit
+from sb3_extra.fast.descent import Descent
+from sb3_extra.nets.recurrent import WithMemory
+from sb3_extra.risk.distribution import DistributionalAlgorithm
+from sb3_extra.saving.records import Part
 from sb3_extra.sdac.default_settings import (
     default_budget,
     default_n_critics,
@@ -52,6 +50,8 @@ from sb3_extra.sdac.policies import (
 )
 from sb3_extra.sdac.settings import SDACSettings, first_temperature
 from sb3_extra.sdac.update import UpdateSettings, update
+from sb3_extra.training.learner import UpdateResult
+from sb3_extra.training.settings import within_the_buffer
 
 # A narrower layer loses more to the casts than it gains from bfloat16.
 _WIDTH_FOR_BFLOAT16 = 128

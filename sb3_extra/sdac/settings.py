@@ -9,9 +9,9 @@ import numpy as np
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_extra.common.checks import check_number
-from sb3_extra.common.rl.support import check_ends
 from sb3_extra.common.settings import FIXED, SCHEDULE, Rule, integer, number
-from sb3_extra.common.training.settings import OffPolicySettings
+from sb3_extra.rl.support import check_ends
+from sb3_extra.training.settings import OffPolicySettings
 
 _FIRST_TEMPERATURE = 0.01
 

@@ -5,15 +5,15 @@ from typing import NamedTuple
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_extra.common.buffers import Batch
-from sb3_extra.common.fast.descent import Descent, move_target
-from sb3_extra.common.rl.imitation import imitation_loss
-from sb3_extra.common.rl.legal import next_legal, weighted_mean
-from sb3_extra.common.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
-from sb3_extra.common.training.learner import UpdateResult
+from sb3_extra.buffers import Batch
+from sb3_extra.fast.descent import Descent, move_target
+from sb3_extra.rl.imitation import imitation_loss
+from sb3_extra.rl.legal import next_legal, weighted_mean
+from sb3_extra.rl.returns import cross_entropy, divergence, pessimistic_pmf, project
 from sb3_extra.sdac.objectives import Choice, MeanReturn, Metrics, Published
 from sb3_extra.sdac.policies import SDACPolicy
 from sb3_extra.sdac.sampling import is_off_policy
+from sb3_extra.training.learner import UpdateResult
 
 
 class UpdateSettings(NamedTuple):

@@ -9,11 +9,11 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS
 
-from sb3_extra.common.envs.atari import is_atari
-from sb3_extra.common.envs.ids import find_spec
-from sb3_extra.common.saving.secrets import without_secrets
 from sb3_extra.common.settings import copy_nested
+from sb3_extra.envs.atari import is_atari
+from sb3_extra.envs.ids import find_spec
 from sb3_extra.registry import ALGORITHMS
+from sb3_extra.saving.secrets import without_secrets
 from sb3_extra.zoo.config.configs import ATARI_WRAPPERS, is_ram, load_settings, zoo_config
 from sb3_extra.zoo.config.environments import default_timesteps
 from sb3_extra.zoo.config.settings import without_unset

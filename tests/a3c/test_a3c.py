@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvW
 
 from sb3_extra import A3C
 from sb3_extra.a3c.local_transport import REPORT_STEPS
-from sb3_extra.common.fast.runtime import default_start_method
+from sb3_extra.fast.runtime import default_start_method
 from tests import envs
 from tests.a3c.helpers import Tagged, Watch, die
 from tests.envs import RandomEnv, policy_for

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import A3C
 from sb3_extra.a3c import WorkerError
-from sb3_extra.common.envs.finite import NonFiniteError
+from sb3_extra.envs.finite import NonFiniteError
 from tests.a3c.helpers import Tagged, Watch, die, fail, hang, is_running, script, wait_until_ended
 from tests.envs import Poisoned, RandomEnv
 

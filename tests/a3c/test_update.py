@@ -18,9 +18,9 @@ from sb3_extra.a3c.protocol import Job, Orders, copy_to_cpu
 from sb3_extra.a3c.statistics import Moments, Statistics, added_since
 from sb3_extra.a3c.store import Applier, Mirror, Store, Update
 from sb3_extra.a3c.worker import GradientWorker
-from sb3_extra.common.base.policy_runner import scaling_statistics, views
-from sb3_extra.common.fast.runtime import training_runtime
-from sb3_extra.common.nets.actor_critic import NORMALIZATIONS
+from sb3_extra.base.policy_runner import scaling_statistics, views
+from sb3_extra.fast.runtime import training_runtime
+from sb3_extra.nets.actor_critic import NORMALIZATIONS
 from tests.a3c.helpers import Watch
 from tests.envs import RandomEnv
 

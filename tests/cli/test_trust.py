@@ -11,7 +11,7 @@ import yaml
 from stable_baselines3 import A2C
 
 import sb3_extra
-from sb3_extra.common.saving.pickles import read_pickle
+from sb3_extra.saving.pickles import read_pickle
 
 RUN = Path("logs/reinforce/Dial-v0_1")
 TRAIN = "train --algo reinforce --env Dial-v0 -n 4 --seed 0"

@@ -18,8 +18,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
 import sb3_extra
-from sb3_extra.common.evaluation.history import Evaluation
-from sb3_extra.common.evaluation.playing import Episode
+from sb3_extra.evaluation.history import Evaluation
+from sb3_extra.evaluation.playing import Episode
 from sb3_extra.zoo.run.curves import across_seeds, read_curve
 from sb3_extra.zoo.run.monitors import read_episodes
 from sb3_extra.zoo.run.playback import load_agent

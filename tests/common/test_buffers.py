@@ -15,12 +15,12 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_extra import DQN, PrioritizedReplayBuffer
-from sb3_extra.common.buffers import Step, TransitionBuffer
-from sb3_extra.common.buffers.frames import FrameView
-from sb3_extra.common.buffers.packing import dump_buffer
-from sb3_extra.common.buffers.sum_tree import SumTree
-from sb3_extra.common.buffers.tools import all_transitions, transfer
-from sb3_extra.common.envs.dict_obs import by_key
+from sb3_extra.buffers import Step, TransitionBuffer
+from sb3_extra.buffers.frames import FrameView
+from sb3_extra.buffers.packing import dump_buffer
+from sb3_extra.buffers.sum_tree import SumTree
+from sb3_extra.buffers.tools import all_transitions, transfer
+from sb3_extra.envs.dict_obs import by_key
 from tests.envs import IMAGE, VECTOR, RandomEnv, tiny
 
 seeds = st.integers(0, 2**31)

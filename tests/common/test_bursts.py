@@ -5,8 +5,8 @@ import pytest
 from gymnasium import spaces
 
 from sb3_extra import DQN, SDAC
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.exploration.bursts import LONGEST, Bursts
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.exploration.bursts import LONGEST, Bursts
 from tests.envs import RandomEnv
 
 

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, load
-from sb3_extra.common.fast.recording import Graphs
 from sb3_extra.common.trees import leaves
+from sb3_extra.fast.recording import Graphs
 from tests.envs import IMAGE, RandomEnv, has_trained, tiny, weights
 
 pytestmark = pytest.mark.skipif(not th.cuda.is_available(), reason="There is no GPU.")

@@ -11,10 +11,10 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.utils import polyak_update
 
 from sb3_extra import REINFORCE, SDAC, Rainbow
-from sb3_extra.common.fast.descent import move_target
-from sb3_extra.common.fast.shortcuts import Shortcuts
-from sb3_extra.common.nets.obs_scaler import Scaler
-from sb3_extra.common.nets.observations import make_preprocessor
+from sb3_extra.fast.descent import move_target
+from sb3_extra.fast.shortcuts import Shortcuts
+from sb3_extra.nets.obs_scaler import Scaler
+from sb3_extra.nets.observations import make_preprocessor
 from tests.envs import IMAGE, VECTOR, RandomEnv, tiny, weights
 
 

@@ -12,9 +12,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_extra import DQN, SDAC, Rainbow
-from sb3_extra.common.fast.shortcuts import Shortcuts
-from sb3_extra.common.saving.codec import is_plain
-from sb3_extra.common.training.schedules import LinearDecay
+from sb3_extra.fast.shortcuts import Shortcuts
+from sb3_extra.saving.codec import is_plain
+from sb3_extra.training.schedules import LinearDecay
 from tests.common.test_sequences import with_memory
 from tests.envs import VECTOR, Counter, RandomEnv, tiny
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 
-from sb3_extra.common.nets.memory import Memory, Sequences
+from sb3_extra.nets.memory import Memory, Sequences
 
 
 def same(obs):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch as th
 
-from sb3_extra.common.rl.support import Support, episode_returns, return_range
+from sb3_extra.rl.support import Support, episode_returns, return_range
 
 
 def episodes(rewards, length, time_limit=False):

@@ -6,8 +6,8 @@ import torch as th
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sb3_extra.common.rl.returns import cross_entropy, discounted_sums, divergence, pessimistic_pmf, project
-from sb3_extra.common.rl.support import Support, return_range
+from sb3_extra.rl.returns import cross_entropy, discounted_sums, divergence, pessimistic_pmf, project
+from sb3_extra.rl.support import Support, return_range
 
 seeds = st.integers(0, 2**31)
 

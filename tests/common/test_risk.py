@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import sb3_extra
 from sb3_extra import DQN, SDAC, Rainbow
-from sb3_extra.common.rl import calibration, risk
+from sb3_extra.rl import calibration, risk
 from tests.envs import RandomEnv, tiny
 
 

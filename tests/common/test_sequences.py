@@ -14,9 +14,9 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from benchmarks.memory_tasks import Recall
 from sb3_extra import DQN, SDAC, Rainbow, ResumeCallback, export, load, resume
-from sb3_extra.common.buffers import PrioritizedReplayBuffer, Step, TransitionBuffer
-from sb3_extra.common.buffers.sequences import sample_sequences
-from sb3_extra.common.envs.dict_obs import map_obs
+from sb3_extra.buffers import PrioritizedReplayBuffer, Step, TransitionBuffer
+from sb3_extra.buffers.sequences import sample_sequences
+from sb3_extra.envs.dict_obs import map_obs
 from tests.environments.test_masks import Strict
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, has_trained, same_weights, weights
 

@@ -12,11 +12,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 from sb3_extra import DQN, SDAC, Rainbow, load
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.fast import shortcuts
-from sb3_extra.common.fast.recording import record
-from sb3_extra.common.fast.runtime import training_runtime
-from sb3_extra.common.nets.obs_scaler import Scaler
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.fast import shortcuts
+from sb3_extra.fast.recording import record
+from sb3_extra.fast.runtime import training_runtime
+from sb3_extra.nets.obs_scaler import Scaler
 from tests.envs import DICT, VECTOR, RandomEnv, has_trained, same_weights, tiny, weights
 
 BOX = spaces.Box(-1, 1, (2,))

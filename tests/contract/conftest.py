@@ -2,7 +2,7 @@ import pytest
 
 import sb3_extra
 from sb3_extra import DQN, SDAC, Rainbow
-from sb3_extra.common.saving.known import CLASS_NAMES
+from sb3_extra.saving.known import CLASS_NAMES
 
 # These only set some of the switches that Rainbow has on and DQN has off.
 BETWEEN_DQN_AND_RAINBOW = {"DoubleDQN", "DuelingDQN", "DuelingDoubleDQN"}

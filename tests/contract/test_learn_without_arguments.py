@@ -7,8 +7,8 @@ from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_extra import DQN, REINFORCE, SDAC, load
-from sb3_extra.common.evaluation import budget
-from sb3_extra.common.evaluation.playing import Player
+from sb3_extra.evaluation import budget
+from sb3_extra.evaluation.playing import Player
 from tests.envs import Counter, RandomEnv, tiny
 
 

@@ -10,7 +10,7 @@ from gymnasium.wrappers import TransformReward
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_extra import DQN, SDAC, Rainbow, ResumeCallback, load, resume
-from sb3_extra.common.rl.multiplier import Multiplier
+from sb3_extra.rl.multiplier import Multiplier
 from tests.dqn.test_masks import Masked
 from tests.envs import RandomEnv, same_weights, tiny
 from tests.saving.test_resume import Crash

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import log_softmax
 
 from sb3_extra import DQN
-from sb3_extra.common.fast.descent import move_target
+from sb3_extra.fast.descent import move_target
 
 GAMMA = 0.8
 # For each state and action, the equally likely (next state, reward) pairs. None ends the episode.

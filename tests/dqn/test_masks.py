@@ -7,7 +7,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import DQN, Rainbow, export
-from sb3_extra.common.envs import adapter
+from sb3_extra.envs import adapter
 from tests.dqn.helpers import loss_and_errors
 from tests.envs import tiny
 

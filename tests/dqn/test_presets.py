@@ -9,12 +9,12 @@ from stable_baselines3.common.env_util import make_vec_env
 from torch import nn
 
 from sb3_extra import DQN, DoubleDQN, Rainbow
-from sb3_extra.common.buffers import TransitionBuffer
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.exploration.counts import Counts
-from sb3_extra.common.exploration.stuck import Stuck
-from sb3_extra.common.training.schedules import LinearDecay
+from sb3_extra.buffers import TransitionBuffer
 from sb3_extra.dqn import MlpPolicy
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.exploration.counts import Counts
+from sb3_extra.exploration.stuck import Stuck
+from sb3_extra.training.schedules import LinearDecay
 from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, policy_for, tiny
 
 ATARI = spaces.Box(0, 255, (36, 40, 1), np.uint8)

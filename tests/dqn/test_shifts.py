@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3 import dqn as sb3_dqn
 
 from sb3_extra import DQN, Rainbow
-from sb3_extra.common.rl.shifts import Shift
+from sb3_extra.rl.shifts import Shift
 from tests.envs import DICT, RandomEnv, same_weights, tiny, weights
 
 BOARD = spaces.Box(0, 1, (10, 10, 2), bool)

@@ -22,10 +22,10 @@ from sb3_extra import (
     RenderedPixels,
     load,
 )
-from sb3_extra.common.buffers import tools
-from sb3_extra.common.envs.action_grid import ActionGrid
-from sb3_extra.common.rl.returns import quantile_loss
+from sb3_extra.buffers import tools
 from sb3_extra.dqn.networks import Head, NoisyLinear
+from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.rl.returns import quantile_loss
 from tests.dqn.helpers import loss_and_errors
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, has_trained, same_weights, tiny, weights
 

@@ -7,9 +7,9 @@ from stable_baselines3.common.callbacks import ConvertCallback
 
 import sb3_extra
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow
-from sb3_extra.common.envs import games as games_module
-from sb3_extra.common.envs.layers import games, member_view
-from sb3_extra.common.evaluation.playing import Player
+from sb3_extra.envs import games as games_module
+from sb3_extra.envs.layers import games, member_view
+from sb3_extra.evaluation.playing import Player
 from tests.envs import same_weights
 from tests.saving.test_resume import crashed
 

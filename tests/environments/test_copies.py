@@ -11,9 +11,9 @@ from gymnasium.utils import EzPickle
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
-from sb3_extra.common.envs.adapter import vectorize
-from sb3_extra.common.envs.copies import dumps, second_env
-from sb3_extra.common.envs.layers import member_view
+from sb3_extra.envs.adapter import vectorize
+from sb3_extra.envs.copies import dumps, second_env
+from sb3_extra.envs.layers import member_view
 from tests.envs import Counter
 
 

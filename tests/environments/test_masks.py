@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 
 import sb3_extra
 from sb3_extra import A3C, DQN, REINFORCE, SDAC
-from sb3_extra.common.envs.translation import Actions
+from sb3_extra.envs.translation import Actions
 from tests.envs import Counter, same_weights
 
 PLACES = ["method", "info", "observation"]

@@ -10,9 +10,9 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 import sb3_extra
 from sb3_extra import DQN, SDAC
-from sb3_extra.common.envs.adapter import make_env
-from sb3_extra.common.envs.copies import second_env
-from sb3_extra.common.envs.images import Pictures
+from sb3_extra.envs.adapter import make_env
+from sb3_extra.envs.copies import second_env
+from sb3_extra.envs.images import Pictures
 from tests.envs import VECTOR, RandomEnv
 
 IDLE = {"buffer_size": 400, "learning_starts": 10**6, "seed": 0}

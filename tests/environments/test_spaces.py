@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map
 
 import sb3_extra
 from sb3_extra import A3C, DQN, REINFORCE, SDAC
-from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.envs.action_grid import ActionGrid
 from tests.envs import VECTOR, RandomEnv, has_trained, tiny, weights
 
 NUMBER = spaces.Box(0, 9, ())

@@ -9,7 +9,7 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor
 
 from sb3_extra import DQN
-from sb3_extra.common.envs.finite import FiniteGuard
+from sb3_extra.envs.finite import FiniteGuard
 from tests.envs import DICT, VECTOR, Counter, RandomEnv
 
 FORKED = partial(SubprocVecEnv, start_method="fork")

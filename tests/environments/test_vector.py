@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecMonitor
 
 from sb3_extra import DQN, REINFORCE, SDAC, Rainbow, resume
-from sb3_extra.common.envs.idle import IDLE_KEY, TrueTransitions
+from sb3_extra.envs.idle import IDLE_KEY, TrueTransitions
 from tests.envs import Counter, same_weights, tiny
 from tests.saving.test_resume import crashed
 

@@ -6,7 +6,7 @@ import torch as th
 from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.policies import BasePolicy
 
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.base.algorithm import ExtraAlgorithm
 
 
 class Pays(gym.Env):

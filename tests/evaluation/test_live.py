@@ -9,9 +9,9 @@ from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_extra import DQN
-from sb3_extra.common.evaluation import live
-from sb3_extra.common.evaluation.evaluator import Evaluator
-from sb3_extra.common.evaluation.state import Plan
+from sb3_extra.evaluation import live
+from sb3_extra.evaluation.evaluator import Evaluator
+from sb3_extra.evaluation.state import Plan
 from tests.envs import Counter, tiny
 from tests.evaluation.scripted import Pays, Scripted
 

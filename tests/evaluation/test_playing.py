@@ -13,10 +13,10 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
 
 from sb3_extra import DQN
-from sb3_extra.common.evaluation import playing
-from sb3_extra.common.evaluation.playing import Player
-from sb3_extra.common.evaluation.thresholds import reward_threshold
-from sb3_extra.common.evaluation.units import monitor_has_task_units
+from sb3_extra.evaluation import playing
+from sb3_extra.evaluation.playing import Player
+from sb3_extra.evaluation.thresholds import reward_threshold
+from sb3_extra.evaluation.units import monitor_has_task_units
 from tests.envs import Counter
 
 

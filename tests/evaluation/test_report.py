@@ -8,12 +8,12 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 
 from sb3_extra import A3C
-from sb3_extra.common.evaluation.baselines import IdlePolicy, RandomPolicy
-from sb3_extra.common.evaluation.evaluator import Evaluator
-from sb3_extra.common.evaluation.findings import ends_on_penalty
-from sb3_extra.common.evaluation.history import Evaluation
-from sb3_extra.common.evaluation.playing import Episode
-from sb3_extra.common.evaluation.state import Plan
+from sb3_extra.evaluation.baselines import IdlePolicy, RandomPolicy
+from sb3_extra.evaluation.evaluator import Evaluator
+from sb3_extra.evaluation.findings import ends_on_penalty
+from sb3_extra.evaluation.history import Evaluation
+from sb3_extra.evaluation.playing import Episode
+from sb3_extra.evaluation.state import Plan
 from tests.envs import Counter, same_weights, tiny, weights
 from tests.evaluation.scripted import Busy, Pays, Scripted, course
 

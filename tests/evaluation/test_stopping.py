@@ -3,9 +3,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sb3_extra.common.evaluation import evaluator, live, playing, schedule, verdict
-from sb3_extra.common.evaluation.history import Evaluation, has_levelled_off, is_still_rising, summarize
-from sb3_extra.common.evaluation.stopping import is_solved
+from sb3_extra.evaluation import evaluator, live, playing, schedule, verdict
+from sb3_extra.evaluation.history import Evaluation, has_levelled_off, is_still_rising, summarize
+from sb3_extra.evaluation.stopping import is_solved
 from tests.evaluation.scripted import Busy, Pays, Scripted, course
 
 

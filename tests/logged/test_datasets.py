@@ -12,9 +12,9 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import DQN
-from sb3_extra.common.envs.adapter import make_env
-from sb3_extra.common.logged.recording import attach_logs, spec_of
-from sb3_extra.common.logged.sources import write_dataset
+from sb3_extra.envs.adapter import make_env
+from sb3_extra.logged.recording import attach_logs, spec_of
+from sb3_extra.logged.sources import write_dataset
 from tests.envs import Counter, RandomEnv, tiny
 from tests.logged.helpers import logged, play
 from tests.logged.test_forms import arrays_of

@@ -10,7 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_extra import DQN, SDAC, Rainbow, load, resume
-from sb3_extra.common.rl.imitation import conservative_loss, imitation_loss
+from sb3_extra.rl.imitation import conservative_loss, imitation_loss
 from tests.envs import Counter, RandomEnv, has_trained, same_weights, tiny, weights
 from tests.logged.helpers import logged, play
 from tests.saving.test_resume import crashed

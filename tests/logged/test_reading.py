@@ -8,7 +8,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
 
 from sb3_extra import DQN, SDAC, load
-from sb3_extra.common.logged.sources import write_dataset
+from sb3_extra.logged.sources import write_dataset
 from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, same_weights, tiny, weights
 from tests.logged.helpers import logged, play
 

@@ -3,9 +3,9 @@ import functools
 import numpy as np
 import torch as th
 
-from sb3_extra.common.native.machine import Cache, Machine, Processor, host, host_machine
-from sb3_extra.common.native.program import Program
-from sb3_extra.common.native.recording import Recording, tensors_in
+from sb3_extra.native.machine import Cache, Machine, Processor, host, host_machine
+from sb3_extra.native.program import Program
+from sb3_extra.native.recording import Recording, tensors_in
 
 SPECIAL = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 0.5, 100.0, -100.0]
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch as th
 
-from sb3_extra.common.fast.recording import Graphs
+from sb3_extra.fast.recording import Graphs
 
 
 @pytest.fixture

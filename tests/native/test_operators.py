@@ -8,8 +8,8 @@ import pytest
 import torch as th
 from torch.nn import functional as F
 
-from sb3_extra.common.native.code import FORMS
-from sb3_extra.common.native.recording import Recording, schema_of
+from sb3_extra.native.code import FORMS
+from sb3_extra.native.recording import Recording, schema_of
 from tests.native.helpers import Draw, assert_like_torch, compiled, machines
 
 INTEGERS = [th.int64, th.int32, th.int16, th.int8, th.uint8]

@@ -10,10 +10,10 @@ import pytest
 import torch as th
 from torch import nn
 
-from sb3_extra.common.fast.recording import record
-from sb3_extra.common.fast.runtime import training_runtime
-from sb3_extra.common.native import team
-from sb3_extra.common.native.machine import Cache, Machine, Processor, host
+from sb3_extra.fast.recording import record
+from sb3_extra.fast.runtime import training_runtime
+from sb3_extra.native import team
+from sb3_extra.native.machine import Cache, Machine, Processor, host
 from tests.native.helpers import assert_like_torch, compiled
 
 STEPS = [

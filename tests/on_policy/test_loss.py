@@ -6,9 +6,9 @@ import torch as th
 from gymnasium import spaces
 from scipy import stats
 
-from sb3_extra.common.nets.action_heads import Bernoulli, Categorical, Gaussian
-from sb3_extra.common.nets.units import ActionUnit, ValueUnit
-from sb3_extra.common.rl.policy_gradient import AdvantageNormalizer, Scores, Targets, policy_gradient_loss
+from sb3_extra.nets.action_heads import Bernoulli, Categorical, Gaussian
+from sb3_extra.nets.units import ActionUnit, ValueUnit
+from sb3_extra.rl.policy_gradient import AdvantageNormalizer, Scores, Targets, policy_gradient_loss
 
 
 def test_the_loss_of_two_steps_by_hand():

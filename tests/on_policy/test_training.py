@@ -11,7 +11,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy as StockPolicy
 
 import sb3_extra
 from sb3_extra import A3C, REINFORCE
-from sb3_extra.common.evaluation.playing import Player
+from sb3_extra.evaluation.playing import Player
 from tests.environments.test_masks import Strict
 from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, has_trained, parameters, weights
 

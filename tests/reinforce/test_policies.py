@@ -7,8 +7,8 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import ActorCriticPolicy as StockPolicy
 
 from sb3_extra import REINFORCE
-from sb3_extra.common.base.policy_runner import PolicyRunner
-from sb3_extra.common.nets.actor_critic import ActorCriticPolicy, StateDependentStdPolicy
+from sb3_extra.base.policy_runner import PolicyRunner
+from sb3_extra.nets.actor_critic import ActorCriticPolicy, StateDependentStdPolicy
 from tests.envs import DICT, IMAGE, VECTOR, RandomEnv, policy_for
 
 BOX = spaces.Box(np.array([[-1, 0.1], [2, -5]]), np.array([[1, 0.3], [3, 5]]), dtype=np.float64)

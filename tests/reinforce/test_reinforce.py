@@ -9,7 +9,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import REINFORCE
-from sb3_extra.common.envs.finite import NonFiniteError
+from sb3_extra.envs.finite import NonFiniteError
 from tests.envs import Counter, Poisoned, RandomEnv
 
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import sb3_extra
-from sb3_extra.common.saving.migrations import FORMAT_VERSION
+from sb3_extra.saving.migrations import FORMAT_VERSION
 from tests.logged.helpers import play
 
 VECTOR, IMAGE = spaces.Box(-1, 1, (3,), np.float32), spaces.Box(0, 255, (6, 6, 1), np.uint8)

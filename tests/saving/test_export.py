@@ -10,7 +10,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_extra import A3C, REINFORCE, SDAC, Rainbow, export, load
-from sb3_extra.common.envs.dict_obs import by_key
+from sb3_extra.envs.dict_obs import by_key
 from tests.envs import DICT, RandomEnv
 from tests.saving.helpers import tiny
 

@@ -17,9 +17,9 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, load
-from sb3_extra.common.saving.codec import encode
-from sb3_extra.common.saving.environment import SavedEnvironment
-from sb3_extra.common.saving.read import read_environment
+from sb3_extra.saving.codec import encode
+from sb3_extra.saving.environment import SavedEnvironment
+from sb3_extra.saving.read import read_environment
 from tests.envs import RandomEnv, same_weights
 from tests.saving.helpers import tiny
 from tests.saving.test_zips import edit_json, rewrite

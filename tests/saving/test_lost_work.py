@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sb3_extra import DQN, ResumeCallback, load, resume
-from sb3_extra.common.checkpoint.folder import checkpoints, written_here
+from sb3_extra.checkpoint.folder import checkpoints, written_here
 from tests.envs import RandomEnv, same_weights
 from tests.saving.helpers import tiny
 from tests.saving.test_resume import crashed

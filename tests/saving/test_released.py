@@ -13,7 +13,7 @@ import pytest
 from stable_baselines3.common.save_util import load_from_zip_file
 
 import sb3_extra
-from sb3_extra.common.saving.migrations import FORMAT_VERSION
+from sb3_extra.saving.migrations import FORMAT_VERSION
 from tests.envs import same_weights, weights
 from tests.saving import switches
 

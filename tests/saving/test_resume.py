@@ -21,8 +21,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, ResumeCallback, load, resume
-from sb3_extra.common.checkpoint.env_state import EnvWatch
-from sb3_extra.common.checkpoint.folder import checkpoints
+from sb3_extra.checkpoint.env_state import EnvWatch
+from sb3_extra.checkpoint.folder import checkpoints
 from tests.dqn.test_masks import Masked
 from tests.envs import IMAGE, Counter, RandomEnv, same_weights
 from tests.saving.helpers import tiny

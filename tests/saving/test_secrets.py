@@ -2,8 +2,8 @@ import gymnasium as gym
 import pytest
 
 from sb3_extra import DQN, resume
-from sb3_extra.common.checkpoint import objects
-from sb3_extra.common.saving.secrets import find_secrets, redact, without_secrets
+from sb3_extra.checkpoint import objects
+from sb3_extra.saving.secrets import find_secrets, redact, without_secrets
 from tests.envs import RandomEnv, same_weights
 from tests.saving.helpers import tiny
 from tests.saving.test_resume import crashed

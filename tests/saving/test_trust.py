@@ -17,9 +17,9 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra import DQN, REINFORCE, load
-from sb3_extra.common.saving.known import known
-from sb3_extra.common.saving.load import safe_objects
-from sb3_extra.common.saving.pickles import read_pickle
+from sb3_extra.saving.known import known
+from sb3_extra.saving.load import safe_objects
+from sb3_extra.saving.pickles import read_pickle
 from tests.envs import RandomEnv, same_weights
 from tests.saving.helpers import tiny
 from tests.saving.test_zips import edit_json

@@ -20,7 +20,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_extra import DQN, SDAC, Rainbow, load
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.base.algorithm import ExtraAlgorithm
 from tests import envs
 from tests.envs import Counter, RandomEnv, same_weights
 from tests.saving.helpers import tiny

@@ -7,7 +7,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_extra import SDAC, Rainbow
-from sb3_extra.common.nets.obs_scaler import Scaler
+from sb3_extra.nets.obs_scaler import Scaler
 from tests.envs import RandomEnv, tiny
 
 BOX = spaces.Box(-1, 1, (2,))

@@ -5,7 +5,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_extra import SDAC
-from sb3_extra.common.exploration.novelty import Novelty
+from sb3_extra.exploration.novelty import Novelty
 from sb3_extra.sdac.exploration import HeldLevels
 from sb3_extra.sdac.sampling import draw_whole
 from tests.envs import RandomEnv, tiny

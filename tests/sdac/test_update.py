@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_extra import SDAC
-from sb3_extra.common.envs.action_grid import ActionGrid
+from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.sdac.embedding import MixedEmbedding
 from sb3_extra.sdac.objectives import MeanReturn, leap_loss
 from sb3_extra.sdac.sampling import central_bins, draw, is_off_policy

@@ -9,7 +9,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_extra import SDAC
-from sb3_extra.common.rl.returns import project
+from sb3_extra.rl.returns import project
 from sb3_extra.sdac.embedding import square_wave
 from sb3_extra.sdac.update import next_returns, with_terminal_bonus
 from tests.envs import RandomEnv

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from rl_zoo3 import ALGOS
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_extra.common.nets.activations import ACTIVATIONS
-from sb3_extra.common.saving.migrations.zoo import upgrade_config
+from sb3_extra.nets.activations import ACTIVATIONS
+from sb3_extra.saving.migrations.zoo import upgrade_config
 from sb3_extra.zoo.config.configs import load_settings, merge_settings, zoo_config
 from sb3_extra.zoo.config.environments import find_env
 from sb3_extra.zoo.config.settings import clean_settings

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sb3_extra.common.evaluation.intervals import margin
+from sb3_extra.evaluation.intervals import margin
 from sb3_extra.zoo.tuning.objectives import Objective
 from sb3_extra.zoo.tuning.results import Comparison
 from sb3_extra.zoo.tuning.trial import CurvePoint

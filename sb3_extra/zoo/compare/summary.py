@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sb3_extra.common.evaluation.history import number
+from sb3_extra.evaluation.history import number
 from sb3_extra.zoo.compare.statistics import Scores, bootstrap, holm, improvement, iqm, least_p_value
 from sb3_extra.zoo.compare.traces import Trace, Traces
 

@@ -13,11 +13,11 @@ import gymnasium as gym
 import rl_zoo3
 
 from sb3_extra.common.checks import nearest
-from sb3_extra.common.envs.atari import is_atari
-from sb3_extra.common.saving.migrations.zoo import upgrade_config
-from sb3_extra.common.saving.secrets import HIDDEN
 from sb3_extra.common.settings import copy_nested
+from sb3_extra.envs.atari import is_atari
 from sb3_extra.registry import ALGORITHMS
+from sb3_extra.saving.migrations.zoo import upgrade_config
+from sb3_extra.saving.secrets import HIDDEN
 from sb3_extra.zoo.config.environments import whole_factory
 from sb3_extra.zoo.config.settings import clean_settings, evaluate, setting_types, wrappers_in
 from sb3_extra.zoo.config.yaml_io import read_yaml

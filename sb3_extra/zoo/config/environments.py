@@ -13,11 +13,11 @@ from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
+from sb3_extra.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.checks import nearest
-from sb3_extra.common.envs.adapter import vectorize
-from sb3_extra.common.envs.ids import find_spec
-from sb3_extra.common.envs.images import image_side, is_image
+from sb3_extra.envs.adapter import vectorize
+from sb3_extra.envs.ids import find_spec
+from sb3_extra.envs.images import image_side, is_image
 
 _NATURE_CNN_MIN_SIDE = 36
 

@@ -14,7 +14,7 @@ from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckA
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.checks import check_choice, check_int, nearest
-from sb3_extra.common.nets.activations import get_activation
+from sb3_extra.nets.activations import get_activation
 from sb3_extra.zoo.config.yaml_io import parse_yaml
 
 # Their contents go to the user's own code, where text that looks like a number may be meant as text.

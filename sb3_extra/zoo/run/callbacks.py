@@ -11,11 +11,11 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.monitor import ResultsWriter
 
-from sb3_extra.common.evaluation.evaluator import Evaluator
-from sb3_extra.common.evaluation.history import number
-from sb3_extra.common.evaluation.live import LiveLine
-from sb3_extra.common.evaluation.logs import forgive_full_disk
-from sb3_extra.common.evaluation.units import monitor_has_task_units
+from sb3_extra.evaluation.evaluator import Evaluator
+from sb3_extra.evaluation.history import number
+from sb3_extra.evaluation.live import LiveLine
+from sb3_extra.evaluation.logs import forgive_full_disk
+from sb3_extra.evaluation.units import monitor_has_task_units
 from sb3_extra.zoo.run.runs import Run
 from sb3_extra.zoo.run.writing import save_or_warn
 

@@ -10,9 +10,9 @@ from zipfile import BadZipFile
 import numpy as np
 from matplotlib.figure import Figure
 
-from sb3_extra.common.evaluation.intervals import margin
-from sb3_extra.common.saving.files import atomic_write
-from sb3_extra.common.saving.secrets import without_secrets
+from sb3_extra.evaluation.intervals import margin
+from sb3_extra.saving.files import atomic_write
+from sb3_extra.saving.secrets import without_secrets
 from sb3_extra.zoo.run.monitors import read_episodes
 from sb3_extra.zoo.run.runs import Run
 

@@ -20,13 +20,13 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
-from sb3_extra.common.envs import adapter
-from sb3_extra.common.envs.atari import is_atari
-from sb3_extra.common.evaluation.playing import Player
-from sb3_extra.common.nets.activations import get_activation
+from sb3_extra.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.settings import copy_nested
-from sb3_extra.common.training.schedules import LinearDecay
+from sb3_extra.envs import adapter
+from sb3_extra.envs.atari import is_atari
+from sb3_extra.evaluation.playing import Player
+from sb3_extra.nets.activations import get_activation
+from sb3_extra.training.schedules import LinearDecay
 from sb3_extra.zoo.config.environments import choose_policy, whole_factory
 from sb3_extra.zoo.config.settings import NOISES, SCHEDULES, ZOO_KEYS, evaluate, schedule_ends, without_unset
 

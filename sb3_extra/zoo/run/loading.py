@@ -10,11 +10,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_extra.common.base.algorithm import ExtraAlgorithm
-from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
-from sb3_extra.common.saving.load import load, safe_objects
-from sb3_extra.common.saving.pickles import read_pickle
-from sb3_extra.common.saving.read import read_environment
+from sb3_extra.base.algorithm import ExtraAlgorithm
+from sb3_extra.base.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.saving.load import load, safe_objects
+from sb3_extra.saving.pickles import read_pickle
+from sb3_extra.saving.read import read_environment
 from sb3_extra.zoo.registry import find_algorithm
 from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.runs import Run

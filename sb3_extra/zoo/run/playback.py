@@ -14,8 +14,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from sb3_extra.common.saving.environment import SavedEnvironment
-from sb3_extra.common.saving.read import read_environment
+from sb3_extra.saving.environment import SavedEnvironment
+from sb3_extra.saving.read import read_environment
 from sb3_extra.zoo.config.configs import check_secrets
 from sb3_extra.zoo.config.environments import find_env, import_packages
 from sb3_extra.zoo.config.settings import wrappers_in

@@ -15,7 +15,7 @@ import psutil
 import torch as th
 from stable_baselines3.common.vec_env.base_vec_env import CloudpickleWrapper
 
-from sb3_extra.common.fast.runtime import default_start_method
+from sb3_extra.fast.runtime import default_start_method
 
 #: Takes a function that sends a message to the pool's owner.
 Work = Callable[[Callable[[Any], None]], None]

@@ -18,14 +18,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_extra.common.base.off_policy import ExtraOffPolicyAlgorithm
-from sb3_extra.common.checkpoint import ResumeCallback, resume
-from sb3_extra.common.evaluation.evaluator import Evaluator
-from sb3_extra.common.evaluation.history import Evaluation
-from sb3_extra.common.evaluation.live import show
-from sb3_extra.common.evaluation.playing import Episode
-from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, Plan
-from sb3_extra.common.saving.secrets import redact, without_secrets
+from sb3_extra.base.off_policy import ExtraOffPolicyAlgorithm
+from sb3_extra.checkpoint import ResumeCallback, resume
+from sb3_extra.evaluation.evaluator import Evaluator
+from sb3_extra.evaluation.history import Evaluation
+from sb3_extra.evaluation.live import show
+from sb3_extra.evaluation.playing import Episode
+from sb3_extra.evaluation.state import UNLIMITED_STEPS, Plan
+from sb3_extra.saving.secrets import redact, without_secrets
 from sb3_extra.zoo.config.environments import default_timesteps
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.callbacks import Keeper, Status, StatusReport

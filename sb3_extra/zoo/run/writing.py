@@ -14,9 +14,9 @@ from zipfile import BadZipFile
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_extra.common.evaluation.history import Evaluation
-from sb3_extra.common.evaluation.playing import Episode
-from sb3_extra.common.saving.files import atomic_write
+from sb3_extra.evaluation.history import Evaluation
+from sb3_extra.evaluation.playing import Episode
+from sb3_extra.saving.files import atomic_write
 
 
 def write_or_warn(path: Path, content: bytes | Callable[[Any], Any]) -> bool:

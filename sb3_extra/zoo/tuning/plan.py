@@ -13,13 +13,13 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.common.envs.adapter import vectorize
-from sb3_extra.common.envs.agents import has_agents
-from sb3_extra.common.envs.layers import gym_layers
-from sb3_extra.common.evaluation.budget import allowance, final_allowance, relative_cost
-from sb3_extra.common.evaluation.thresholds import reward_threshold, time_limit
-from sb3_extra.common.saving.migrations.zoo import upgrade_config
-from sb3_extra.common.saving.secrets import find_secrets, without_secrets
+from sb3_extra.envs.adapter import vectorize
+from sb3_extra.envs.agents import has_agents
+from sb3_extra.envs.layers import gym_layers
+from sb3_extra.evaluation.budget import allowance, final_allowance, relative_cost
+from sb3_extra.evaluation.thresholds import reward_threshold, time_limit
+from sb3_extra.saving.migrations.zoo import upgrade_config
+from sb3_extra.saving.secrets import find_secrets, without_secrets
 from sb3_extra.zoo.config.configs import load_settings, refuse_member_settings
 from sb3_extra.zoo.config.environments import default_timesteps, find_env, register_factory
 from sb3_extra.zoo.config.settings import without_unset

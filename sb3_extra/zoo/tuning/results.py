@@ -10,9 +10,9 @@ import numpy as np
 import optuna
 from optuna.trial import FrozenTrial
 
-from sb3_extra.common.evaluation.history import late_rise, number, summarize
-from sb3_extra.common.evaluation.intervals import margin
-from sb3_extra.common.saving.secrets import redact, without_secrets
+from sb3_extra.evaluation.history import late_rise, number, summarize
+from sb3_extra.evaluation.intervals import margin
+from sb3_extra.saving.secrets import redact, without_secrets
 from sb3_extra.zoo.compare.summary import markdown
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.writing import write_or_warn

@@ -18,8 +18,8 @@ import psutil
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import TrialState
 
-from sb3_extra.common.evaluation.live import LiveLine
-from sb3_extra.common.saving.secrets import redact
+from sb3_extra.evaluation.live import LiveLine
+from sb3_extra.saving.secrets import redact
 from sb3_extra.zoo.run.processes import Ended, Pool
 from sb3_extra.zoo.tuning.stages import Recheck, Search
 from sb3_extra.zoo.tuning.trial import CurvePoint

@@ -12,8 +12,8 @@ from typing import Any
 from rl_zoo3.utils import ALGOS
 
 from sb3_extra.common.checks import check_int
-from sb3_extra.common.evaluation.live import LiveLine
-from sb3_extra.common.saving.secrets import redact
+from sb3_extra.evaluation.live import LiveLine
+from sb3_extra.saving.secrets import redact
 from sb3_extra.zoo.config.configs import gather_overrides
 from sb3_extra.zoo.registry import find_algorithm
 from sb3_extra.zoo.tuning.objectives import choose_objective

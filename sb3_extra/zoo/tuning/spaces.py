@@ -14,9 +14,9 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_extra.common.checks import check_choice, check_flag, check_number
-from sb3_extra.common.nets.activations import ACTIVATIONS
-from sb3_extra.common.saving.migrations.zoo import upgrade_config
-from sb3_extra.common.saving.secrets import find_secrets
+from sb3_extra.nets.activations import ACTIVATIONS
+from sb3_extra.saving.migrations.zoo import upgrade_config
+from sb3_extra.saving.secrets import find_secrets
 from sb3_extra.zoo.config.settings import clean_settings, evaluate, parameters, schedule_ends
 from sb3_extra.zoo.tuning.default_spaces import default_space
 

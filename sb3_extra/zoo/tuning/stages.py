@@ -13,9 +13,9 @@ import optuna
 from optuna.samplers import PartialFixedSampler
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_extra.common.evaluation.history import number
-from sb3_extra.common.saving.migrations.zoo import study_format
-from sb3_extra.common.saving.secrets import without_secrets
+from sb3_extra.evaluation.history import number
+from sb3_extra.saving.migrations.zoo import study_format
+from sb3_extra.saving.secrets import without_secrets
 from sb3_extra.version import __version__
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.processes import Work

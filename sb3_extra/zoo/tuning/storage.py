@@ -19,9 +19,9 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER
 from sqlalchemy.exc import IntegrityError, ProgrammingError, SQLAlchemyError
 
 from sb3_extra.common.checks import check_choice
-from sb3_extra.common.saving.migrations.zoo import study_format, upgrade_config
-from sb3_extra.common.saving.secrets import find_secrets, redact
 from sb3_extra.registry import ALGORITHMS
+from sb3_extra.saving.migrations.zoo import study_format, upgrade_config
+from sb3_extra.saving.secrets import find_secrets, redact
 from sb3_extra.zoo.config.yaml_io import parse_yaml
 from sb3_extra.zoo.tuning.spaces import convert_for_zoo
 

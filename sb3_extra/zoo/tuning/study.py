@@ -8,9 +8,9 @@ from optuna.samplers import RandomSampler
 from optuna.storages import BaseStorage
 from optuna.trial import FrozenTrial, TrialState
 
-from sb3_extra.common.saving.migrations.chain import FORMAT_VERSION
-from sb3_extra.common.saving.migrations.zoo import study_format, upgrade_config
-from sb3_extra.common.saving.secrets import without_secrets
+from sb3_extra.saving.migrations.chain import FORMAT_VERSION
+from sb3_extra.saving.migrations.zoo import study_format, upgrade_config
+from sb3_extra.saving.secrets import without_secrets
 from sb3_extra.version import __version__
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml
 from sb3_extra.zoo.tuning.plan import Plan

@@ -13,13 +13,13 @@ from rl_zoo3.utils import ALGOS, get_callback_list
 from stable_baselines3.common.utils import set_random_seed
 
 from sb3_extra.common.checks import check_choice, check_int
-from sb3_extra.common.evaluation.arena import TRACKING
-from sb3_extra.common.evaluation.baselines import RandomPolicy
-from sb3_extra.common.evaluation.evaluator import Evaluator
-from sb3_extra.common.evaluation.findings import ends_on_penalty
-from sb3_extra.common.evaluation.history import Evaluation
-from sb3_extra.common.evaluation.playing import Episode
-from sb3_extra.common.evaluation.state import UNLIMITED_STEPS, Plan
+from sb3_extra.evaluation.arena import TRACKING
+from sb3_extra.evaluation.baselines import RandomPolicy
+from sb3_extra.evaluation.evaluator import Evaluator
+from sb3_extra.evaluation.findings import ends_on_penalty
+from sb3_extra.evaluation.history import Evaluation
+from sb3_extra.evaluation.playing import Episode
+from sb3_extra.evaluation.state import UNLIMITED_STEPS, Plan
 from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.writing import EvaluationLog, save_or_warn
 

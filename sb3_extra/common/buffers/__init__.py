@@ -1,7 +1,0 @@
-"""Replay buffers. Zips and pickles name these classes by their modules, which therefore must not move."""
-
-from sb3_extra.common.buffers.batches import Batch, Step, Transitions
-from sb3_extra.common.buffers.prioritized import PrioritizedReplayBuffer
-from sb3_extra.common.buffers.replay import TransitionBuffer
-
-__all__ = ["Batch", "PrioritizedReplayBuffer", "Step", "TransitionBuffer", "Transitions"]
