@@ -20,7 +20,7 @@ _HOMES = {
     "LinearDecay": "sb3_extra.training.schedules",
     "make_env": "sb3_extra.envs.adapter",
     "load": "sb3_extra.saving.load",
-    "export": "sb3_extra.saving.export",
+    "export": "sb3_extra.exporting.graph",
     "resume": "sb3_extra.checkpoint",
     "ResumeCallback": "sb3_extra.checkpoint",
     "tune": "sb3_extra.zoo",
@@ -41,11 +41,11 @@ if TYPE_CHECKING:
     from sb3_extra.envs.adapter import make_env as make_env
     from sb3_extra.envs.pixels import RenderedPixels as RenderedPixels
     from sb3_extra.exploration.noise import DecayingActionNoise as DecayingActionNoise
+    from sb3_extra.exporting.graph import export as export
     from sb3_extra.nets.actor_critic import StateDependentStdPolicy as StateDependentStdPolicy
     from sb3_extra.nets.extractors import FittedCNN as FittedCNN
     from sb3_extra.nets.extractors import ImpalaCNN as ImpalaCNN
     from sb3_extra.reinforce import REINFORCE as REINFORCE
-    from sb3_extra.saving.export import export as export
     from sb3_extra.saving.load import load as load
     from sb3_extra.sdac import SDAC as SDAC
     from sb3_extra.training.schedules import LinearDecay as LinearDecay

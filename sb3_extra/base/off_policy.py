@@ -19,6 +19,7 @@ from sb3_extra.base.experience import ExperienceAlgorithm
 from sb3_extra.buffers import Batch, Step, TransitionBuffer
 from sb3_extra.buffers.tools import check_memory, cut_episodes
 from sb3_extra.common.checks import check_int, check_number
+from sb3_extra.common.parts import Part
 from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.envs.finite import FiniteGuard
 from sb3_extra.envs.idle import IDLE_KEY
@@ -32,7 +33,6 @@ from sb3_extra.nets.obs_scaler import observe
 from sb3_extra.nets.recurrent import WithMemory
 from sb3_extra.rl.return_scale import ReturnScale
 from sb3_extra.rl.support import Support
-from sb3_extra.saving.records import Part
 from sb3_extra.training.buffer_plan import BufferPlan
 from sb3_extra.training.collector import Collector
 from sb3_extra.training.learner import Learner, UpdateResult

@@ -15,6 +15,7 @@ from stable_baselines3.common.utils import get_system_info
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_extra.base.adapting import AdaptingAlgorithm
+from sb3_extra.common.parts import Part
 from sb3_extra.envs.adapter import AnyEnv
 from sb3_extra.saving import limits, overrides
 from sb3_extra.saving.environment import SavedEnvironment
@@ -22,7 +23,6 @@ from sb3_extra.saving.files import Target
 from sb3_extra.saving.load import class_for, read_model
 from sb3_extra.saving.migrations import FORMAT_VERSION, SavedModel
 from sb3_extra.saving.read import MAX_SIZE, ModelFile, open_model
-from sb3_extra.saving.records import Part
 from sb3_extra.saving.statistics import Statistics
 from sb3_extra.saving.write import save_model
 

@@ -8,9 +8,9 @@ from gymnasium.wrappers import FrameStackObservation
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from sb3_extra.buffers.packing import Filled, unpack
+from sb3_extra.common.records import record
 from sb3_extra.envs.dict_obs import space_parts
 from sb3_extra.envs.layers import gym_layers, members, vec_layers
-from sb3_extra.saving.records import record
 
 #: How many frames an observation stacks, and along which axis (0 or -1).
 Stacking = tuple[int, int]

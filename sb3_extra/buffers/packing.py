@@ -7,10 +7,10 @@ import cloudpickle
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_extra.common.records import record
 from sb3_extra.saving.files import Target
 from sb3_extra.saving.migrations import upgrade_attributes
 from sb3_extra.saving.pickles import read_pickle
-from sb3_extra.saving.records import record
 
 _BYTES_PER_PIECE = 2**24
 

@@ -1,1 +1,1 @@
-"""Checks of arguments, typed settings, and helpers for nested tensors."""
+"""What every other package may import: argument checks, typed settings, and the marks of what is stored."""

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 
-def leaves(tree: Any) -> list[Any]:
+def flatten(tree: Any) -> list[Any]:
     """All that is inside nested tuples, lists and dictionaries."""
     found = []
     for part in tree.values() if isinstance(tree, dict) else tree:
         if isinstance(part, (tuple, list, dict)):
-            found += leaves(part)
+            found += flatten(part)
         else:
             found.append(part)
     return found
@@ -21,3 +21,6 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, (tuple, list)):
         return getattr(tree, "_make", type(tree))([map_leaves(function, part) for part in tree])
     return function(tree)
+
+
+leaves = flatten

@@ -15,6 +15,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_parameters_by_name
 
 from sb3_extra.buffers import Batch, Step
+from sb3_extra.common.parts import Part
 from sb3_extra.common.settings import own_arguments
 from sb3_extra.dqn.networks import Head, best_bins, outputs_of
 from sb3_extra.dqn.policies import (
@@ -44,7 +45,6 @@ from sb3_extra.risk.distribution import DistributionalAlgorithm
 from sb3_extra.rl.legal import among_legal
 from sb3_extra.rl.returns import project
 from sb3_extra.rl.shifts import Shift
-from sb3_extra.saving.records import Part
 from sb3_extra.training.learner import UpdateResult
 from sb3_extra.training.settings import within_the_buffer
 

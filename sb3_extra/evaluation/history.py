@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from sb3_extra.common.records import record
 from sb3_extra.evaluation.intervals import half_width
 from sb3_extra.evaluation.playing import Episode
-from sb3_extra.saving.records import record
 
 _FEWEST_FOR_PLATEAU, _FEWEST_FOR_TREND = 5, 4
 

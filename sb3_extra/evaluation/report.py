@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from sb3_extra.common.records import record
 from sb3_extra.evaluation.history import Behaviour, Evaluation, number
-from sb3_extra.saving.records import record
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sb3_extra.common.parts import FieldState
 from sb3_extra.envs import action_grid
-from sb3_extra.exploration.state import FieldState
 
 # A burst lasts n steps with a chance of 0.61 / n ** 2, up to this many. That makes 3.8 steps on average.
 LONGEST = 100

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from sb3_extra.common.parts import FieldState
 from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.envs.dict_obs import by_key
-from sb3_extra.exploration.state import FieldState
 
 _MOST_SLOTS, _MOST_BYTES, _MOST_TRIES = 2**14, 2**20, 255
 _NOVELTY = 1 / np.sqrt(np.arange(_MOST_TRIES + 1, dtype=np.float32) + 0.1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sb3_extra.exploration.state import FieldState
+from sb3_extra.common.parts import FieldState
 
 
 @dataclass

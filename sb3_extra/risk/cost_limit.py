@@ -8,10 +8,9 @@ from stable_baselines3.common.noise import ActionNoise
 
 from sb3_extra.base.off_policy import ExtraOffPolicyAlgorithm, SelfOffPolicy
 from sb3_extra.buffers import Step
+from sb3_extra.common.parts import FieldState, Part
 from sb3_extra.envs.idle import IDLE_KEY
-from sb3_extra.exploration.state import FieldState
 from sb3_extra.rl.multiplier import Multiplier
-from sb3_extra.saving.records import Part
 
 
 @dataclass

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch as th
 
+from sb3_extra.common.records import record
 from sb3_extra.rl.risk import levels
-from sb3_extra.saving.records import record
 
 N_QUANTILES = 64
 _WIDTH, _BATCH, _UPDATES, _LEARNING_RATE = 64, 256, 2000, 1e-2

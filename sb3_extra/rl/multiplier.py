@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from sb3_extra.exploration.state import FieldState
+from sb3_extra.common.parts import FieldState
 
 # The multiplier is this share of the ratio of rewards to costs, times expm1 of the controller's output.
 _FIRST_SHARE, _HIGHEST_OUTPUT = 0.05, 10.0

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 
+from sb3_extra.common.records import record
 from sb3_extra.rl.returns import discounted_sums
-from sb3_extra.saving.records import record
 
 # The steps that the running statistics of the advantages remember.
 _MEMORY = 3000

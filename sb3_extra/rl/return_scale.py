@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stable_baselines3.common.logger import Logger
 
-from sb3_extra.exploration.state import FieldState
+from sb3_extra.common.parts import FieldState
 
 _WARN_AT, _WARN_AFTER = 0.05, 500
 

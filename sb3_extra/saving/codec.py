@@ -16,9 +16,9 @@ from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_extra.common.records import NeedsTrust
 from sb3_extra.saving.known import VALUE_TYPES, check_attributes, class_name, is_record, is_standard, known
 from sb3_extra.saving.migrations import FORMAT_VERSION, Record, plain_class, upgrade_attributes
-from sb3_extra.saving.records import NeedsTrust
 
 _NUMBER_KINDS = "biuf"
 

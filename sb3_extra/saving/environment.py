@@ -9,10 +9,10 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_extra.common.records import record
 from sb3_extra.envs.atari import game_of
 from sb3_extra.envs.layers import gym_layers, gym_parts, vec_layers
 from sb3_extra.saving.codec import encode, is_plain
-from sb3_extra.saving.records import record
 from sb3_extra.saving.secrets import without_secrets
 from sb3_extra.saving.statistics import NEUTRAL_WRAPPERS, Statistics
 

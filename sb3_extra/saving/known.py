@@ -19,9 +19,9 @@ from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, Line
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
+from sb3_extra.common.records import RECORDS
 from sb3_extra.registry import ALGORITHMS
 from sb3_extra.saving.migrations import current_name
-from sb3_extra.saving.records import RECORDS
 
 CLASS_NAMES = tuple(entry.class_name for entry in ALGORITHMS.values())
 

@@ -17,10 +17,10 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 
+from sb3_extra.common.records import NeedsTrust
 from sb3_extra.saving.files import Target, open_to_read
 from sb3_extra.saving.known import VALUE_TYPES, check_attributes, class_name, is_record, known
 from sb3_extra.saving.migrations import Record, current_name, plain_class, upgrade_attributes
-from sb3_extra.saving.records import NeedsTrust
 
 #: What pickle does for each instruction.
 _STOCK: dict[int, Any] = pickle._Unpickler.dispatch

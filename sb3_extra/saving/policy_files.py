@@ -10,11 +10,11 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 
+from sb3_extra.common.records import NeedsTrust
 from sb3_extra.saving.files import Target, atomic_write, open_to_read
 from sb3_extra.saving.migrations import FORMAT_VERSION, SavedPolicy, upgrade
 from sb3_extra.saving.migrations.base import policy_file
 from sb3_extra.saving.pickles import TRUST_ADVICE, unpickler_class
-from sb3_extra.saving.records import NeedsTrust
 
 
 class StoredPolicy(BasePolicy):

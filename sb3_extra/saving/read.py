@@ -15,6 +15,7 @@ from typing import Any
 
 import torch as th
 
+from sb3_extra.common.records import NeedsTrust
 from sb3_extra.saving.codec import array_bytes, decode, revived
 from sb3_extra.saving.environment import SavedEnvironment
 from sb3_extra.saving.files import Target, open_to_read
@@ -22,7 +23,6 @@ from sb3_extra.saving.known import CLASS_NAMES
 from sb3_extra.saving.limits import Allowance
 from sb3_extra.saving.migrations import FORMAT_VERSION, upgrade
 from sb3_extra.saving.pickles import TRUST_ADVICE, unpickle
-from sb3_extra.saving.records import NeedsTrust
 from sb3_extra.saving.schedules import UnreadSchedule
 from sb3_extra.saving.write import MANIFEST, STATE
 

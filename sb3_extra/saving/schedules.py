@@ -6,8 +6,8 @@ import cloudpickle
 import numpy as np
 from stable_baselines3.common.type_aliases import Schedule
 
+from sb3_extra.common.records import record
 from sb3_extra.saving.pickles import TRUST_ADVICE
-from sb3_extra.saving.records import record
 
 _N_POINTS = 1001
 

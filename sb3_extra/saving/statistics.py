@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
+from sb3_extra.common.records import record
 from sb3_extra.envs.dict_obs import by_key
 from sb3_extra.envs.layers import gym_layers, gym_parts, vec_layers
-from sb3_extra.saving.records import record
 
 #: The wrappers that change nothing that a policy sees or earns, or that the model puts there itself.
 NEUTRAL_WRAPPERS = {

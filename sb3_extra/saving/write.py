@@ -15,12 +15,12 @@ import stable_baselines3
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_extra.common.records import NeedsTrust
 from sb3_extra.saving.codec import encode
 from sb3_extra.saving.environment import SavedEnvironment
 from sb3_extra.saving.files import Target, atomic_write
 from sb3_extra.saving.known import algorithm_class, algorithm_name, class_name, setting_names
 from sb3_extra.saving.migrations import FORMAT_VERSION
-from sb3_extra.saving.records import NeedsTrust
 from sb3_extra.saving.schedules import TabulatedSchedule
 from sb3_extra.version import __version__
 

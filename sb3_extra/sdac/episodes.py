@@ -10,7 +10,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.buffers import Step
-from sb3_extra.exploration.state import FieldState
+from sb3_extra.common.parts import FieldState
 
 # Each change of the discount costs a new recording of the update, so it takes few values.
 _HORIZONS, _USUAL_HORIZON = (20, 30, 50, 70, 100, 150, 200, 250), 100

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sb3_extra.exploration.state import FieldState
+from sb3_extra.common.parts import FieldState
 from sb3_extra.sdac.networks import RULED_OUT
 
 NOVELTY, SAMPLE, ARGMAX = range(3)

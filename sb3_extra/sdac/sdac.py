@@ -16,6 +16,7 @@ from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.buffers import Batch, Step
+from sb3_extra.common.parts import Part
 from sb3_extra.common.settings import own_arguments
 from sb3_extra.envs.adapter import AnyEnv
 from sb3_extra.envs.images import ImageSize
@@ -24,7 +25,6 @@ from sb3_extra.evaluation.thresholds import time_limit
 from sb3_extra.fast.descent import Descent
 from sb3_extra.nets.recurrent import WithMemory
 from sb3_extra.risk.distribution import DistributionalAlgorithm
-from sb3_extra.saving.records import Part
 from sb3_extra.sdac.default_settings import (
     default_budget,
     default_n_critics,

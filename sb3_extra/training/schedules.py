@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sb3_extra.common.checks import check_int, check_number
-from sb3_extra.saving.records import record
+from sb3_extra.common.records import record
 
 
 @record

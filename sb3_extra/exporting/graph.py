@@ -16,9 +16,9 @@ from torch.utils import _pytree as pytree
 from sb3_extra.base.algorithm import ExtraAlgorithm
 from sb3_extra.envs.dict_obs import by_key, space_parts, unkeyed
 from sb3_extra.envs.translation import build, describe, flat_key, leaves, pick
+from sb3_extra.exporting.onnx_file import onnx_bytes
 from sb3_extra.nets.memory import Sequences
 from sb3_extra.saving.files import atomic_write
-from sb3_extra.saving.onnx_file import onnx_bytes
 from sb3_extra.saving.statistics import Statistics
 from sb3_extra.saving.write import VERSIONS
 
