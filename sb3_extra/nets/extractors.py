@@ -10,15 +10,22 @@ from torch import nn
 
 from sb3_extra.envs.images import LARGE_SIDE, has_channels_last, is_image, is_picture
 
-# (channels, kernel, stride) of each convolution and the width of the features, by the image's shorter side.
+# (channels, kernel, stride, padding) of each convolution and the width of the features, by the image's shorter side.
 _CNN_BY_SIZE = (
-    (LARGE_SIDE, ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # The Nature DQN network, with SB3's parameter names.
-    (16, ((32, 4, 2), (64, 3, 2)), 256),
-    (3, ((16, 3, 1),), 128),  # MinAtar's.
-    (1, ((16, 1, 1),), 128),
+    (LARGE_SIDE, ((32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)), 512),  # The Nature DQN network, with SB3's parameter names.
+    (16, ((32, 4, 2, 0), (64, 3, 2, 0)), 256),
+    (3, ((16, 3, 1, 0),), 128),  # MinAtar's.
+    (1, ((16, 1, 1, 0),), 128),
 )
-# Half the Nature network's widths take a third of its arithmetic.
-_NARROW_CNN = (LARGE_SIDE, ((16, 8, 4), (32, 4, 2), (32, 3, 1)), 256)
+# It takes a sixth of the Nature network's arithmetic.
+_NARROW_CNN = (LARGE_SIDE, ((16, 4, 4, 0), (32, 3, 2, 1), (32, 3, 2, 1)), 256)
+
+
+class _Convolution(nn.Conv2d):
+    """Its result has the channels innermost, which is quicker. Laying out the filters so costs less than the images."""
+
+    def forward(self, images: th.Tensor) -> th.Tensor:
+        return self._conv_forward(images, self.weight.contiguous(memory_format=th.channels_last), self.bias)
 
 
 class _ImageExtractor(BaseFeaturesExtractor):
@@ -44,8 +51,6 @@ class _ImageExtractor(BaseFeaturesExtractor):
 
     def forward(self, observations: th.Tensor) -> th.Tensor:
         images = observations.permute(0, 3, 1, 2) if self.channels_last else observations.reshape(-1, *self.image_shape)
-        if images.is_cpu and th.is_grad_enabled():  # The backward pass is quicker with the channels innermost.
-            images = images.contiguous(memory_format=th.channels_last)
         return self.linear(self.cnn(images))
 
 
@@ -55,7 +60,7 @@ class FittedCNN(_ImageExtractor):
     :param features_dim: By default 512, 256 or 128, by the image's size.
     :param channels: The width of each convolution.
     :param normalized_image: Has no effect, since any dtype will do. SB3's ``NatureCNN`` needs it, so configs have it.
-    :param narrow: Halve the Nature network's widths, which suits a CPU.
+    :param narrow: Take a smaller network in place of the Nature one, which suits a CPU.
     """
 
     def __init__(
@@ -73,9 +78,9 @@ class FittedCNN(_ImageExtractor):
         if channels is not None and len(channels) != len(plan):
             raise ValueError(f"`channels` must hold {len(plan)} width(s) for a {side}-pixel image, not {list(channels)}.")
         layers: list[nn.Module] = []
-        for index, (default_width, kernel, stride) in enumerate(plan):
+        for index, (default_width, *window) in enumerate(plan):
             next_width = default_width if channels is None else channels[index]
-            layers += [nn.Conv2d(width, next_width, kernel, stride), nn.ReLU(inplace=True)]
+            layers += [_Convolution(width, next_width, *window), nn.ReLU(inplace=True)]
             width = next_width
         self._finish(layers, features_dim or default_features)
 
@@ -101,7 +106,7 @@ class ImpalaCNN(_ImageExtractor):
         super().__init__(observation_space)
         layers: list[nn.Module] = []
         for width, next_width in zip((self.image_shape[0], *channels), channels, strict=False):
-            layers += [nn.Conv2d(width, next_width, 3, 1, 1), nn.MaxPool2d(3, 2, 1)]
+            layers += [_Convolution(width, next_width, 3, 1, 1), nn.MaxPool2d(3, 2, 1)]
             layers += [_ResidualBlock(next_width), _ResidualBlock(next_width)]
         self._finish([*layers, nn.ReLU()], features_dim)
 

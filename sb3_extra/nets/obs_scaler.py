@@ -8,7 +8,7 @@ import torch as th
 from gymnasium import spaces
 from torch import nn
 
-from sb3_extra.envs.images import is_image, is_picture
+from sb3_extra.envs.images import image_side, is_image, is_picture
 from sb3_extra.nets.observations import ByKey, make_preprocessor
 
 _LONGEST_MEMORY = 2_000_000
@@ -17,8 +17,16 @@ _RECENT_SHARE, _SHORTEST_MEMORY = 0.25, 500
 # A value far outside all that was seen must not swamp the network.
 LIMIT = 10.0
 _SMALLEST_PICTURE = 16
+# What the step from black to white becomes.
+_PICTURE_RANGE = 8.0
 # After so many observations, a part that has hardly varied is taken to stay that way.
 _ENOUGH_TO_JUDGE = 1000
+
+
+def _rate(count: int, size: int, kind: str) -> float:
+    """The weight in a running mean of each of ``size`` new observations, which bring their number to ``count``."""
+    memory = max(count * _RECENT_SHARE, _SHORTEST_MEMORY) if kind == "recent" else _LONGEST_MEMORY
+    return 1 / min(count, max(memory, size))
 
 
 class Scaler(nn.Module):
@@ -55,8 +63,7 @@ class Scaler(nn.Module):
         mean, variance, low, high, ends = statistics[0], statistics[1], statistics[2], statistics[3], statistics[2:]
         if count == size:
             statistics[:], variance[:] = batch[0], 0
-        memory = max(count * _RECENT_SHARE, _SHORTEST_MEMORY) if self.kind == "recent" else _LONGEST_MEMORY
-        rate, offsets = 1 / min(count, max(memory, size)), batch - mean
+        rate, offsets = _rate(count, size, self.kind), batch - mean
         shift = np.add.reduce(offsets) * rate
         mean += shift
         np.subtract(variance * (1 - rate * size) + np.add.reduce(offsets * offsets) * rate, shift * shift, out=variance)
@@ -94,11 +101,40 @@ class Scaler(nn.Module):
         return (centred * (th.where(centred > 0, above, below) if self.kind == "range" else above)).clamp_(-LIMIT, LIMIT)
 
 
+class Background(nn.Module):
+    """Subtracts each pixel's mean over about the newest quarter of the pictures, so that what moves stands out.
+
+    All pixels share one scale. With one of its own, the rare flicker of a still pixel would outweigh the rest.
+    """
+
+    mean: th.Tensor
+    count: th.Tensor
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__()
+        self.factor = _PICTURE_RANGE / float(space.high.max())
+        self.register_buffer("mean", th.zeros(space.shape))
+        self.register_buffer("count", th.zeros((), dtype=th.int64))
+
+    def observe(self, batch: np.ndarray) -> None:
+        self.count += len(batch)
+        newest = th.from_numpy(batch.mean(0, dtype=np.float32)).to(self.mean.device)
+        self.mean.lerp_(newest, _rate(int(self.count), len(batch), "recent") * len(batch))
+
+    def forward(self, obs: th.Tensor) -> th.Tensor:
+        return (obs.to(self.mean.dtype) - self.mean) * self.factor
+
+
 def _is_scaled(space: spaces.Box, with_grids: bool) -> bool:
     """:param with_grids: Count byte images that are too small to be pictures. Over 255, MiniGrid's codes are all but black."""
     if is_image(space):
         return with_grids and is_picture(space) and max(space.shape) < _SMALLEST_PICTURE
     return space.dtype != bool
+
+
+def _has_background(space: spaces.Space) -> bool:
+    is_large = isinstance(space, spaces.Box) and is_image(space) and image_side(space) >= _SMALLEST_PICTURE
+    return is_large and not space.low.any() and bool(np.isin(space.high, (1, 255)).all())  # type: ignore[attr-defined]
 
 
 def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:
@@ -108,6 +144,8 @@ def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -
     """
     if isinstance(space, spaces.Dict):
         return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
+    if kind == "recent" and normalize_images and _has_background(space):
+        return Background(space)  # type: ignore[arg-type]
     if kind and isinstance(space, spaces.Box) and _is_scaled(space, normalize_images and kind in (True, "all", "recent")):
         scaler: nn.Module = Scaler(space.shape, "standard" if kind in (True, "all") else str(kind))
     else:
@@ -118,7 +156,7 @@ def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -
 
 def observe(scaler: nn.Module, batch: Any) -> None:
     """Update the statistics with a batch of observations."""
-    if isinstance(scaler, Scaler):
+    if isinstance(scaler, Scaler | Background):
         scaler.observe(batch)
     elif isinstance(scaler, ByKey):
         for key, part in zip(scaler.keys, scaler.parts, strict=True):
