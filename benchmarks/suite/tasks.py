@@ -31,6 +31,10 @@ def _control(name: str, random: float, aim: float, **options: Any) -> dict[str, 
     return {name: Task("benchmarks.suite.envs:ControlSuite-v0", 50_000, random, aim, env_kwargs=env_kwargs, **options)}
 
 
+def _with_images(name: str, *figures: Any, **options: Any) -> Task:
+    return Task(f"benchmarks.suite.pictures:{name}", *figures, policy="CnnPolicy", **options)
+
+
 def _by_name(*tasks: Task) -> dict[str, Task]:
     return {task.env_id.rpartition(":")[2]: task for task in tasks}
 
@@ -73,5 +77,18 @@ SUITES = {
         Task("CliffWalkingSlippery-v1", 40_000, -2_040, -75, 200, 40_000, env_kwargs={"max_episode_steps": 200}),
         Task("Taxi-v4", 100_000, -770, 8, 100),
         Task("LunarLander-v3", 100_000, -220, 265, 30, quick_steps=100_000),
+        _with_images("Catch-v0", 10_000, -0.75, 0.9, 200, quick_steps=10_000),
+        _with_images("Forage-v0", 50_000, 1.2, 11.8, 100, quick_steps=50_000),  # A greedy rule scores 14.7.
+        *(
+            # MinAtar has no time limit of its own, and a perfect player would never finish.
+            _with_images(f"MinAtar/{game}-v1", 500_000, random, aim, 50, env_kwargs={"max_episode_steps": 10_000})
+            for game, random, aim in (
+                ("Asterix", 0.5, 18),
+                ("Freeway", 0.1, 52),
+                ("Seaquest", 0.1, 15),
+                ("Breakout", 0.5, 25),
+                ("SpaceInvaders", 4, 70),
+            )
+        ),
     ),
 }

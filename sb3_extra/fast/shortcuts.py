@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 from torch import nn
 
-from sb3_extra.common.trees import leaves, map_leaves
+from sb3_extra.common.trees import flatten, map_leaves
 from sb3_extra.fast.descent import Descent
 from sb3_extra.fast.recording import Function, Graphs, record
 from sb3_extra.fast.runtime import to_device
@@ -66,7 +66,7 @@ class _Replayed:
         with th.inference_mode(False):  # Its tensors could not be written to later.
             own = map_leaves(lambda leaf: None if leaf is None else self._own_copy(leaf), inputs)
             result, replay = self.begin(partial(self.function, *own))
-        self.recordings[key] = list(map(self._writer, [leaf for leaf in leaves(own) if leaf is not None], given)), replay
+        self.recordings[key] = list(map(self._writer, [leaf for leaf in flatten(own) if leaf is not None], given)), replay
         return result
 
     def _own_copy(self, given: Any) -> th.Tensor:
@@ -173,7 +173,7 @@ class Shortcuts:
 
         def traced() -> list[th.Tensor]:
             results.append(function())
-            return [leaf for leaf in leaves(results) if leaf is not None]
+            return [leaf for leaf in flatten(results) if leaf is not None]
 
         with th.random.fork_rng([] if self._device.type == "cpu" else [self._device]):
             compiled = th.compile(make_fx(traced)(), dynamic=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch as th
 
-from sb3_extra.common.trees import leaves, map_leaves
+from sb3_extra.common.trees import flatten, map_leaves
 from sb3_extra.native import images, indexing, layers, pointwise, reductions  # noqa: F401 (They fill FORMS.)
 from sb3_extra.native.code import FORMS, Code
 from sb3_extra.native.machine import Processor
@@ -41,7 +41,7 @@ class TorchCall(Node):
         self.takes_threads = is_large and not schema_of(call.operator).is_random
         self._run = partial(call.operator.op, *call.args, **call.kwargs)
         self._copies = [
-            (index, old) for index, old in enumerate(leaves([call.result])) if any(old is new for new in call.made)
+            (index, old) for index, old in enumerate(flatten([call.result])) if any(old is new for new in call.made)
         ]
         if self.name in ("rand", "rand_like", "randn", "randn_like") and call.kwargs.get("generator") is None:
             self._run, self._copies = call.result.normal_ if "randn" in self.name else call.result.uniform_, []
@@ -52,7 +52,7 @@ class TorchCall(Node):
     def __call__(self) -> None:
         result = self._run()
         if self._copies:
-            results = leaves([result])
+            results = flatten([result])
             for index, old in self._copies:
                 old.copy_(results[index])
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import torch as th
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sb3_extra.common.trees import leaves, map_leaves
+from sb3_extra.common.trees import flatten, map_leaves
 
 _LOOKS_AT_VALUES = {th.Tag.data_dependent_output, th.Tag.dynamic_output_shape}
 
 
 def tensors_in(*trees: Any) -> list[th.Tensor]:
-    return [leaf for leaf in leaves(trees) if isinstance(leaf, th.Tensor)]
+    return [leaf for leaf in flatten(trees) if isinstance(leaf, th.Tensor)]
 
 
 def memory_of(tensor: th.Tensor) -> int:

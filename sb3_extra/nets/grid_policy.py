@@ -8,7 +8,7 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_extra.common.trees import leaves
+from sb3_extra.common.trees import flatten
 from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.nets.obs_scaler import make_scaler
 from sb3_extra.nets.predicting import Predictor
@@ -42,7 +42,7 @@ class _Predictor(Predictor):
         obs, state = self.policy.in_context(obs, state, episode_start, self.network)
         is_scaled = as_actions and self.scales_in_torch
         with self.lock:
-            shortcuts = self.shortcuts_for(len(leaves([obs])[0]) if several else 1)
+            shortcuts = self.shortcuts_for(len(flatten([obs])[0]) if several else 1)
             chosen = shortcuts.forward(self.choose, deterministic, is_scaled)(obs, masks).cpu().numpy().copy()
         return self.grid.to_env(chosen) if as_actions and not is_scaled else chosen, several, state
 

@@ -11,10 +11,10 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.buffers import PrioritizedReplayBuffer, TransitionBuffer
-from sb3_extra.buffers.demonstrations import LogBuffer
 from sb3_extra.buffers.frames import detect_stacking
 from sb3_extra.buffers.tools import transfer
 from sb3_extra.envs.adapter import Adapter
+from sb3_extra.training.demonstrations import LogBuffer
 from sb3_extra.training.settings import OffPolicySettings
 
 _STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer, TransitionBuffer, PrioritizedReplayBuffer)

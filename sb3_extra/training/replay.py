@@ -13,7 +13,6 @@ from stable_baselines3.common.vec_env import VecCheckNan, VecMonitor, VecNormali
 
 from sb3_extra.buffers import Batch, PrioritizedReplayBuffer, TransitionBuffer
 from sb3_extra.buffers.batches import Transitions
-from sb3_extra.buffers.demonstrations import Demonstrations, mix, with_imitation
 from sb3_extra.buffers.replay import stored_shapes
 from sb3_extra.buffers.sequences import sample_sequences
 from sb3_extra.buffers.tools import check_fits
@@ -21,6 +20,7 @@ from sb3_extra.envs.dict_obs import by_key, map_obs
 from sb3_extra.envs.layers import vec_layers
 from sb3_extra.rl.support import buffer_range
 from sb3_extra.training.buffer_plan import BufferPlan
+from sb3_extra.training.demonstrations import Demonstrations, mix, with_imitation
 from sb3_extra.training.learner import UpdateResult
 
 # Rows are read together up to this many numbers. Priorities are never more than a few updates old.

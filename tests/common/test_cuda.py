@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow, load
-from sb3_extra.common.trees import leaves
+from sb3_extra.common.trees import flatten
 from sb3_extra.fast.recording import Graphs
 from tests.envs import IMAGE, RandomEnv, has_trained, tiny, weights
 
@@ -96,7 +96,7 @@ class Dtypes(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
         result = operator(*args, **(kwargs or {}))
-        self.on_device |= {leaf.dtype for leaf in leaves([result]) if isinstance(leaf, th.Tensor) and leaf.is_cuda}
+        self.on_device |= {leaf.dtype for leaf in flatten([result]) if isinstance(leaf, th.Tensor) and leaf.is_cuda}
         return result
 
 

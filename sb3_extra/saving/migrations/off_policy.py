@@ -3,7 +3,9 @@
 from numbers import Real
 from typing import Any
 
-from sb3_extra.saving.migrations.chain import Record, SavedModel, SavedPolicy, record, step
+from sb3_extra.saving.migrations.chain import MOVED, Record, SavedModel, SavedPolicy, record, step
+
+MOVED["sb3_extra.buffers.demonstrations"] = "sb3_extra.training.demonstrations"
 
 _LINEAR_DECAY = "sb3_extra.training.schedules.LinearDecay"
 
