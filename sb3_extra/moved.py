@@ -20,16 +20,13 @@ class _OldModules(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.machinery.ModuleSpec(name, self, is_package=True) if is_old else None
 
     def exec_module(self, module: ModuleType) -> None:
-        from sb3_extra.saving.migrations import current_name, plain_class
+        from sb3_extra.saving.migrations.chain import current_name, plain_class
 
         def find(name: str) -> Any:
             path = f"{module.__name__}.{name}"
-            found = None if name.startswith("__") else plain_class(path, 1)
-            if found is None and not name.startswith("__") and current_name(path) != path:
-                found = pkgutil.resolve_name(":".join(current_name(path).rsplit(".", 1)))
-            if found is None:
+            if name.startswith("__") or not (plain_class(path) or current_name(path) != path):
                 raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-            return found
+            return plain_class(path) or pkgutil.resolve_name(":".join(current_name(path).rsplit(".", 1)))
 
         vars(module)["__getattr__"] = find
 

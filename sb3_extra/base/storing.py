@@ -1,6 +1,5 @@
 """How a model is saved and loaded, and how its normalisation follows it to another environment."""
 
-import contextlib
 import copy
 import dataclasses
 import math
@@ -17,12 +16,13 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_extra.base.adapting import AdaptingAlgorithm
 from sb3_extra.common.parts import Part
 from sb3_extra.envs.adapter import AnyEnv
-from sb3_extra.saving import limits, overrides
+from sb3_extra.saving import overrides
 from sb3_extra.saving.environment import SavedEnvironment
 from sb3_extra.saving.files import Target
-from sb3_extra.saving.load import class_for, read_model
+from sb3_extra.saving.limits import MAX_SIZE, SizeLimit
+from sb3_extra.saving.load import check_class, read_model
 from sb3_extra.saving.migrations import FORMAT_VERSION, SavedModel
-from sb3_extra.saving.read import MAX_SIZE, ModelFile, open_model
+from sb3_extra.saving.read import open_model
 from sb3_extra.saving.statistics import Statistics
 from sb3_extra.saving.write import save_model
 
@@ -135,63 +135,53 @@ class StoringAlgorithm(AdaptingAlgorithm):
         **kwargs: Any,
     ) -> SelfAlgorithm:
         """:func:`sb3_extra.load`, for a zip of this algorithm."""
+        custom_objects = custom_objects or {}
         with open_model(path, max_size) as file:
-            return class_for(cls, file).from_file(
-                file, env, device, custom_objects or {}, print_system_info, force_reset, allow_pickle, kwargs
-            )
+            check_class(cls, file)
+            if print_system_info:
+                print("== CURRENT SYSTEM INFO ==")
+                get_system_info()
+                print("== SAVED MODEL SYSTEM INFO ==", file.system_info(), sep="\n")
+            saved = read_model(cls, file, allow_pickle, custom_objects | kwargs)
+        changes = overrides.collect(cls, saved.data, kwargs, custom_objects)
+        model = cls(policy=(saved.data | changes)["policy_class"], env=None, device=device, _init_setup_model=False)
+        model.set_up_from(saved, changes, env, force_reset, file.limit)
+        return model
 
-    @classmethod
-    def from_file(
-        cls: type[SelfAlgorithm],
-        file: ModelFile,
-        env: AnyEnv | None,
-        device: th.device | str,
-        custom_objects: dict[str, Any],
-        print_system_info: bool,
-        force_reset: bool,
-        allow_pickle: bool,
-        settings: dict[str, Any],
-    ) -> SelfAlgorithm:
-        """``load`` for an open zip. As in SB3, the model is made without its networks, given its attributes, and set up."""
-        if print_system_info:
-            print("== CURRENT SYSTEM INFO ==")
-            get_system_info()
-            print("== SAVED MODEL SYSTEM INFO ==", file.system_info(), sep="\n")
-        saved = read_model(cls, file, allow_pickle, custom_objects | settings)
-        changes = overrides.collect(cls, saved.data, settings, custom_objects)
+    def set_up_from(
+        self, saved: SavedModel, changes: dict[str, Any], env: AnyEnv | None, force_reset: bool, limit: SizeLimit
+    ) -> None:
+        """The second half of ``load``. As in SB3, a model without networks is given its attributes, and is then set up.
+
+        :param changes: The values that replace saved attributes.
+        """
         data = saved.data | changes
+        limit.check_content(data, saved.tensors)
         saved_env, part_states = data.pop("env", None), data.pop("_part_states", {})
-        is_wary = not allow_pickle or file.allowance.max_size < MAX_SIZE
-        if is_wary:
-            limits.check_sizes(file.allowance, data, saved.tensors)
-        model = cls(policy=data["policy_class"], env=None, device=device, _init_setup_model=False)
-        vars(model).update(data)
+        vars(self).update(data)
         if env is not None or saved_env is not None:
             try:
-                model._take_env(saved_env if env is None else env, force_reset and env is not None)
+                self._take_env(saved_env if env is None else env, force_reset and env is not None)
             except ValueError as error:
-                raise ValueError(f"`env` doesn't fit the model in {file.name}. {error}") from None
-        with limits.limited_network(file.allowance, saved.tensors) if is_wary else contextlib.nullcontext():
-            model._setup_model()
-        overrides.check_kept(changes, vars(model))
-        tensors = overrides.with_new_options(saved.tensors, model.get_parameters()) if changes else saved.tensors
-        model._set_tensors(tensors, file.name)
-        for name, part in model._parts().items():
+                raise ValueError(f"`env` doesn't fit the model in {limit.file_name}. {error}") from None
+        with limit.building_network(saved.tensors):
+            self._setup_model()
+        overrides.check_kept(changes, vars(self))
+        tensors = overrides.with_new_options(saved.tensors, self.get_parameters()) if changes else saved.tensors
+        self._set_tensors(tensors, limit.file_name)
+        for name, part in self._parts().items():
             if name in part_states:
                 part.set_state(part_states[name])
-        model._on_load({name: saved.data.get(name) for name in changes})
-        return model
+        self._on_load({name: saved.data.get(name) for name in changes})
 
     def set_parameters(self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto") -> None:
         """As in SB3. A zip may be of any format, and the environment also gets the normalisation that its policy had."""
         if isinstance(load_path_or_dict, dict):
             return super().set_parameters(load_path_or_dict, exact_match, device)
         with open_model(load_path_or_dict, math.inf) as file:
-            saved = (
-                read_model(type(self), file, False, dict.fromkeys(file.names()) | vars(self))
-                if file.manifest
-                else SavedModel(None, {}, file.tensors())
-            )
+            # The attributes are read only to upgrade the weights, so this model's own stand in for any that need trust.
+            own = dict.fromkeys(file.names) | vars(self)
+            saved = read_model(type(self), file, False, own) if file.manifest else SavedModel(None, {}, file.tensors())
         statistics = saved.data.get("_environment", SavedEnvironment()).statistics
         if statistics is not None and self.env is not None:
             statistics.check_wrappers(self.env, is_trained=False)

@@ -40,6 +40,14 @@ class Resumed(NamedTuple):
     generators: dict[str, Any] | None
     action_noise: ActionNoise | None
 
+    def put_back(self, model: ExtraAlgorithm, callbacks: BaseCallback) -> None:
+        self.progress.restore(callbacks)
+        if self.generators is not None:
+            set_generators(self.generators, model.device)
+        if self.action_noise is not None and type(self.action_noise).__name__ == type(model.action_noise).__name__:
+            # In place, because the loop that is starting already holds this object.
+            vars(model.action_noise).update(vars(self.action_noise))
+
 
 class ResumeCallback(BaseCallback):
     """Writes all that :func:`resume` needs: at the start, at intervals, at the end, and on SIGTERM or Ctrl-C.
@@ -103,17 +111,14 @@ class ResumeCallback(BaseCallback):
         # So that no callback has begun the rollout before which a checkpoint is taken, or put back.
         move_first(self, self._root)
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self._catch(number)
+            handlers = {number: signal.signal(number, self._note_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+
+            def release(_: BaseException | None) -> None:
+                for number, handler in handlers.items():
+                    signal.signal(number, handler or signal.SIG_DFL)
+
+            self.model.on_exit(release)
         self.model.on_exit(self._on_exit)
-
-    def _catch(self, number: int) -> None:
-        before = signal.signal(number, self._note_signal) or signal.SIG_DFL
-
-        def release(_: BaseException | None) -> None:
-            signal.signal(number, before)
-
-        self.model.on_exit(release)
 
     def _note_signal(self, number: int, _: Any) -> None:
         if self._signal == number == signal.SIGINT:
@@ -128,13 +133,8 @@ class ResumeCallback(BaseCallback):
             callbacks = ProgressWatch(self._root, model.policy)
             self._watches = callbacks, EnvWatch(model.env, resumed and resumed.environment)
             if resumed is not None:
-                resumed.progress.restore(self._root)
+                resumed.put_back(model, self._root)
                 callbacks.first_parts = callbacks.parts()
-                if resumed.generators is not None:
-                    set_generators(resumed.generators, model.device)
-                if (noise := resumed.action_noise) is not None and type(noise).__name__ == type(model.action_noise).__name__:
-                    # In place, because the loop that is starting already holds this object.
-                    vars(model.action_noise).update(vars(noise))
         return self._watches
 
     def _on_rollout_start(self) -> None:

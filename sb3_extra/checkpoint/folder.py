@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from sb3_extra.saving.files import PARTIAL, atomic_write, sync_folder
-from sb3_extra.saving.migrations import FORMAT_VERSION, CheckpointFiles, upgrade
+from sb3_extra.saving.migrations import FORMAT_VERSION
+from sb3_extra.saving.migrations.checkpoints import checksums_of
 
 INFO, MODEL, BUFFER, RUN, ENVIRONMENT = "checkpoint.json", "model.zip", "replay_buffer.pkl", "run.pkl", "environment.pkl"
 DEMONSTRATIONS = "demonstrations.pkl"
@@ -62,8 +63,7 @@ def write_info(checkpoint: Path, info: dict[str, Any]) -> None:
 def _damage(checkpoint: Path) -> str | None:
     if (info := read_info(checkpoint)) is None:
         return f"{checkpoint / INFO} is missing or damaged"
-    upgrade(listed := CheckpointFiles(checkpoint, info.get("crc32", {})), info["format_version"])
-    for name, checksum in listed.checksums.items():
+    for name, checksum in checksums_of(checkpoint, info).items():
         if not (path := checkpoint / name).is_file():
             return f"{path} is missing"
         if _checksum(path) != checksum:

@@ -30,7 +30,7 @@ def family(root: BaseCallback) -> dict[str, BaseCallback]:
         named[f"{kind}-{counts[kind]}"] = member
         for value in vars(member).values():
             for child in value if isinstance(value, list | tuple) else [value]:
-                if isinstance(child, BaseCallback) and all(child is not known for known in members):
+                if isinstance(child, BaseCallback) and id(child) not in map(id, members):
                     members.append(child)
     return named
 
@@ -39,9 +39,7 @@ def move_first(callback: BaseCallback, root: BaseCallback) -> None:
     """Have the lists that hold a callback call it before the others."""
     for member in family(root).values():
         if isinstance(member, CallbackList):
-            member.callbacks = sorted(
-                member.callbacks, key=lambda child: all(callback is not each for each in family(child).values())
-            )
+            member.callbacks = sorted(member.callbacks, key=lambda child: id(callback) not in map(id, family(child).values()))
 
 
 def _keeps_progress(callback: BaseCallback) -> bool:
@@ -50,6 +48,10 @@ def _keeps_progress(callback: BaseCallback) -> bool:
 
 def _settings(callback: BaseCallback) -> set[str]:
     return {name for cls in type(callback).__mro__[:-1] for name in inspect.signature(cls.__init__).parameters}  # type: ignore[misc]
+
+
+def _is_numbers(value: Any) -> bool:
+    return not isinstance(value, str | os.PathLike | None) and is_plain(value)
 
 
 def _label(owner: Any, name: Any) -> str:
@@ -86,7 +88,7 @@ class ProgressWatch:
 
     def __init__(self, root: BaseCallback, policy: th.nn.Module) -> None:
         optimizers = [part for part in vars(policy).values() if isinstance(part, th.optim.Optimizer)]
-        self.root, self.networks = root, [*policy.modules(), *policy.parameters(), *optimizers]
+        self.root, self.networks = root, {id(part): part for part in (*policy.modules(), *policy.parameters(), *optimizers)}
         self.first_parts, self.first_values = self.parts(), self._values()
 
     def parts(self) -> dict[objects.Place, Any]:
@@ -105,7 +107,7 @@ class ProgressWatch:
         }
 
     def _is_link(self, value: Any) -> bool:
-        return isinstance(value, (*objects.MACHINERY, BaseBuffer)) or any(value is part for part in self.networks)
+        return isinstance(value, (*objects.MACHINERY, BaseBuffer)) or id(value) in self.networks
 
     def _values(self) -> dict[tuple[str, str], bytes]:
         """The attributes that can be pickled, and that hold no piece of the run."""
@@ -125,12 +127,12 @@ class ProgressWatch:
         return values
 
     def progress(self, env_parts: dict[objects.Place, Any]) -> Progress:
-        """An attribute counts if it has changed. So do numbers that are no setting, since they may be from an earlier run."""
+        """What has changed since training began, and the numbers that are no setting, which may be from an earlier run."""
         states, callbacks, in_env = self._states(), family(self.root), set(map(id, env_parts.values()))
-        shared = sorted({_label(*place[:2]) for place, part in self.first_parts.items() if id(part) in in_env})
-        progress = Progress({owner: {} for owner in states}, objects.lasting(self.first_parts, states), shared)
+        values: dict[str, dict[str, bytes]] = {owner: {} for owner in states}
         for (owner, name), data in self._values().items():
-            is_number = not isinstance(value := states[owner][name], str | os.PathLike | None) and is_plain(value)
-            if data != self.first_values.get((owner, name)) or (is_number and name not in _settings(callbacks[owner])):
-                progress.values[owner][name] = data
-        return progress
+            has_changed = data != self.first_values.get((owner, name))
+            if has_changed or (_is_numbers(states[owner][name]) and name not in _settings(callbacks[owner])):
+                values[owner][name] = data
+        shared = sorted({_label(*place[:2]) for place, part in self.first_parts.items() if id(part) in in_env})
+        return Progress(values, objects.lasting(self.first_parts, states), shared)

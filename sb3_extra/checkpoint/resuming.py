@@ -20,14 +20,14 @@ from sb3_extra.checkpoint.env_state import EnvState
 from sb3_extra.checkpoint.progress import Progress, family
 from sb3_extra.envs.adapter import AnyEnv
 from sb3_extra.saving.codec import revived
-from sb3_extra.saving.migrations import SavedRun, upgrade
+from sb3_extra.saving.migrations.chain import SavedRun, upgrade
 from sb3_extra.saving.pickles import read_pickle
 from sb3_extra.saving.policy_files import StoredPolicy
 from sb3_extra.saving.statistics import Statistics
 
 
 def _read(checkpoint: Path, version: int) -> SavedRun:
-    run, environment = (dict(read_pickle(checkpoint / name, True, version)) for name in (files.RUN, files.ENVIRONMENT))
+    run, environment = (dict(read_pickle(checkpoint / name, True)) for name in (files.RUN, files.ENVIRONMENT))
     upgrade(saved := SavedRun(run, environment, objects.load), version)
     return saved
 

@@ -34,12 +34,10 @@ def check_number(name: str, value: Any, low: float = -math.inf, high: float = ma
     """Check that ``value`` is finite and in [low, high], or in (low, high] with ``above``."""
     is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     if not is_number or not low <= value <= high or (above and value == low):
-        limits = [f"{'above' if above else 'at least'} {low:g}"] * (low > -math.inf) + [f"at most {high:g}"] * (
-            high < math.inf
-        )
-        raise ValueError(
-            f"`{name}` must be a finite number{' that is ' if limits else ''}{' and '.join(limits)}, not {value!r}."
-        )
+        limits = [f"{'above' if above else 'at least'} {low:g}"] if low > -math.inf else []
+        limits += [f"at most {high:g}"] if high < math.inf else []
+        wanted = f"a finite number that is {' and '.join(limits)}" if limits else "a finite number"
+        raise ValueError(f"`{name}` must be {wanted}, not {value!r}.")
 
 
 def check_schedule(name: str, value: Any) -> None:

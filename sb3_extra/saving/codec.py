@@ -17,8 +17,9 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_extra.common.records import NeedsTrust
+from sb3_extra.common.trees import flatten
 from sb3_extra.saving.known import VALUE_TYPES, check_attributes, class_name, is_record, is_standard, known
-from sb3_extra.saving.migrations import FORMAT_VERSION, Record, plain_class, upgrade_attributes
+from sb3_extra.saving.migrations.chain import Record, plain_class, record, upgrade_attributes
 
 _NUMBER_KINDS = "biuf"
 
@@ -120,17 +121,23 @@ def _known(name: str) -> type:
 def _call(name: str, arguments: Any) -> Any:
     if name not in VALUE_TYPES:
         raise ValueError(f"{name!r} is not a plain value")
-    return _known(name)(*arguments[:1] if issubclass(_known(name), enum.Enum) else arguments)
+    cls = _known(name)
+    return cls(arguments[0]) if issubclass(cls, enum.Enum) else cls(*arguments)
 
 
-def _instance(name: str, attributes: dict[str, Any], version: int) -> Any:
+def _instance(name: str, attributes: dict[str, Any]) -> Any:
     if not is_record(cls := _known(name)):
         raise ValueError(f"{name!r} is not a plain value")
-    upgrade_attributes(cls, attributes, version)
+    upgrade_attributes(cls, attributes)
     check_attributes(cls, attributes)
     instance: Any = object.__new__(cls)
     vars(instance).update(attributes)
     return instance
+
+
+def _record(name: str, attributes: dict[str, Any]) -> Any:
+    stand_in = plain_class(name)
+    return _instance(name, attributes) if stand_in is None else record(stand_in.path, **attributes)
 
 
 def revived(value: Any) -> Any:
@@ -139,7 +146,7 @@ def revived(value: Any) -> Any:
         return type(value)(map(revived, value))
     if type(value) is dict or isinstance(value, Record):
         items = {key: revived(item) for key, item in value.items()}
-        return _instance(value.path, items, FORMAT_VERSION) if isinstance(value, Record) else items
+        return _instance(value.path, items) if isinstance(value, Record) else items
     return value
 
 
@@ -159,6 +166,7 @@ _DECODERS: dict[str, Any] = {
     "dtype": lambda content: _dtype(content).type,
     "class": _known,
     "call": lambda content: _call(*content),
+    "record": lambda content: _record(*content),
     "Dict": spaces.Dict,
     "Tuple": spaces.Tuple,
     "Box": lambda ends: spaces.Box(*ends, dtype=ends[0].dtype),
@@ -168,33 +176,25 @@ _DECODERS: dict[str, Any] = {
 }
 
 
-def _product(numbers: Any) -> int:
-    return math.prod(abs(int(number)) for number in (numbers if isinstance(numbers, list) else [numbers]))
-
-
 def array_bytes(value: Any) -> int:
     """The size of the arrays that ``decode`` would make. A few characters can stand for a large one."""
-    if isinstance(value, dict) and "shape" in value:
-        return _product(value["shape"]) * _dtype(value["dtype"]).itemsize + array_bytes(
-            [value.get("all"), value.get("values")]
-        )
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return sum(map(array_bytes, parts))
-
-
-def decode(value: Any, version: int = FORMAT_VERSION) -> Any:
-    """The value that ``encode`` was given, in a release that wrote this format."""
     if isinstance(value, list):
-        return [decode(item, version) for item in value]
+        return sum(map(array_bytes, value))
+    if not isinstance(value, dict):
+        return 0
+    own = 0
+    if "shape" in value:
+        own = math.prod(abs(int(size)) for size in flatten([value["shape"]])) * _dtype(value["dtype"]).itemsize
+    return own + array_bytes(list(value.values()))
+
+
+def decode(value: Any) -> Any:
+    """The value that ``encode`` was given, in this release or an earlier one."""
+    if isinstance(value, list):
+        return [decode(item) for item in value]
     if not isinstance(value, dict):
         return value
     ((tag, content),) = value.items()
     if tag in ("array", "scalar"):
         return _decode_array(content) if tag == "array" else _decode_array(content)[()]
-    if tag != "record":
-        return _DECODERS[tag](decode(content, version))
-    name, attributes = decode(content, version)
-    if (stand_in := plain_class(name, version)) is None:
-        return _instance(name, attributes, version)
-    (plain := stand_in()).update(attributes)
-    return plain
+    return _DECODERS[tag](decode(content))

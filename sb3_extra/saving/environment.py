@@ -3,10 +3,12 @@
 import itertools
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_extra.common.records import record
@@ -21,13 +23,33 @@ _FROM_MAKE = {"PassiveEnvChecker", "OrderEnforcing"}
 _NOT_OF_THE_TASK = ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs")
 
 
+def _names(layers: Iterable[Any]) -> list[str]:
+    return [type(layer).__name__ for layer in layers]
+
+
 def _around_the_game(layers: list[Any]) -> list[str]:
     """The user's wrappers around an Atari game's standard preprocessing, which ends in these three at most."""
-    kinds = [type(layer).__name__ for layer in itertools.takewhile(lambda layer: "atari_game" not in vars(layer), layers)]
+    kinds = _names(itertools.takewhile(lambda layer: "atari_game" not in vars(layer), layers))
     for standard in ("FireResetEnv", "ClipRewardEnv", "FrameStackObservation"):
         if kinds[-1:] == [standard]:
             kinds.pop()
     return [kind for kind in kinds if kind not in NEUTRAL_WRAPPERS]
+
+
+def _added_wrappers(wrappers: list[Any], registered: EnvSpec) -> list[str]:
+    """Those that were put on after ``gymnasium.make``, and that change the task."""
+    added = itertools.takewhile(lambda kind: kind not in _FROM_MAKE, _names(wrappers))
+    needless = NEUTRAL_WRAPPERS | {wrapper.name for wrapper in registered.additional_wrappers}
+    return [kind for kind in added if kind not in needless]
+
+
+def _changed_arguments(spec: EnvSpec, registered: EnvSpec) -> tuple[dict[str, Any], list[str]]:
+    """The plain arguments that differ from the registered ones, and the names of the added ones that aren't plain."""
+    arguments = {name: value for name, value in spec.kwargs.items() if name not in _NOT_OF_THE_TASK}
+    # They are compared as JSON, since they may hold arrays.
+    stock = [(name, encode(value)) for name, value in registered.kwargs.items() if is_plain(value)]
+    changed = {name: value for name, value in arguments.items() if is_plain(value) and (name, encode(value)) not in stock}
+    return changed, [name for name, value in arguments.items() if not is_plain(value) and name not in registered.kwargs]
 
 
 @record
@@ -47,32 +69,23 @@ class SavedEnvironment:
 
     @classmethod
     def of(cls, env: VecEnv, statistics: Statistics | None) -> "SavedEnvironment":
-        saved = cls(statistics=statistics)
-        if (game := game_of(env) if gym_parts(env) else None) is not None:
-            layers = [*list(vec_layers(env))[:-1], *gym_layers(gym_parts(env)[0])]
-            return cls(game[0], without_secrets(game[1]), _around_the_game(layers), statistics)
-        if not gym_parts(env) or (spec := gym_parts(env)[0].unwrapped.spec) is None:
-            return saved
-        stock = gym.registry.get(spec.id, gym.envs.registration.EnvSpec(spec.id))
-        wrappers = list(gym_layers(gym_parts(env)[0]))[:-1]
-        arguments = {name: value for name, value in spec.kwargs.items() if name not in _NOT_OF_THE_TASK}
-        for name, value in arguments.items():
-            if not is_plain(value):
-                saved.left_out += [] if name in stock.kwargs else [f"the argument `{name}`"]
-            elif name not in stock.kwargs or not is_plain(stock.kwargs[name]) or encode(value) != encode(stock.kwargs[name]):
-                saved.kwargs |= without_secrets({name: value})
-        limits = [vars(layer)["_max_episode_steps"] for layer in wrappers if "_max_episode_steps" in vars(layer)]
-        if isinstance(gym_parts(env)[0], gym.vector.VectorEnv):  # Its limit is one of its arguments.
-            limits = [saved.kwargs.pop("max_episode_steps", spec.max_episode_steps)]
-        if (limit := min(limits, default=None)) != stock.max_episode_steps:
-            saved.kwargs["max_episode_steps"] = limit or -1
-        kinds = (type(layer).__name__ for layer in [*list(vec_layers(env))[:-1], *wrappers])
-        needless = NEUTRAL_WRAPPERS | {wrapper.name for wrapper in stock.additional_wrappers}
-        saved.left_out += [
-            kind for kind in itertools.takewhile(lambda kind: kind not in _FROM_MAKE, kinds) if kind not in needless
-        ]
-        saved.id = spec.id
-        return saved
+        if not (parts := gym_parts(env)):
+            return cls(statistics=statistics)
+        *wrappers, core = *list(vec_layers(env))[:-1], *gym_layers(parts[0])
+        if (game := game_of(env)) is not None:
+            return cls(game[0], without_secrets(game[1]), _around_the_game([*wrappers, core]), statistics)
+        if (spec := core.unwrapped.spec) is None:
+            return cls(statistics=statistics)
+        registered = gym.registry.get(spec.id, EnvSpec(spec.id))
+        kwargs, not_plain = _changed_arguments(spec, registered)
+        if isinstance(core, gym.vector.VectorEnv):  # Its limit is one of its arguments.
+            limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)
+        else:
+            limit = min((each for layer in wrappers if (each := vars(layer).get("_max_episode_steps"))), default=None)
+        if limit != registered.max_episode_steps:
+            kwargs["max_episode_steps"] = limit or -1
+        left_out = [f"the argument `{name}`" for name in not_plain] + _added_wrappers(wrappers, registered)
+        return cls(spec.id, without_secrets(kwargs), left_out, statistics)
 
     def named_module(self) -> str | None:
         """Any ``module:name`` in the id or the arguments, from which ``gymnasium.make`` would import the module."""

@@ -21,7 +21,7 @@ from torch import nn
 
 from sb3_extra.common.records import RECORDS
 from sb3_extra.registry import ALGORITHMS
-from sb3_extra.saving.migrations import current_name
+from sb3_extra.saving.migrations.chain import current_name
 
 CLASS_NAMES = tuple(entry.class_name for entry in ALGORITHMS.values())
 
@@ -77,14 +77,21 @@ def is_record(cls: type) -> bool:
 
 def _is_layer(cls: type) -> bool:
     """Torch's own layers, and any module whose arguments all default to numbers, since another might take a program."""
-    if not issubclass(cls, nn.Module) or cls.__module__.startswith("torch."):
-        return issubclass(cls, nn.Module) and cls.__module__.startswith("torch.nn.modules.")
+    if not issubclass(cls, nn.Module):
+        return False
+    if cls.__module__.startswith("torch."):
+        return cls.__module__.startswith("torch.nn.modules.")
     arguments = [] if cls.__init__ is nn.Module.__init__ else inspect.signature(cls).parameters.values()
     return all(isinstance(argument.default, int | float) for argument in arguments)
 
 
-def is_known(cls: type) -> bool:
+def _is_known(cls: type) -> bool:
     return is_record(cls) or issubclass(cls, _NAMED) or class_name(cls) in VALUE_TYPES or _is_layer(cls)
+
+
+def _global(module: str, name: str) -> Any:
+    """What a module that is already imported holds under this name, or None. Its ``__getattr__`` might import another."""
+    return vars(sys.modules[module]).get(name) if sys.modules.get(module) else None
 
 
 def _subclasses(base: type) -> Iterator[type]:
@@ -105,7 +112,7 @@ def imported_class(module: str, name: str, bases: tuple[type, ...]) -> type | No
     ]
     if len({cls.__module__ for cls in fitting}) != 1:
         return None
-    current = vars(sys.modules.get(fitting[0].__module__, sys)).get(name)
+    current = _global(fitting[0].__module__, name)
     return next((cls for cls in fitting if cls is current), fitting[-1])
 
 
@@ -115,12 +122,12 @@ def known(path: str) -> Any:
     if module.startswith("sb3_extra.") and module.split(".")[1] not in ("cli", "zoo", "__main__"):
         with contextlib.suppress(ImportError):
             importlib.import_module(module)
-    found = vars(sys.modules.get(module, sys)).get(name)
+    found = _global(module, name)
     if inspect.isfunction(found):
         return found if found in RECORDS else None
     if not isinstance(found, type):
         found = imported_class(module, name, (*_DATA, th.optim.Optimizer, nn.Module))
-    return found if found is not None and is_known(found) else None
+    return found if found is not None and _is_known(found) else None
 
 
 def check_attributes(cls: type, names: Any) -> None:

@@ -2,6 +2,7 @@
 
 import _compat_pickle
 import collections
+import contextlib
 import enum
 import io
 import math
@@ -20,7 +21,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_extra.common.records import NeedsTrust
 from sb3_extra.saving.files import Target, open_to_read
 from sb3_extra.saving.known import VALUE_TYPES, check_attributes, class_name, is_record, known
-from sb3_extra.saving.migrations import Record, current_name, plain_class, upgrade_attributes
+from sb3_extra.saving.migrations.chain import Record, current_name, plain_class, upgrade_attributes
 
 #: What pickle does for each instruction.
 _STOCK: dict[int, Any] = pickle._Unpickler.dispatch
@@ -31,8 +32,6 @@ class TrustingUnpickler(pickle._Unpickler):
     """Finds classes by their old paths and upgrades their instances. It is pickle's Python form, which has hooks for that."""
 
     dispatch: ClassVar[dict[int, Any]] = dict(_STOCK)
-    #: The format of the file. A pickle that tells none goes through every step.
-    version = 1
     stack: list[Any]
     read: Callable[[int], bytes]
 
@@ -41,12 +40,12 @@ class TrustingUnpickler(pickle._Unpickler):
         if (current := current_name(path)) != path:
             module, *names = current.rsplit(".", name.count(".") + 1)
             name = ".".join(names)
-        return plain_class(path, self.version) or super().find_class(module, name)
+        return plain_class(path) or super().find_class(module, name)
 
     def build(self) -> None:
         instance, state = self.stack[-2:]
         if type(state) is dict:
-            upgrade_attributes(type(instance), state, self.version)
+            upgrade_attributes(type(instance), state)
         _STOCK[pickle.BUILD[0]](self)
 
     dispatch[pickle.BUILD[0]] = build
@@ -134,7 +133,7 @@ class SafeUnpickler(TrustingUnpickler):
         if path in _CALLS or path in _CONSTANTS:
             return _CONSTANTS.get(path) or _Unread(path, _CALLS[path])
         path = f"{module}.{name}"
-        found = plain_class(path, self.version) or known(path)
+        found = plain_class(path) or known(path)
         return found if isinstance(found, type) else _Unread(path, found)
 
     def reduce(self) -> None:
@@ -222,29 +221,30 @@ def _parts(value: Any) -> Iterator[Any]:
             waiting += vars(part).values()
 
 
-def unpickler_class(allow_pickle: bool, version: int = 1) -> type[TrustingUnpickler]:
-    return type("Unpickler", (TrustingUnpickler if allow_pickle else SafeUnpickler,), {"version": version})
-
-
-def unpickle(file: IO[bytes], allow_pickle: bool = False, version: int = 1) -> Any:
+def unpickle(file: IO[bytes], allow_pickle: bool) -> Any:
     """Read one pickle. Without ``allow_pickle``, any part that isn't on the allow-list raises :class:`NeedsTrust`."""
     try:
-        return unpickler_class(allow_pickle, version)(file).load()
+        return (TrustingUnpickler if allow_pickle else SafeUnpickler)(file).load()
     except NeedsTrust:
         raise
-    except (EOFError, LookupError, TypeError, AttributeError, ValueError, struct.error) as error:
+    except (EOFError, LookupError, TypeError, AttributeError, ValueError, ImportError, RuntimeError, struct.error) as error:
         raise pickle.UnpicklingError(f"{type(error).__name__}: {error}") from error
 
 
-def read_pickle(path: Target, allow_pickle: bool = False, version: int = 1) -> Any:
-    """Read a pickle file, such as a replay buffer or a ``VecNormalize``, or raise a ``ValueError`` that says why not."""
-    with open_to_read(path, ".pkl") as file:
-        name = getattr(file, "name", "The file")
-        try:
-            return unpickle(file, allow_pickle, version)
-        except NeedsTrust as part:
-            raise NeedsTrust(
-                f"{name} holds {part}, which is neither standard nor a class that is already imported. {TRUST_ADVICE}"
-            ) from None
-        except pickle.UnpicklingError as error:
-            raise ValueError(f"{name} is cut short, or can't be read as a pickle ({error}).") from error
+@contextlib.contextmanager
+def explaining_failure(name: object) -> Iterator[None]:
+    """Turn a failure to unpickle the file of this name into a ``ValueError`` that gives the cause."""
+    try:
+        yield
+    except NeedsTrust as part:
+        raise NeedsTrust(
+            f"{name} holds {part}, which is neither standard nor a class that is already imported. {TRUST_ADVICE}"
+        ) from None
+    except pickle.UnpicklingError as error:
+        raise ValueError(f"{name} is cut short, is another kind of file, or names what isn't installed ({error}).") from error
+
+
+def read_pickle(path: Target, allow_pickle: bool = False) -> Any:
+    """Read a pickle file, such as a replay buffer or a ``VecNormalize``."""
+    with open_to_read(path, ".pkl") as file, explaining_failure(getattr(file, "name", "The file")):
+        return unpickle(file, allow_pickle)

@@ -1,7 +1,6 @@
 """The files of ``policy.save``, which are SB3's with the number of their format."""
 
 import io
-import pickle
 import types
 import zipfile
 from typing import Any
@@ -10,11 +9,10 @@ import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 
-from sb3_extra.common.records import NeedsTrust
 from sb3_extra.saving.files import Target, atomic_write, open_to_read
-from sb3_extra.saving.migrations import FORMAT_VERSION, SavedPolicy, upgrade
 from sb3_extra.saving.migrations.base import policy_file
-from sb3_extra.saving.pickles import TRUST_ADVICE, unpickler_class
+from sb3_extra.saving.migrations.chain import FORMAT_VERSION, SavedPolicy, upgrade
+from sb3_extra.saving.pickles import SafeUnpickler, TrustingUnpickler, explaining_failure
 
 
 class StoredPolicy(BasePolicy):
@@ -44,19 +42,13 @@ class StoredPolicy(BasePolicy):
 
 def load_policy(cls: type[BasePolicy] | None, path: Target, device: th.device | str, allow_pickle: bool) -> Any:
     """Open a policy's file, or with None for ``cls`` the file of one of its networks."""
-    reader = types.SimpleNamespace(Unpickler=unpickler_class(allow_pickle), __name__="sb3_extra")
-    with open_to_read(path, "") as file:
-        try:
-            # torch would run a TorchScript archive.
-            if any(name.endswith("constants.pkl") for name in zipfile.ZipFile(file).namelist()):
-                raise zipfile.BadZipFile
-            file.seek(0)
-            saved = th.load(file, "cpu", reader, weights_only=False)
-        except (zipfile.BadZipFile, pickle.UnpicklingError) as error:
-            raise ValueError(f"{path} is cut short, or is not a saved policy.") from error
-        except NeedsTrust as part:
-            raise NeedsTrust(f"{path} holds {part}, which is neither standard nor imported. {TRUST_ADVICE}") from None
-    saved = policy_file(saved)
+    reader = types.SimpleNamespace(Unpickler=TrustingUnpickler if allow_pickle else SafeUnpickler, __name__="sb3_extra")
+    with open_to_read(path, "") as file, explaining_failure(path):
+        # torch would run a TorchScript archive, which has constants.
+        if not zipfile.is_zipfile(file) or any(name.endswith("constants.pkl") for name in zipfile.ZipFile(file).namelist()):
+            raise ValueError(f"{path} is cut short, or is not a saved policy.")
+        file.seek(0)
+        saved = policy_file(th.load(file, "cpu", reader, weights_only=False))
     cls = saved.get("policy_class", cls)
     if not isinstance(cls, type) or not issubclass(cls, BasePolicy):
         raise ValueError(f"{path} holds a whole policy. Open it with the `load` of the policy's class.")

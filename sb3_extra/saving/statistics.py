@@ -1,7 +1,6 @@
 """The running statistics by which wrappers normalise what a policy sees and earns. They belong to the policy."""
 
 import copy
-import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,24 +68,23 @@ class Statistics:
         """:param earlier: Gives those of other processes while these can't be asked."""
         found, wrappers = cls(), list(vec_layers(env))[:-1]
         if (normalizer := unwrap_vec_normalize(env)) is not None:
-            found.vec_normalize = copy.deepcopy(
-                {name: part for name, part in vars(normalizer).items() if name in _VEC_NORMALIZE}
-            )
+            kept = {name: part for name, part in vars(normalizer).items() if name in _VEC_NORMALIZE}
+            found.vec_normalize = copy.deepcopy(kept)
             found.after_vec_normalize = _changing_observations(wrappers[: wrappers.index(normalizer)])
         try:
-            found.gym = {
-                attribute: [list(map(_moments, member)) for member in members]
-                for attribute in _GYM_ATTRIBUTES
-                if (members := _gym_statistics(env, attribute))
-            }
+            live = {attribute: _gym_statistics(env, attribute) for attribute in _GYM_ATTRIBUTES}
+            found.gym = {name: [list(map(_moments, each)) for each in members] for name, members in live.items() if members}
         except (RuntimeError, EOFError, OSError, TypeError):
             # A3C's workers have the pipes, the processes have ended, or an interrupted step's answer is in the way.
             found.gym = earlier.gym if earlier else None
         if found.gym and "obs_rms" in found.gym:
-            layers = list(gym_layers(gym_parts(env)[0])) if gym_parts(env) else [env.unwrapped]
-            outer = list(itertools.takewhile(lambda layer: "obs_rms" not in vars(layer), layers))
-            found.after_gym = _changing_observations([*wrappers, *outer])
-            found.gym_epsilon = getattr(layers[min(len(outer), len(layers) - 1)], "epsilon", found.gym_epsilon)
+            # The wrappers in other processes can't be seen, so there the `VecEnv` itself counts as one that comes after.
+            for layer in gym_layers(gym_parts(env)[0]) if gym_parts(env) else [env.unwrapped]:
+                if "obs_rms" in vars(layer):
+                    found.gym_epsilon = vars(layer).get("epsilon", found.gym_epsilon)
+                    break
+                wrappers.append(layer)
+            found.after_gym = _changing_observations(wrappers)
         return found
 
     def normalizer(self) -> VecNormalize | None:

@@ -7,14 +7,13 @@ import functools
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar
 
 FORMAT_VERSION = 3
 
 #: The old dotted path of a class, a module or a package, and its next one. The longest match applies, and then any further.
 MOVED: dict[str, str] = {}
-#: The classes, by their paths in format 2, whose instances in formats 1 and 2 are read as a :class:`Record`.
+#: The classes, by their paths in format 2, whose stored instances are read as a :class:`Record`.
 PLAIN: set[str] = set()
 
 Step = Callable[[Any], None]
@@ -92,20 +91,12 @@ class SavedRun:
     unpickle: Callable[[bytes], Any]
 
 
-@dataclass
-class CheckpointFiles:
-    """A checkpoint's folder, and the CRC-32 of each file that it must hold."""
-
-    folder: Path
-    checksums: dict[str, int]
-
-
 def step(version: int, kind: type | str) -> Callable[[Step], Step]:
     """Mark a function as a step from format ``version`` to the next. Steps run by their modules' names, ``base`` first.
 
     :param kind: The class of what the step gets, such as :class:`SavedModel`. With the dotted path of a stored class, it gets
-        the attributes of each stored instance of that class or of a subclass. A pickle outside a zip or a checkpoint tells
-        no format and goes through every step, so such a step must leave newer attributes as they are.
+        the attributes of each stored instance of that class or of a subclass. An instance tells no format and goes through
+        every step, so such a step must leave newer attributes as they are.
     """
 
     def add(function: Step) -> Step:
@@ -126,10 +117,10 @@ def upgrade(saved: Any, version: int) -> None:
             function(saved)
 
 
-def upgrade_attributes(cls: type, attributes: dict[str, Any], version: int = 1) -> None:
+def upgrade_attributes(cls: type, attributes: dict[str, Any]) -> None:
     """Bring the attributes of a stored instance up to today's format."""
     bases = {f"{base.__module__}.{base.__qualname__}" for base in cls.__mro__}
-    for kind, function in _steps_from(version):
+    for kind, function in _steps_from(1):
         if isinstance(kind, str) and current_name(kind) in bases:
             function(attributes)
 
@@ -148,6 +139,6 @@ def current_name(name: str) -> str:
     return _names(name)[-1]
 
 
-def plain_class(name: str, version: int) -> type[Record] | None:
-    """What stands in for the class with this path in a file of this format, if it is read as plain data."""
-    return next((record_class(path) for path in _names(name) if path in PLAIN and version <= 2), None)
+def plain_class(name: str) -> type[Record] | None:
+    """What stands in for the class with this stored path, if it is read as plain data."""
+    return next((record_class(path) for path in _names(name) if path in PLAIN), None)

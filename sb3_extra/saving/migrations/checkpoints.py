@@ -5,8 +5,9 @@ import pickletools
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
-from sb3_extra.saving.migrations.chain import PLAIN, CheckpointFiles, SavedRun, record, step
+from sb3_extra.saving.migrations.chain import PLAIN, SavedRun, record, step
 
 PLAIN |= {
     "sb3_extra.common.checkpoint.env_state.EnvState",
@@ -23,14 +24,13 @@ def _is_whole(path: Path) -> bool:
         return False
 
 
-@step(1, CheckpointFiles)
-def _add_checksums(files: CheckpointFiles) -> None:
-    """A file that can't be read to its end gets a checksum that none has."""
-    paths = [files.folder / name for name in ("model.zip", "run.pkl", "environment.pkl")]
-    files.checksums = {
-        path.name: zlib.crc32(path.read_bytes()) if _is_whole(path) else -1
-        for path in (*paths, *files.folder.glob("replay_buffer.pkl"))
-    }
+def checksums_of(checkpoint: Path, info: dict[str, Any]) -> dict[str, int]:
+    """The CRC-32 of each file that a checkpoint must hold. Format 1 listed none, so there a file must read to its end."""
+    if info["format_version"] > 1:
+        return info.get("crc32", {})
+    paths = [checkpoint / name for name in ("model.zip", "run.pkl", "environment.pkl")]
+    paths += checkpoint.glob("replay_buffer.pkl")
+    return {path.name: zlib.crc32(path.read_bytes()) if _is_whole(path) else -1 for path in paths}
 
 
 @step(1, SavedRun)
