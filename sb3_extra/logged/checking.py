@@ -1,7 +1,8 @@
 """Turn logged values into arrays, or say at which step one is wrong."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,18 @@ Locate = Callable[[int], str]
 _WIDTHS_OUTSIDE = 3
 
 
-def fault(place: str, what: str) -> ValueError:
-    return ValueError(f"In {place} (counting from 0), {what}. Nothing was added.")
+class WrongStep(ValueError):
+    """Its arguments are the step's position among the values, and what is wrong with it."""
+
+
+@contextlib.contextmanager
+def naming_steps(locate: Locate) -> Iterator[None]:
+    """Turn a :class:`WrongStep` into an error that names the step as the user's log counts it."""
+    try:
+        yield
+    except WrongStep as error:
+        index, what = error.args
+        raise ValueError(f"In {locate(index)} (counting from 0), {what}. Nothing was added.") from None
 
 
 def first(is_wrong: np.ndarray) -> int | None:
@@ -23,12 +34,12 @@ def first(is_wrong: np.ndarray) -> int | None:
     return int(rows[0]) if len(rows) else None
 
 
-def check_finite(name: str, values: np.ndarray, locate: Locate) -> None:
+def check_finite(name: str, values: np.ndarray) -> None:
     if values.dtype.kind == "f" and (index := first(~np.isfinite(values))) is not None:
-        raise fault(locate(index), f"`{name}` is empty, or has a NaN or an infinity: {values[index]}")
+        raise WrongStep(index, f"`{name}` is empty, or has a NaN or an infinity: {values[index]}")
 
 
-def check_inside(name: str, values: np.ndarray, space: Any, locate: Locate) -> None:
+def check_inside(name: str, values: np.ndarray, space: Any) -> None:
     """Check a batch from a space of whole numbers."""
     low: Any
     high: Any
@@ -44,7 +55,7 @@ def check_inside(name: str, values: np.ndarray, space: Any, locate: Locate) -> N
     if values.dtype.kind == "f":
         is_wrong |= values != np.rint(values)
     if (index := first(is_wrong)) is not None:
-        raise fault(locate(index), f"`{name}` is {values[index]}, which is outside {space}")
+        raise WrongStep(index, f"`{name}` is {values[index]}, which is outside {space}")
 
 
 def clipped(name: str, actions: np.ndarray, space: spaces.Box) -> np.ndarray:
@@ -70,16 +81,16 @@ def _from_text(item: Any) -> Any:
     return float({"true": "1", "false": "0"}.get(item.strip().lower(), item))
 
 
-def _number_array(name: str, item: Any, shape: tuple[int, ...] | None, place: Callable[[], str]) -> np.ndarray:
+def _number_array(name: str, item: Any, shape: tuple[int, ...] | None, index: int) -> np.ndarray:
     try:
         array = np.asarray(_from_text(item))
     except ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
         advice = "" if item is None else ". Mend it, or pass what pandas.read_csv reads with options such as decimal=','"
-        raise fault(place(), f"`{name}` is missing or isn't made of numbers: {item!r}{advice}")
+        raise WrongStep(index, f"`{name}` is missing or isn't made of numbers: {item!r}{advice}")
     if shape is not None and not _fits(array.shape, shape):
-        raise fault(place(), f"`{name}` has shape {array.shape}, where the model takes {shape}")
+        raise WrongStep(index, f"`{name}` has shape {array.shape}, where the model takes {shape}")
     return array.reshape(-1 if shape is None else shape)
 
 
@@ -88,7 +99,7 @@ def _fits(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
     return given == shape or (len(given) <= 1 and np.prod(given) == np.prod(shape))
 
 
-def numbers(name: str, values: Any, shape: tuple[int, ...] | None, locate: Locate) -> np.ndarray:
+def numbers(name: str, values: Any, shape: tuple[int, ...] | None) -> np.ndarray:
     """One finite array of shape (steps, *shape) from a value for each step. With no ``shape``, each value is laid out flat."""
     try:
         array = np.asarray(values)
@@ -97,24 +108,24 @@ def numbers(name: str, values: Any, shape: tuple[int, ...] | None, locate: Locat
     if array.dtype.kind not in "biuf" or not (shape is None or _fits(array.shape[1:], shape)):
         items = []
         for index, item in enumerate(values):
-            items.append(_number_array(name, item, shape, lambda index=index: locate(index)))  # type: ignore[misc]
+            items.append(_number_array(name, item, shape, index))
             shape = items[0].shape
         array = np.stack(items)
-    check_finite(name, array, locate)
+    check_finite(name, array)
     return array.reshape(len(array), *((-1,) if shape is None else shape))
 
 
-def in_space(name: str, values: Any, space: Any, locate: Locate, clip: bool = False) -> np.ndarray:
+def in_space(name: str, values: Any, space: Any, clip: bool = False) -> np.ndarray:
     """A checked batch in the space's dtype. A float observation may leave its bounds, as those of real plants do.
 
     :param clip: Bring the values of a Box within its bounds.
     """
-    array = numbers(name, values, space.shape, locate)
+    array = numbers(name, values, space.shape)
     if clip and isinstance(space, spaces.Box):
         array = clipped(name, array, space)
     if space.dtype.kind != "f":
-        check_inside(name, array, space, locate)
+        check_inside(name, array, space)
     with np.errstate(over="ignore"):
         array = array.astype(space.dtype, copy=False)
-    check_finite(name, array, locate)
+    check_finite(name, array)
     return array

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from sb3_extra.logged.checking import fault
+from sb3_extra.logged.checking import WrongStep, naming_steps
 from sb3_extra.logged.tables import Table
 
 _STEP = "(observation, action, reward, next_observation, terminated, truncated)"
@@ -116,9 +116,10 @@ def _steps(episodes: Iterable[Any], names_episodes: bool) -> Iterator[Table]:
         number = bisect.bisect_right(starts, index) - 1
         return f"episode {number}, " * names_episodes + f"step {index - starts[number]}"
 
-    for index, step in enumerate(steps):
-        if not _is_row(step) or len(step) != len(steps[0]) or not (len(step) == 6 or _has_info(step)):
-            raise fault(locate(index), f"a step must be {_STEP}, with an `info` after that in all steps or none, not {step!r}")
+    with naming_steps(locate):
+        for index, step in enumerate(steps):
+            if not _is_row(step) or len(step) != len(steps[0]) or not (len(step) == 6 or _has_info(step)):
+                raise WrongStep(index, f"a step must be {_STEP}, with an `info` after that in all steps or none, not {step!r}")
     if steps:
         numbers = np.repeat(np.arange(len(starts)), np.diff([*starts, len(steps)]))
         yield Table(dict(zip(_COLUMNS, zip(*steps, strict=True), strict=False), episode=numbers), locate)

@@ -1,5 +1,6 @@
 """The action masks before and after each logged step."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from sb3_extra.buffers.batches import Transitions
 from sb3_extra.envs.dict_obs import by_key, map_obs
 from sb3_extra.envs.translation import Actions
-from sb3_extra.logged.checking import Locate, fault, first, numbers
+from sb3_extra.logged.checking import WrongStep, first, numbers
 from sb3_extra.logged.tables import Table
 
 #: The masks before and after each step. Either is None if the log lacks it.
@@ -20,23 +21,24 @@ def masks_in_observations(rows: Transitions, actions: Actions) -> Sides:
     return before, after
 
 
-def masks_in_table(table: Table, actions: Actions, size: int) -> Sides:
+def masks_in_table(table: Table, actions: Actions) -> Sides:
+    size = table.n_steps
     sides: list[Any] = [None, None]
     for side, field in enumerate(("action_mask", "next_action_mask")):
         if field in table:
             values = table.values(field)
             if isinstance(values, Mapping) or not isinstance(values[0], Mapping | tuple):
-                values = map_obs(lambda part, field=field: numbers(field, part, None, table.locate), values)  # type: ignore[misc]
+                values = map_obs(functools.partial(numbers, field, shape=None), values)
             n_rows = len(next(iter(by_key(values).values())))
             if n_rows not in (size, size + 1):
-                raise fault(table.locate(0), f"`{field}` has {n_rows} values for {size} rewards")
+                raise WrongStep(0, f"`{field}` has {n_rows} values for {size} rewards")
             sides[side] = masks = actions.masks(list(values) if isinstance(values, tuple) else values, n_rows, True)
             if n_rows > size:
                 return masks[:-1], masks[1:]
     return sides[0], sides[1]
 
 
-def mask_pairs(rows: Transitions, actions: Actions, sides: Sides = (None, None), locate: Locate = str) -> np.ndarray:
+def mask_pairs(rows: Transitions, actions: Actions, sides: Sides = (None, None)) -> np.ndarray:
     """(steps, 2, choices). In a log without masks, a target takes the next logged action, which alone is known to be legal."""
     (before, after), dones = sides, rows.dones[:, None] > 0
     bins = rows.actions.astype(np.int64) if actions.is_needed else actions.nearest(rows.actions)
@@ -49,5 +51,5 @@ def mask_pairs(rows: Transitions, actions: Actions, sides: Sides = (None, None),
     elif before is None:
         before = np.roll(after | dones, 1, axis=0)
     if (index := first(taken & ~before)) is not None:
-        raise fault(locate(index), "the action is one that its mask forbids. Mend the log, or pass `action_masks=False`")
+        raise WrongStep(index, "the action is one that its mask forbids. Mend the log, or pass `action_masks=False`")
     return np.stack([before, after | (rows.dones > rows.timeouts)[:, None]], axis=1)

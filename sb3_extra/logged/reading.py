@@ -18,11 +18,11 @@ from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.envs.adapter import Adapter
 from sb3_extra.envs.dict_obs import by_key, space_parts, take_rows, unkeyed
 from sb3_extra.envs.layers import all_layers
-from sb3_extra.envs.translation import Actions, describe, flat_key, leaves
+from sb3_extra.envs.translation import Actions, flat_key, leaves
 from sb3_extra.logged import sources
-from sb3_extra.logged.checking import check_finite, check_inside, clipped, fault, in_space
+from sb3_extra.logged.checking import check_finite, check_inside, clipped, naming_steps
 from sb3_extra.logged.forms import SOURCES, read_file, tables_of
-from sb3_extra.logged.masks import mask_pairs, masks_in_observations, masks_in_table
+from sb3_extra.logged.masks import Sides, mask_pairs, masks_in_observations, masks_in_table
 from sb3_extra.logged.tables import Table
 from sb3_extra.logged.wrappers import normalizers_of, pass_through, wrappers_of
 
@@ -69,7 +69,10 @@ def read_log(source: Any, form: LogForm, allow_pickle: bool = False) -> list[Tra
     else:
         if hasattr(source, "iterate_episodes"):
             sources.check_same_actions(source, form.actions.own_space)
-        runs = [run for table in tables_of(source) if (run := _from_table(table, form)) is not None]
+        runs = []
+        for table in tables_of(source):
+            with naming_steps(table.locate):
+                runs += _from_table(table, form)
     if not runs:
         raise ValueError("`source` holds no steps.")
     if form.needs_costs and any(run.costs is None for run in runs):
@@ -110,83 +113,76 @@ def _from_buffer(source: ReplayBuffer, form: LogForm) -> Transitions:
         ends = np.flatnonzero(rows.dones[:index])
         return f"episode {len(ends)}, step {index - 1 - ends.max(initial=-1)}"
 
-    for name, column in zip(("observation", "next_observation", "action", "reward"), rows, strict=False):
-        for part in by_key(column).values():
-            check_finite(name, part, locate)
-    if isinstance(space := form.stored_action_space, spaces.Box):
-        rows = rows._replace(actions=clipped("action", rows.actions.reshape(-1, *space.shape), space))
-    else:
-        check_inside("action", rows.actions, space, locate)
-    if form.ignores_masks or rows.action_masks is not None:
-        return rows._replace(action_masks=None) if form.ignores_masks else rows
-    return _with_masks(rows, form, (None, None), locate)
+    with naming_steps(locate):
+        for name, column in zip(("observation", "next_observation", "action", "reward"), rows, strict=False):
+            for part in by_key(column).values():
+                check_finite(name, part)
+        if isinstance(space := form.stored_action_space, spaces.Box):
+            rows = rows._replace(actions=clipped("action", rows.actions.reshape(-1, *space.shape), space))
+        else:
+            check_inside("action", rows.actions, space)
+        if form.ignores_masks:
+            return rows._replace(action_masks=None)
+        return rows if rows.action_masks is not None else _with_masks(rows, form, (None, None))
 
 
-def _with_masks(rows: Transitions, form: LogForm, sides: Any, locate: Any) -> Transitions:
+def _with_masks(rows: Transitions, form: LogForm, sides: Sides) -> Transitions:
     if form.adapter.mask_source == "observation":
         sides = masks_in_observations(rows, form.actions)
     elif not form.adapter.uses_masks and sides[0] is None and sides[1] is None:
         return rows
-    return rows._replace(action_masks=mask_pairs(rows, form.actions, sides, locate))
+    return rows._replace(action_masks=mask_pairs(rows, form.actions, sides))
 
 
-def _from_table(table: Table, form: LogForm) -> Transitions | None:
-    if not (size := len(table.values("reward"))):
-        return None
-
-    def read(field: str, space: Any, path: Any = (), spare: int = 0) -> np.ndarray:
-        """:param spare: How many values it may have beyond one for each step."""
-        name, values = describe(field, path), table.values(field, path)
-        if not size <= len(values) <= size + spare:
-            raise fault(table.locate(min(len(values), size - 1)), f"`{name}` has {len(values)} values for {size} rewards")
-        return in_space(name, values, space, table.locate, clip=field == "action")
-
-    actions = {path: read("action", part, path) for path, part in leaves(form.actions.own_space)}
-    rewards, (terminated, dones) = read("reward", _NUMBER), _ends(table, read)
+def _from_table(table: Table, form: LogForm) -> list[Transitions]:
+    """One run of steps, or none if the table has no whole step."""
+    if not (size := table.n_steps):
+        return []
+    actions = {path: table.read("action", part, path) for path, part in leaves(form.actions.own_space)}
+    rewards, (terminated, dones) = table.read("reward", _NUMBER), _ends(table)
     space, wrappers = _entry(table, form)
-
-    def read_observations(field: str, spare: int) -> Any:
-        parts = {path: read(field, part, path, spare) for path, part in leaves(space)}
-        return unkeyed({flat_key(path) if path else None: part for path, part in parts.items()})
-
     if "next_observation" in table:
-        obs, next_obs = read_observations("observation", 0), read_observations("next_observation", 0)
+        obs, next_obs = _observations(table, "observation", space), _observations(table, "next_observation", space)
         is_whole = np.ones(size, bool)
         _refuse_reused_arrays(table, space, obs, next_obs, dones)
         dones[:-1] |= _differs(take_rows(obs, slice(1, None)), take_rows(next_obs, slice(-1)))  # No return may cross a gap.
     else:
-        seen = read_observations("observation", 1)
+        seen = _observations(table, "observation", space, spare=1)
         n_seen = min(map(len, by_key(seen).values()))
         obs, next_obs = take_rows(seen, slice(size)), take_rows(seen, np.minimum(np.arange(1, size + 1), n_seen - 1))
         # The row after a time limit begins the next episode, so where that step led is unknown.
         is_whole = terminated | ~dones
         is_whole[-1] |= n_seen > size
 
-    costs = read("cost", _NUMBER, spare=1)[-size:] if form.needs_costs and "cost" in table else None
+    costs = table.read("cost", _NUMBER, spare=1)[-size:] if form.needs_costs and "cost" in table else None
     rows = Transitions(obs, next_obs, _stored(actions, form), rewards, dones, dones & ~terminated, None, costs)
     if not form.ignores_masks and not form.actions.ordered.all():
-        rows = _with_masks(rows, form, masks_in_table(table, form.actions, size), table.locate)
+        rows = _with_masks(rows, form, masks_in_table(table, form.actions))
     obs, next_obs = (_as_stored(side, form) for side in pass_through(wrappers, obs, next_obs, dones))
     dones[:-1] |= ~is_whole[1:]
     rows = rows._replace(observations=obs, next_observations=next_obs, timeouts=dones & ~terminated)
-    if is_whole.all():
-        return rows
-    kept: list[Any] = [None if part is None else take_rows(part, is_whole) for part in rows]
-    return Transitions(*kept) if is_whole.any() else None
+    if not is_whole.all():
+        rows = Transitions._make(None if part is None else take_rows(part, is_whole) for part in rows)
+    return [rows] if is_whole.any() else []
 
 
-def _ends(table: Table, read: Any) -> tuple[np.ndarray, np.ndarray]:
+def _observations(table: Table, field: str, space: spaces.Space, spare: int = 0) -> Any:
+    return unkeyed({flat_key(path) if path else None: table.read(field, part, path, spare) for path, part in leaves(space)})
+
+
+def _ends(table: Table) -> tuple[np.ndarray, np.ndarray]:
     """Whether each step terminated its episode, and whether the episode ends there in any way."""
-    if "terminal" not in table and "done" in table:
-        if "timeout" not in table:
-            raise ValueError(
-                "The log's `dones` don't say whether an episode terminated or met a time limit. Add `timeouts`, or call the "
-                "column `terminals` if no episode met one."
-            )
-        terminated = read("done", _FLAG) > read("timeout", _FLAG)
+    flags = {field: table.read(field, _FLAG) > 0 for field in ("timeout", "done") if field in table}
+    if "terminal" in table or "done" not in flags:
+        terminated = table.read("terminal", _FLAG) > 0
+    elif "timeout" in flags:
+        terminated = flags["done"] & ~flags["timeout"]
     else:
-        terminated = read("terminal", _FLAG) > 0
-    dones = np.any([terminated, *(read(field, _FLAG) > 0 for field in ("timeout", "done") if field in table)], axis=0)
+        raise ValueError(
+            "The log's `dones` don't say whether an episode terminated or met a time limit. Add `timeouts`, or call the "
+            "column `terminals` if no episode met one."
+        )
+    dones = np.any([terminated, *flags.values()], axis=0)
     dones[-1] = True
     if "episode" in table:
         names = np.asarray(table.values("episode"))

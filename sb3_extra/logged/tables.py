@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sb3_extra.envs.translation import Path, describe, pick
-from sb3_extra.logged.checking import Locate
+from sb3_extra.logged.checking import Locate, WrongStep, in_space
 
 Words = tuple[str, ...]
 
@@ -70,6 +70,20 @@ class Table:
 
     def __contains__(self, field: str) -> bool:
         return field in self.fields
+
+    @property
+    def n_steps(self) -> int:
+        return len(self.values("reward"))
+
+    def read(self, field: str, space: Any, path: Path = (), spare: int = 0) -> np.ndarray:
+        """One part of a field, as a checked array.
+
+        :param spare: How many values it may have beyond one for each step.
+        """
+        name, values, size = describe(field, path), self.values(field, path), self.n_steps
+        if not size <= len(values) <= size + spare:
+            raise WrongStep(min(len(values), size - 1), f"`{name}` has {len(values)} values for {size} rewards")
+        return in_space(name, values, space, clip=field == "action")
 
     def whole(self, field: str) -> Any:
         """The field's one column, or None if it has none or several."""
