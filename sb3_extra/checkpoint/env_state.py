@@ -4,6 +4,7 @@ Each layer (wrapper or environment) is saved as its attributes. That gets around
 constructor's arguments and lose the state, and it leaves the new monitors their own open files.
 """
 
+import contextlib
 import inspect
 import warnings
 from dataclasses import dataclass, field
@@ -41,8 +42,10 @@ def _kinds(names: list[str]) -> list[str]:
     return [_STAND_INS.get(name, name) for name in names]
 
 
-def _outer_layers(env: VecEnv) -> list[Any]:
-    return [layer for layer in all_layers(env) if all(layer is not core for core in cores(env))]
+def _wrappers(env: VecEnv) -> dict[int, Any]:
+    """All layers but the innermost environments, by their positions."""
+    innermost = set(map(id, cores(env)))
+    return {position: layer for position, layer in enumerate(all_layers(env)) if id(layer) not in innermost}
 
 
 def _arguments(layer: Any) -> dict[str, Any]:
@@ -54,11 +57,11 @@ def _arguments(layer: Any) -> dict[str, Any]:
 def _secrets(layers: list[Any]) -> dict[str, str]:
     """Those in each layer's arguments and in its URLs, by names that are the same in an environment that is made alike."""
     found = {}
-    for layer in layers:
+    for position, layer in enumerate(layers):
         texts = {name: value for name, value in vars(layer).items() if isinstance(value, str) and "://" in value}
         spec, arguments = vars(layer).get("spec"), _arguments(layer)
         settings = {name: vars(value) for name, value in arguments.items() if objects.is_plain_object(value)}
-        found[type(layer).__qualname__] = texts | arguments | settings | (spec.kwargs if spec else {})
+        found[f"{type(layer).__qualname__}-{position}"] = texts | arguments | settings | (spec.kwargs if spec else {})
     return find_secrets(found)
 
 
@@ -110,51 +113,47 @@ class EnvState:
 
     def check_is_alike(self, env: VecEnv) -> None:
         """Refuse an environment with other wrappers or arguments than the saved one."""
-        layers = all_layers(env)
-        saved, given = (
-            [kind for kind in _kinds(names) if kind not in NEUTRAL_WRAPPERS] for names in (self.names, _names(layers))
-        )
-        difference = None
-        if self.attributes is not None and cores(env) and {*saved} != {*given}:
-            difference = f"is made of {[*dict.fromkeys(given)]}, and the run's of {[*dict.fromkeys(saved)]}"
-        elif _kinds(self.names) == _kinds(_names(layers)):
-            for (position, name), value in self.arguments.items():
-                if (now := vars(layers[position]).get(name, value)) != value and value == value:
-                    difference = f"has `{name}` at {now!r} in its {self.names[position]}, and the run's had {value!r}"
-        if difference:
+        if difference := self._difference(env):
             raise ValueError(
                 f"`env` {redact(difference)}. Make it as it was. To train in another environment, `load` the "
                 "checkpoint's model.zip."
             )
 
+    def _difference(self, env: VecEnv) -> str | None:
+        layers = all_layers(env)
+        saved, given = (sorted(set(_kinds(names)) - NEUTRAL_WRAPPERS) for names in (self.names, _names(layers)))
+        if self.attributes is not None and cores(env) and saved != given:
+            return f"is made of {given}, and the run's of {saved}"
+        for (position, name), value in self.arguments.items() if self._fits(layers) else ():
+            if (now := vars(layers[position]).get(name, value)) != value and value == value:  # A NaN is no difference.
+                return f"has `{name}` at {now!r} in its {self.names[position]}, and the run's had {value!r}"
+        return None
+
+    def _fits(self, layers: list[Any]) -> bool:
+        return _kinds(_names(layers)) == _kinds(self.names)
+
     def restore(self, env: VecEnv) -> bool:
         """Put the state into an environment made like the saved one, and return whether its episodes can go on."""
         layers = all_layers(env)
-        fits = _kinds(_names(layers)) == _kinds(self.names)
-        if not fits or not self.is_exact:
+        fits = self._fits(layers)
+        if not (fits and self.is_exact):
             cause = "couldn't be saved" if fits else f"is that of {self.names}, and `env` is made of {_names(layers)}"
             warnings.warn(f"New episodes start, because the state of the {self.names[-1]} {cause}.", stacklevel=3)
         if not fits or self.attributes is None:
             return False
-        kept = layers if self.is_exact else _outer_layers(env)
-        positions = {id(layer): position for position, layer in enumerate(layers)}
-        saved = objects.load(self.attributes, kept, _secrets(layers))
-        states = {positions[id(layer)]: state for layer, state in zip(kept, saved, strict=True)}
+        owners = dict(enumerate(layers)) if self.is_exact else _wrappers(env)
+        anchors = list(owners.values())
+        saved = zip(owners, objects.load(self.attributes, anchors, _secrets(layers)), strict=True)
+        states = {key: {name: part for name, part in state.items() if self._comes_back(key, name)} for key, state in saved}
         if self.is_exact and self.in_place:
             # Until its first reset, an environment may hold constants where it later holds its own copies.
             env.reset()
-        # Without its episode, a wrapper still gets back what it has gathered.
-        gathered = {place for place in self.in_place if place[-1] != "envs"}
-        states = {
-            key: {
-                name: part
-                for name, part in state.items()
-                if (name not in _AS_GIVEN if self.is_exact else (key, name) in gathered)
-            }
-            for key, state in states.items()
-        }
-        objects.restore(dict(enumerate(layers)), states, self.in_place, kept)
+        objects.restore(owners, states, self.in_place, anchors)
         return self.is_exact
+
+    def _comes_back(self, position: int, name: str) -> bool:
+        """Without its episode, a wrapper gets back only what it has gathered since training began."""
+        return name not in _AS_GIVEN if self.is_exact else name != "envs" and (position, name) in self.in_place
 
 
 class EnvWatch:
@@ -174,16 +173,11 @@ class EnvWatch:
         names, secrets = _names(layers), _secrets(layers)
         in_place = objects.lasting(self.first_parts, dict(enumerate(_states(layers))))
         arguments = dict(_plain_arguments(layers, secrets).items() & self.first_arguments.items())
-        for is_exact in (True, False) if cores(env) else ():
-            kept = layers if is_exact else _outer_layers(env)
-            try:
+        # First try all the layers, and then the wrappers alone.
+        for is_exact, kept in ((True, layers), (False, [*_wrappers(env).values()])) if cores(env) else ():
+            with contextlib.suppress(Exception):  # A simulator's handle can refuse to be pickled in any way that it likes.
                 attributes = objects.dump(states := _states(kept), kept, (EzPickle,) if is_exact else (), secrets)
-                if is_exact and not is_same(states, objects.load(attributes, kept, secrets), {}):
-                    continue
-                classes = cloudpickle.dumps(
-                    [(type(layer), [name for name in _LOCAL if name in vars(layer)]) for layer in kept]
-                )
-            except Exception:  # A simulator's handle can refuse to be pickled in any way that it likes.
-                continue
-            return EnvState(names, classes, attributes, is_exact, not secrets, in_place, arguments)
+                if not is_exact or is_same(states, objects.load(attributes, kept, secrets), {}):
+                    classes = [(type(layer), [name for name in _LOCAL if name in vars(layer)]) for layer in kept]
+                    return EnvState(names, cloudpickle.dumps(classes), attributes, is_exact, not secrets, in_place, arguments)
         return EnvState(names, arguments=arguments)

@@ -1,5 +1,6 @@
 import gymnasium as gym
 import pytest
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_extra import DQN, resume
 from sb3_extra.checkpoint import objects
@@ -63,3 +64,12 @@ def test_no_file_of_a_run_holds_a_secret_and_it_resumes_with_a_new_one(tmp_path)
         resume(tmp_path)
     assert same_weights(resume(tmp_path, env := make("other")), tiny(DQN, make("hunter2")).learn(64))
     assert env.unwrapped.connection == {"address": "db://me:other@host/x", "header": b"Bearer rehto"}
+
+
+def test_each_of_several_environments_keeps_its_own_secret(tmp_path):
+    def make(*keys):
+        return DummyVecEnv([lambda key=key: Remote("db://host/x", key) for key in keys])
+
+    crashed(tiny(DQN, make("hunter2", "hunter3")), tmp_path, 64, 50)
+    assert not any(b"hunter" in path.read_bytes() for path in tmp_path.rglob("*.*"))
+    assert resume(tmp_path, make("first", "second")).env.get_attr("api_key") == ["first", "second"]
