@@ -66,8 +66,8 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(name, damage, 
 
 
 @pytest.mark.parametrize("name", ["model.zip", "run.pkl", "replay_buffer.pkl"])
-def test_damage_is_found_in_a_released_checkpoint_too(name, tmp_path):
-    folder = shutil.copytree(Path(__file__).parent / "format_1/rainbow_masks_run", tmp_path / "run")
+def test_damage_is_found_in_a_released_checkpoint_too(name, released, tmp_path):
+    folder = shutil.copytree(released / "format_1/rainbow_masks_run", tmp_path / "run")
     cut_short(checkpoints(folder)[0] / name)
     before = contents(folder)
     with pytest.raises(ValueError, match=f"No checkpoint is whole.*{name}"):

@@ -1,4 +1,4 @@
-"""Files that releases wrote. Never rewrite those of an earlier format. This writes the set of today's:
+"""Files that releases wrote. Those of earlier formats are archives, and never change. This writes the folder of today's:
 
 python -m tests.saving.switches
 """
@@ -6,6 +6,7 @@ python -m tests.saving.switches
 import json
 import pickle
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -21,8 +22,17 @@ HERE = Path(__file__).parent
 
 
 def stored(pattern):
-    paths = sorted(HERE.glob(f"format_*/{pattern}"))
-    return pytest.mark.parametrize("path", paths, ids=lambda path: path.relative_to(HERE).as_posix())
+    """Run a test on each released file whose name fits, as its `path`."""
+    names = [path.relative_to(HERE) for path in HERE.glob("format_*/*")]
+    for archive in HERE.glob("format_*.tar.xz"):
+        with tarfile.open(archive) as opened:
+            names += [Path(*Path(name).parts[:2]) for name in opened.getnames()]
+    return pytest.mark.parametrize("path", sorted({name.as_posix() for name in names if name.match(pattern)}), indirect=True)
+
+
+@pytest.fixture
+def path(request, released):
+    return released / request.param
 
 
 def expected_of(path):
@@ -41,8 +51,9 @@ def assert_same_outputs(found, expected):
         np.testing.assert_allclose(value, expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
 
 
-def test_todays_format_has_its_files():
+def test_every_format_has_its_files():
     assert {path.stem for path in HERE.glob(f"format_{FORMAT_VERSION}/*.zip")} == set(switches.KEPT)
+    assert all((HERE / f"format_{version}.tar.xz").is_file() for version in range(1, FORMAT_VERSION))
 
 
 @stored("*.zip")
