@@ -16,6 +16,7 @@ from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
 
 from sb3_extra.checkpoint import objects
+from sb3_extra.common.trees import flatten
 from sb3_extra.saving.codec import is_plain
 
 _COUNTERS = {"n_calls", "num_timesteps"}
@@ -51,7 +52,8 @@ def _settings(callback: BaseCallback) -> set[str]:
 
 
 def _is_numbers(value: Any) -> bool:
-    return not isinstance(value, str | os.PathLike | None) and is_plain(value)
+    """Text, at any depth, is a setting such as a path or a token, and not something that was gathered."""
+    return value is not None and is_plain(value) and not any(isinstance(leaf, str | os.PathLike) for leaf in flatten([value]))
 
 
 def _label(owner: Any, name: Any) -> str:

@@ -27,7 +27,7 @@ class Notes(BaseCallback):
     def __init__(self, level=0, name="old", seen=None):
         super().__init__()
         self.level, self.name, self.file_name, self.seen = level, name, f"{name}.csv", [] if seen is None else seen
-        self.notes = None
+        self.notes, self.headers = None, {"Authorization": f"Bearer {name}"}
 
     def _on_training_start(self):
         self.rollouts, self.network = 0, self.model.q_net
@@ -55,6 +55,7 @@ def test_a_callback_gets_back_all_that_changed_and_keeps_its_new_settings(writer
     assert (notes.level, notes.stage, notes.rollouts, notes.n_calls, seen) == (1, "late", 8, 64, list(range(1, 65)))
     assert notes.notes == [{1}, {"a": 2, "b": 1}, types.SimpleNamespace(a=None), 1]
     assert (notes.name, notes.file_name) == ("new", "new.csv") and notes.network is model.q_net
+    assert notes.headers == {"Authorization": "Bearer new"}
 
 
 def test_what_can_not_come_back_is_named(tmp_path):
