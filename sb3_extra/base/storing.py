@@ -1,6 +1,5 @@
 """How a model is saved and loaded, and how its normalisation follows it to another environment."""
 
-import copy
 import dataclasses
 import math
 from collections import deque
@@ -15,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_extra.base.adapting import AdaptingAlgorithm
 from sb3_extra.common.parts import Part
+from sb3_extra.common.trees import map_leaves
 from sb3_extra.envs.adapter import AnyEnv
 from sb3_extra.saving import overrides
 from sb3_extra.saving.environment import SavedEnvironment
@@ -29,12 +29,7 @@ from sb3_extra.saving.write import save_model
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="StoringAlgorithm")
 
 
-def _without_numpy_scalars(value: Any) -> Any:
-    if isinstance(value, dict):
-        value = copy.copy(value)  # Keeps the versions that torch attaches to a state_dict.
-        value.update({key: _without_numpy_scalars(item) for key, item in value.items()})
-    elif type(value) in (list, tuple):
-        value = type(value)(map(_without_numpy_scalars, value))
+def _as_python(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
@@ -109,8 +104,9 @@ class StoringAlgorithm(AdaptingAlgorithm):
         return [*super()._excluded_save_params(), *held, "checkpoint_owner"]
 
     def get_parameters(self) -> dict[str, dict]:
-        # A NumPy scalar, say in optimizer_kwargs, would stop torch's weights-only loader.
-        return {name: _without_numpy_scalars(state) for name, state in super().get_parameters().items()}
+        # A NumPy scalar, say from `optimizer_kwargs` or a schedule, would stop torch's weights-only loader.
+        states = super().get_parameters()
+        return states | {name: map_leaves(_as_python, state) for name, state in states.items() if "param_groups" in state}
 
     def save(self, path: Target, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write an SB3 zip with a manifest. An earlier file stays whole unless this succeeds."""

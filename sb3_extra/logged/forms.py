@@ -54,18 +54,19 @@ def tables_of(source: Any) -> Iterator[Table]:
         return
     if not isinstance(source, Iterable):
         raise TypeError(f"{SOURCES} Got a {type(source).__name__}.")
-    items = iter(source)
-    for head in items:
-        items = itertools.chain([head], items)
-        if isinstance(head, Mapping) and np.ndim(head.get("reward", head.get("rewards", ()))) == 0:
-            steps = list(items)
-            yield _table({name: [step.get(name) for step in steps] for name in head}, "")
-        elif _is_table(head):
-            yield from (_table(episode, f"episode {number}, ") for number, episode in enumerate(items))
-        else:
-            is_step = _is_row(head) and len(head) > 2 and not (isinstance(head[2], Sized) and _length(head[2]) > 1)
-            yield from _steps([items] if is_step else items, names_episodes=not is_step)
+    rest = iter(source)
+    if not (start := list(itertools.islice(rest, 1))):
         return
+    head, items = start[0], itertools.chain(start, rest)
+    if isinstance(head, Mapping) and np.ndim(head.get("reward", head.get("rewards", ()))) == 0:  # One step, by name.
+        steps = list(items)
+        yield _table({name: [step.get(name) for step in steps] for name in head}, "")
+    elif _is_table(head):
+        yield from (_table(episode, f"episode {number}, ") for number, episode in enumerate(items))
+    else:
+        # The third item of a step is its reward, and that of an episode is a whole step.
+        is_step = _is_row(head) and len(head) > 2 and not (isinstance(head[2], Sized) and _length(head[2]) > 1)
+        yield from _steps([items] if is_step else items, names_episodes=not is_step)
 
 
 def _length(value: Any) -> int:

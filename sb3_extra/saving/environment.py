@@ -71,7 +71,8 @@ class SavedEnvironment:
     def of(cls, env: VecEnv, statistics: Statistics | None) -> "SavedEnvironment":
         if not (parts := gym_parts(env)):
             return cls(statistics=statistics)
-        *wrappers, core = *list(vec_layers(env))[:-1], *gym_layers(parts[0])
+        *inner, core = gym_layers(parts[0])
+        wrappers = [*list(vec_layers(env))[:-1], *inner]
         if (game := game_of(env)) is not None:
             return cls(game[0], without_secrets(game[1]), _around_the_game([*wrappers, core]), statistics)
         if (spec := core.unwrapped.spec) is None:

@@ -149,8 +149,10 @@ class SafeUnpickler(TrustingUnpickler):
         arguments, cls = self.stack.pop(), self.stack.pop()
         if isinstance(cls, type) and issubclass(cls, Record | tuple):
             self.stack.append(cls.__new__(cls, *arguments))  # type: ignore[arg-type, type-var]
+        elif isinstance(cls, type) and is_record(cls):
+            self.stack.append(object.__new__(cls))
         else:
-            self.stack.append(object.__new__(cls) if isinstance(cls, type) and is_record(cls) else _Unread(_name_of(cls)))
+            self.stack.append(_Unread(_name_of(cls)))
 
     def build(self) -> None:
         instance, state = self.stack[-2:]

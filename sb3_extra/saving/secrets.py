@@ -24,20 +24,20 @@ def is_secret_name(name: object) -> bool:
     return bool(_NAME.fullmatch(words)) and not _TASK_NAME.fullmatch(words)
 
 
-def _secret_in(match: re.Match[str]) -> str | None:
-    return match[match.lastindex or 0] if match.re is not _IN_PAIR or is_secret_name(match["name"]) else None
+def _span_of_secret(match: re.Match[str]) -> tuple[int, int] | None:
+    """In each pattern, the secret is the last group that has matched. A pair holds one only if its name says so."""
+    return match.span(match.lastindex or 0) if match.re is not _IN_PAIR or is_secret_name(match["name"]) else None
 
 
 def _hidden(match: re.Match[str]) -> str:
-    if _secret_in(match) is None:
+    if (span := _span_of_secret(match)) is None:
         return match[0]
-    start, end = (index - match.start() for index in match.span(match.lastindex or 0))
-    return match[0][:start] + HIDDEN + match[0][end:]
+    return match.string[match.start() : span[0]] + HIDDEN + match.string[span[1] : match.end()]
 
 
-def _in_text(text: str) -> list[str | None]:
+def _in_text(text: str) -> list[str]:
     urls = list(_WHOLE_URL.finditer(text)) or _IN_AUTHORITY.finditer(text)
-    return [_secret_in(match) for match in (*urls, *_IN_PAIR.finditer(text))]
+    return [text[slice(*span)] for match in (*urls, *_IN_PAIR.finditer(text)) if (span := _span_of_secret(match))]
 
 
 def _is_code(value: Any) -> bool:
@@ -45,7 +45,7 @@ def _is_code(value: Any) -> bool:
     return type(value) is int and value >= 1000
 
 
-def _named_secrets(value: Any, place: str, is_secret: bool) -> Iterator[tuple[str, str | None]]:
+def _named_secrets(value: Any, place: str, is_secret: bool) -> Iterator[tuple[str, str]]:
     if isinstance(value, bytes) or (is_secret and _is_code(value)):
         value = value.decode("latin1") if isinstance(value, bytes) else str(value)
     if isinstance(value, str):

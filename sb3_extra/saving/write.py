@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import math
 import platform
 import zipfile
 from typing import Any
@@ -32,14 +31,14 @@ VERSIONS = {
 }
 
 
-def _readable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _readable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_readable(item) for item in value]
-    if value is None or isinstance(value, str | int) or (type(value) is float and math.isfinite(value)):
-        return value
+def _as_text(value: Any) -> str:
     return class_name(value) if isinstance(value, type) else str(value)
+
+
+def _readable(manifest: dict[str, Any]) -> str:
+    """Strict JSON, with text in place of whatever that can't hold, such as a class or an infinity."""
+    plain = json.loads(json.dumps(manifest, skipkeys=True, default=_as_text), parse_constant=str)
+    return json.dumps(plain, indent=2, ensure_ascii=False)
 
 
 def _encoded(attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
@@ -66,9 +65,9 @@ def _manifest(model: BaseAlgorithm, attributes: dict[str, Any], environment: Sav
         "versions": VERSIONS,
         "observation_space": str(model.observation_space),
         "action_space": str(model.action_space),
-        "environment": _readable({"id": environment.id, "kwargs": environment.kwargs, "left_out": environment.left_out}),
+        "environment": {"id": environment.id, "kwargs": environment.kwargs, "left_out": environment.left_out},
         "steps": int(model.num_timesteps),
-        "settings": {name: _readable(attributes[name]) for name in setting_names(cls) if name in attributes},
+        "settings": {name: attributes[name] for name in setting_names(cls) if name in attributes},
     }
 
 
@@ -101,7 +100,7 @@ def save_model(
         attributes = {name: attributes[name] for name in json.loads(archive.read("data"))}
         state, needs_trust = _encoded(attributes)
         manifest = _manifest(model, attributes, environment) | {"needs_trust": needs_trust}
-        archive.writestr(MANIFEST, json.dumps(manifest, indent=2, ensure_ascii=False))
+        archive.writestr(MANIFEST, _readable(manifest))
         archive.writestr(STATE, json.dumps(state | {"_part_states": encode(part_states)}))
     with atomic_write(path, ".zip") as file:
         file.write(content.getbuffer())

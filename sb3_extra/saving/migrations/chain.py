@@ -21,17 +21,12 @@ _STEPS: dict[int, list[tuple[type | str, Step]]] = defaultdict(list)
 
 
 class Record(dict[Any, Any]):
-    """The attributes of a stored object, or the items of a named tuple by position, without the need for its class.
+    """The attributes of a stored object, without the need for its class.
 
     One that the steps leave among a model's attributes becomes an instance of today's class.
     """
 
     path: ClassVar[str]
-
-    def __new__(cls, *items: Any) -> "Record":
-        record = super().__new__(cls)
-        record.update(enumerate(items))
-        return record
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.update(state)
@@ -44,9 +39,7 @@ def record_class(path: str) -> type[Record]:
 
 def record(path: str, /, **attributes: Any) -> Record:
     """Stand for an instance of the class with this dotted path."""
-    made = record_class(path)()
-    made.update(attributes)
-    return made
+    return record_class(path)(attributes)
 
 
 @dataclass
