@@ -71,7 +71,7 @@ class ExtraAlgorithm(StoringAlgorithm):
             raise ValueError("This model has no environment. Call `set_env(env)`, or pass `env=` to `load`.")
         reset = total_timesteps is not None if reset_num_timesteps is None else reset_num_timesteps
         keywords = info_keywords if isinstance(info_keywords, str) else tuple(info_keywords)
-        plan = Plan(stops=total_timesteps is None and minutes is None, minutes=minutes, info_keywords=keywords)  # type: ignore[arg-type]
+        plan = Plan(stops=total_timesteps is None and minutes is None, minutes=minutes, info_keywords=keywords)
         is_evaluated = plan != Plan() or baseline is not None
         if total_timesteps is None:
             check_number("default_timesteps", self.default_timesteps, 1)
@@ -82,9 +82,8 @@ class ExtraAlgorithm(StoringAlgorithm):
             "tb_log_name": tb_log_name or type(self).__name__,
             "progress_bar": progress_bar,
         }
-        return self._run(
-            EvaluationState(plan) if is_evaluated else None, callback, total_timesteps, reset, arguments, baseline
-        )
+        state = EvaluationState(plan) if is_evaluated else None
+        return self._run(state, callback, total_timesteps, reset, arguments, baseline)
 
     def on_exit(self, function: Callable[[BaseException | None], None]) -> None:
         """Have a function called with the error, or None, when the running ``learn`` ends. The last one added comes first."""
@@ -114,17 +113,18 @@ class ExtraAlgorithm(StoringAlgorithm):
         """
         evaluator = next((each for each in callback_list(callback) if isinstance(each, Evaluator)), None)
         self._learn_arguments, self.report, shows_bar = arguments, None, arguments["progress_bar"]
-        if evaluator is None and state is not None:
-            evaluator = AutoLearn(state.plan, baseline=baseline, live=shows_bar, quiet=shows_bar is False)
-            callback, shows_bar = [evaluator, *callback_list(callback)], False
-        self._evaluator = evaluator
         try:
             with training_runtime(self._wants_threads()), contextlib.ExitStack() as self._cleanup:
+                if evaluator is None and state is not None:
+                    evaluator = AutoLearn(state.plan, baseline, live=shows_bar)
+                    self._cleanup.callback(evaluator.progress.close)
+                    progress = [] if shows_bar is False else [evaluator.progress]
+                    callback, shows_bar = [*progress, evaluator, *callback_list(callback)], False
+                self._evaluator = evaluator
                 if evaluator is not None:
                     evaluator.restart = self._start_episodes if self.resumes_mid_episode else None
                     if state is not None:
                         evaluator.set_state(state)
-                    self._cleanup.callback(evaluator.close)
                 arguments = arguments | {"progress_bar": bool(shows_bar), "reset_num_timesteps": reset}
                 self._learn(total_timesteps=steps, callback=callback, **arguments)
         except BaseException as error:

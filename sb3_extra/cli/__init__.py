@@ -98,7 +98,6 @@ def _describe(error: Exception, args: argparse.Namespace) -> str:
     message = str(error)
     if not message or not isinstance(error, ValueError | OSError | ImportError | RuntimeError | AssertionError):
         place = traceback.extract_tb(error.__traceback__)[-1]
-        message = (
-            f"{type(error).__name__}: {message} ({os.path.basename(place.filename)}, line {place.lineno}; see --traceback)"
-        )
+        where = f"{os.path.basename(place.filename)}, line {place.lineno}"
+        message = f"{type(error).__name__}: {message} ({where}; see --traceback)"
     return f"sb3-extra {args.command}: error: {message}"

@@ -12,9 +12,10 @@ import psutil
 from rl_zoo3.utils import ALGOS
 
 from sb3_extra.checkpoint.folder import checkpoints, written_here
-from sb3_extra.cli import single
 from sb3_extra.cli.parsing import refuse_unused
+from sb3_extra.cli.run_flags import check_run_flags, choose_seed, fingerprint, run_settings
 from sb3_extra.cli.task import resolve_task, set_up_process
+from sb3_extra.cli.training import Training
 from sb3_extra.evaluation.live import LiveLine
 from sb3_extra.saving.secrets import redact
 from sb3_extra.zoo.config.environments import default_timesteps, find_env
@@ -35,10 +36,7 @@ class Job:
 
     def find(self) -> Run | None:
         """The run that has got furthest with the same flags and config."""
-        wanted, files = (
-            single.fingerprint(self.args, self.settings),
-            Path(self.args.log_folder, self.args.algo).glob("*/*/args.yml"),
-        )
+        wanted, files = fingerprint(self.args, self.settings), Path(self.args.log_folder, self.args.algo).glob("*/*/args.yml")
         runs = [Run.at(path.parents[1]) for path in files if wanted.encode() in path.read_bytes()]
         return max(runs, key=lambda run: (not run.unfinished(), run.checkpoints.is_dir(), run.number), default=None)
 
@@ -53,19 +51,22 @@ class Job:
             )
         return run
 
-    def work(self, report: Callable[[tuple[int, str]], None]) -> None:
+    def work(self, send: Callable[[str], None]) -> None:
         set_up_process(self.args)
-        find_algorithm(self.args.algo), find_env(self.args.env)  # A spawned process has registered neither.
+        # A spawned process has registered neither.
+        find_algorithm(self.args.algo)
+        find_env(self.args.env)
+        training = Training(self.args, self.settings, send)
         if run := self.stopped():
-            single.resume_run(run, self.args, self.settings, report)
+            training.resume(run)
         else:
-            single.train_run(self.args, self.settings, report)
+            training.start()
 
 
 def jobs_for(args: argparse.Namespace, settings: dict[str, Any], seeds: list[int]) -> list[Job]:
-    refuse_unused(args, ["progress", *["verbose"] * bool(args.verbose)], "with several runs, which -tb can log")
+    refuse_unused(args, ["progress", "verbose"] if args.verbose else ["progress"], "with several runs, which -tb can log")
     quiet = {"verbose": 0, "progress": False}
-    return [Job(argparse.Namespace(**vars(args) | quiet | {"seed": single.choose_seed(seed)}), settings) for seed in seeds]
+    return [Job(argparse.Namespace(**vars(args) | quiet | {"seed": choose_seed(seed)}), settings) for seed in seeds]
 
 
 def _level(jobs: list[Job]) -> None:
@@ -83,9 +84,7 @@ def _level(jobs: list[Job]) -> None:
         for job in jobs:
             job.settings["n_timesteps"] = min(budgets)
         if len(budgets) > 1:
-            print(
-                f"Each run on {job.args.env} takes {min(budgets):,} steps, the least of the configs. -n sets another number."
-            )
+            print(f"Each run on {job.args.env} takes {min(budgets):,} steps, the least of the configs. -n sets another.")
 
 
 def jobs_of(args: argparse.Namespace) -> list[Job]:
@@ -94,8 +93,8 @@ def jobs_of(args: argparse.Namespace) -> list[Job]:
     for algo, env in itertools.product(dict.fromkeys(args.algo or [None]), dict.fromkeys(args.env or [None])):
         task = argparse.Namespace(**vars(args) | {"algo": algo, "env": env})
         resolve_task(task)
-        jobs += jobs_for(task, single.run_settings(task)[0], args.seed)
-    single.check_run_flags(args, [job.args.algo for job in jobs])
+        jobs += jobs_for(task, run_settings(task)[0], args.seed)
+    check_run_flags(args, [job.args.algo for job in jobs])
     for env in dict.fromkeys(job.args.env for job in jobs):
         _level([job for job in jobs if job.args.env == env])
     # Two spellings of a name are one algorithm, whose runs must not count twice.
@@ -108,8 +107,8 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, quiet: bool) -> list[Run]:
     n_stopped, n_jobs = sum(bool(jobs[index].stopped()) for index in waiting), n_jobs or psutil.cpu_count(logical=False) or 1
     counts = f"{len(jobs) - len(waiting)} have finished before and {n_stopped} go on from a checkpoint"
     print(f"{len(jobs)} runs, of which {counts}. Up to {n_jobs} train at once.", flush=True)
-    n_ended = 0
-    with LiveLine("train", len(waiting), unit="runs") as line, contextlib.closing(Pool()) as pool:
+    n_ended, n_runs = 0, len(waiting)
+    with contextlib.closing(LiveLine("train")) as line, contextlib.closing(Pool()) as pool:
         try:
             while waiting or pool.running:
                 while waiting and len(pool.running) < n_jobs:
@@ -118,8 +117,8 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, quiet: bool) -> list[Run]:
                     if isinstance(message, Ended):
                         n_ended += 1
                         line.say(_outcome(jobs[index], message.failure))
-                    elif not quiet and index == min(pool.running):
-                        line.update(n_ended, ", ".join(filter(None, [f"{jobs[index]} at step {message[0]:,}", message[1]])))
+                    elif not quiet and index == min(pool.running) and line.is_due():
+                        line.draw(f"{n_ended}/{n_runs} runs", f"{jobs[index]} at {message}")
         finally:
             if pool.running:  # After Ctrl-C, each run writes its checkpoint. A second Ctrl-C doesn't wait for that.
                 pool.interrupt()
@@ -128,7 +127,8 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, quiet: bool) -> list[Run]:
 
 
 def _outcome(job: Job, failure: str | None) -> str:
-    run = job.find()
-    if failure or run is None or not run.summary.is_file():
-        return f"\n{job} failed: {redact(failure, job.args.secrets)}" if failure else f"\n{job} has ended."
+    if failure:
+        return f"\n{job} failed: {redact(failure, job.args.secrets)}"
+    if (run := job.find()) is None or not run.summary.is_file():
+        return f"\n{job} has ended."
     return f"\n{job}:\n{run.summary.read_text(encoding='utf-8').rstrip()}"

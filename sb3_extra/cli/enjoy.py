@@ -16,7 +16,7 @@ from sb3_extra.cli.saved import add_model_arguments, find_model, load_model
 from sb3_extra.zoo.run.runs import Run
 
 if TYPE_CHECKING:
-    from sb3_extra.zoo.run.playback import Agent
+    from sb3_extra.evaluation.playing import Player
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--verbose", type=int, nargs="?", const=1, metavar="N", help="with 0, print only the mean return")
 
 
-def _load(args: argparse.Namespace, run: Run, path: Path, render_mode: str | None) -> "Agent":
+def _load(args: argparse.Namespace, run: Run, path: Path, render_mode: str | None) -> "Player":
     from gymnasium.error import Error
 
     if render_mode is not None:
@@ -49,21 +49,23 @@ def run(args: argparse.Namespace) -> None:
     found, path = find_model(args)
     from tqdm import tqdm
 
-    from sb3_extra.evaluation.playing import Player
+    from sb3_extra.zoo.run.experiment import evaluation_seed
     from sb3_extra.zoo.run.video import filming, has_display, render_off_screen
 
     if not args.no_render and not has_display():
         render_off_screen()
     print(f"Playing {path}")
-    agent = _load(args, found, path, None if args.no_render else "human" if has_display() and not args.video else "rgb_array")
-    video = Path(args.video) if args.video else None
-    if not (video or args.no_render or agent.env.render_mode):
-        print("The environment has no `render_mode`, so there is nothing to show but its returns.")
-    elif not (video or args.no_render or has_display()):
-        video = found.folder / "video.mp4"
-        print("There is no display, so this records a video.")
-    returns, steps = [], Player(agent.model, agent.env, deterministic=agent.deterministic).steps(agent.seed)
-    with contextlib.closing(agent.env), filming(agent.env, video) if video else contextlib.nullcontext() as add_frame:
+    render_mode = "human" if has_display() and not args.video else "rgb_array"
+    player = _load(args, found, path, None if args.no_render else render_mode)
+    env, video = player.envs[0], Path(args.video) if args.video else None
+    if not (video or args.no_render):
+        if not env.render_mode:
+            print("The environment has no `render_mode`, so there is nothing to show but its returns.")
+        elif not has_display():
+            video = found.folder / "video.mp4"
+            print("There is no display, so this records a video.")
+    returns, steps = [], player.steps(evaluation_seed(args.seed))
+    with contextlib.closing(env), filming(env, video) if video else contextlib.nullcontext() as add_frame:
         for ended in tqdm(itertools.islice(steps, args.n_timesteps), total=args.n_timesteps, disable=not args.progress):
             if add_frame:
                 add_frame()

@@ -40,19 +40,18 @@ def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
 
     from sb3_extra.evaluation.findings import ends_on_penalty
     from sb3_extra.evaluation.history import Evaluation
-    from sb3_extra.evaluation.intervals import margin
-    from sb3_extra.evaluation.playing import Player
+    from sb3_extra.evaluation.intervals import is_clearly_positive
     from sb3_extra.zoo.registry import find_algorithm
+    from sb3_extra.zoo.run.experiment import evaluation_seed
     from sb3_extra.zoo.run.loading import load_baseline
 
     if args.baseline and not args.baseline.endswith(".zip"):
         use_current_folder()
-    baseline, agent = load_baseline(args.baseline, args.allow_pickle), load_model(args, found, path)
-    keywords = tuple(args.info_keywords or found.args.get("info_keywords") or ())
-    with contextlib.closing(agent.env):
-        player = Player(agent.model, agent.env, deterministic=agent.deterministic, info_keywords=keywords)
-        episodes = player.play(args.episodes, agent.seed)
-        theirs = [] if baseline is None else player.play_baseline(baseline, args.episodes, agent.seed)
+    baseline, player = load_baseline(args.baseline, args.allow_pickle), load_model(args, found, path)
+    player.info_keywords = tuple(args.info_keywords or found.args.get("info_keywords") or ())
+    with contextlib.closing(player.envs[0]):
+        episodes = player.play(args.episodes, evaluation_seed(args.seed))
+        theirs = [] if baseline is None else player.play(args.episodes, evaluation_seed(args.seed), baseline)
     returns, result = [each.score for each in episodes], Evaluation.of(episodes)
     findings = [ends_on_penalty(episodes, limit=player.limit)]
     if n_cut := sum(each.cut for each in episodes):
@@ -60,17 +59,17 @@ def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
             f"{n_cut} of the episodes were cut, as the task has no time limit. --env-kwargs max_episode_steps:N sets one."
         )
     leads = [ours.score - other.score for ours, other in zip(episodes, theirs, strict=False)]
-    if leads and np.mean(leads) <= margin(leads):
+    if leads and not is_clearly_positive(leads):
         findings.append("The agent is not clearly better than the baseline.")
     return {
-        "algo": found.algo or find_algorithm(type(agent.model)),
+        "algo": found.algo or find_algorithm(type(player.model)),
         "env": found.env_id,
         "model": str(path),
         "seed": args.seed,
-        "deterministic": agent.deterministic,
+        "deterministic": player.deterministic,
         "mean": result.score,
         "interval": [result.score - result.margin, result.score + result.margin],
-        "worst_tenth": worst_tenth(returns),
+        "worst_tenth": Evaluation.of(episodes, cvar=0.1).tail,
         "quantiles": dict(zip(_QUANTILES, np.quantile(returns, _QUANTILES).tolist(), strict=True)),
         **result.behaviour(),
         "baseline": Evaluation.of(theirs).score if theirs else None,
@@ -88,7 +87,8 @@ def run(args: argparse.Namespace) -> None:
         return print(json.dumps(result))
     interval = "95% interval {:.2f} to {:.2f}".format(*result["interval"])
     print(f"{result['model']}: mean return {result['mean']:.2f} ({interval}) over {args.episodes} episodes")
-    print(f"Mean of the worst tenth: {result['worst_tenth']:.2f}{' (rough below --episodes 100)' * (args.episodes < 100)}")
+    caveat = " (rough below --episodes 100)" if args.episodes < 100 else ""
+    print(f"Mean of the worst tenth: {result['worst_tenth']:.2f}{caveat}")
     print(f"Quantiles: {', '.join(f'{share:.0%} {value:.2f}' for share, value in result['quantiles'].items())}")
     print(f"Episodes: {result['description']}")
     if result["baseline"] is not None:

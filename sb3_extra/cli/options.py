@@ -21,9 +21,7 @@ def add_environment_arguments(group: Any) -> None:
 
 def add_measure_arguments(group: Any) -> None:
     add = group.add_argument
-    add(
-        "--baseline", metavar="RULE", help="a function such as my_module.rule, or a model's .zip, that plays the same episodes"
-    )
+    add("--baseline", metavar="RULE", help="a function such as my_module.rule, or a model's .zip, to compare with")
     add("--info-keywords", nargs="+", default=[], metavar="KEY", help="numbers of an episode's last `info` to report")
 
 
@@ -59,7 +57,7 @@ def add_task_arguments(parser: argparse.ArgumentParser, several: Sequence[str] =
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the run").add_argument
     steps: dict[str, Any] = {"type": at_least(-1), "metavar": "STEPS"}
-    add("--eval-freq", **steps, help="-1 for never (default: as often as a quarter of the training time allows)")
+    add("--eval-freq", **steps, help="-1 for never (default: as often as its share of the steps allows)")
     add("--save-freq", default=-1, **steps, help="keep a model this often (default: never)")
     add("--save-replay-buffer", action="store_true", help="keep the replay buffer at the end")
     add("-i", "--trained-agent", default="", metavar="ZIP", help="start a new run from this model")

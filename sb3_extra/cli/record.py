@@ -23,15 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     found, path = find_model(args)
-    from sb3_extra.evaluation.playing import Player
     from sb3_extra.logged.recording import attach_logs, first_episodes, spec_of
     from sb3_extra.logged.sources import new_dataset_folder, write_dataset
 
     folder = new_dataset_folder(args.dataset)
-    agent = load_model(args, found, path)
-    with contextlib.closing(agent.env):
-        logs = attach_logs(agent.env)
-        Player(agent.model, agent.env, deterministic=agent.deterministic).play(args.episodes, args.seed)
+    player = load_model(args, found, path)
+    with contextlib.closing(player.envs[0]):
+        logs = attach_logs(player.envs[0])
+        player.play(args.episodes, args.seed)
     recorded, env = first_episodes(logs, args.episodes), logs[0].env
     if not recorded:
         raise ValueError("No episode came to an end. Give the task a time limit, as with --env-kwargs max_episode_steps:1000.")
@@ -41,8 +40,9 @@ def run(args: argparse.Namespace) -> None:
         spec = None
         print(f"The dataset's recover_environment() can't make this environment, since {reason}.", file=sys.stderr)
     episodes, infos = [episode.steps for episode in recorded], [episode.infos() for episode in recorded]
-    description = f"{'Deterministic' if agent.deterministic else 'Sampled'} actions in {found.env_id}, with seed {args.seed}."
-    details = {"algorithm_name": type(agent.model).__name__, "description": description}
+    kind = "Deterministic" if player.deterministic else "Sampled"
+    description = f"{kind} actions in {found.env_id}, with seed {args.seed}."
+    details = {"algorithm_name": type(player.model).__name__, "description": description}
     write_dataset(args.dataset, episodes, env.observation_space, env.action_space, infos, spec, **details)
     mean = statistics.fmean(sum(step[2] for step in episode) for episode in episodes)
     print(f"Wrote {len(episodes)} episodes of {path} to {folder}: {sum(map(len, episodes)):,} steps, mean return {mean:.2f}")

@@ -1,7 +1,6 @@
 """Choose a saved model by the flags that ``enjoy``, ``eval`` and ``record`` share."""
 
 import argparse
-import dataclasses
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ from sb3_extra.saving.secrets import find_secrets
 from sb3_extra.zoo.run.runs import Run, find_runs
 
 if TYPE_CHECKING:
-    from sb3_extra.zoo.run.playback import Agent
+    from sb3_extra.evaluation.playing import Player
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +67,7 @@ def _run_of(path: Path, args: argparse.Namespace) -> Run:
         return lone_run(path, args.algo, args.env)
     if (args.algo or run.algo).lower() != run.algo.lower():
         refuse_unused(args, ["algo"], f"with a model of {run.algo}")
-    return dataclasses.replace(run, args=run.args | {"env": args.env or run.env_id})
+    return Run(run.folder, run.params, run.args | {"env": args.env or run.env_id})
 
 
 def _model_in(run: Run, args: argparse.Namespace) -> Path:
@@ -84,20 +83,18 @@ def _model_in(run: Run, args: argparse.Namespace) -> Path:
     if not path.is_file():
         raise ValueError(f"{run.folder} has no {path.name}. It hasn't finished, or made no evaluation.")
     if state := run.unfinished():
-        print(
-            f"{run.folder} {state}, so this is its {'best' if path == run.best_model else 'last'} model so far.",
-            file=sys.stderr,
-        )
+        which = "best" if path == run.best_model else "last"
+        print(f"{run.folder} {state}, so this is its {which} model so far.", file=sys.stderr)
     return path
 
 
-def load_model(args: argparse.Namespace, run: Run, path: Path, reward_log: str | None = None, **env_kwargs: Any) -> "Agent":
+def load_model(args: argparse.Namespace, run: Run, path: Path, reward_log: str | None = None, **env_kwargs: Any) -> "Player":
     from sb3_extra.cli.task import set_up_process
-    from sb3_extra.zoo.run.playback import load_agent
+    from sb3_extra.zoo.run.playback import load_player
 
     set_up_process(args)
     env_kwargs |= read_pairs(args.env_kwargs) or {}
     args.secrets.update(find_secrets([env_kwargs, run.settings()]).values())
-    agent = load_agent(run, path, args.n_envs, env_kwargs, args.seed, args.device, reward_log, args.allow_pickle)
-    agent.deterministic = args.deterministic or (agent.deterministic and not args.stochastic)
-    return agent
+    player = load_player(run, path, args.n_envs, env_kwargs, args.seed, args.device, reward_log, args.allow_pickle)
+    player.deterministic = args.deterministic or (player.deterministic and not args.stochastic)
+    return player

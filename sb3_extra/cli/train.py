@@ -49,8 +49,9 @@ def _train(args: argparse.Namespace) -> None:
     if args.storage is None and (args.trial_id is not None or args.study_name):
         raise ValueError("--trial-id and --study-name need the study's --storage.")
     from sb3_extra.cli.batch import jobs_for, run_jobs
-    from sb3_extra.cli.single import check_run_flags, choose_seed, run_settings, train_run
+    from sb3_extra.cli.run_flags import check_run_flags, choose_seed, run_settings
     from sb3_extra.cli.task import resolve_task
+    from sb3_extra.cli.training import Training
 
     resolve_task(args)
     check_run_flags(args, [args.algo])
@@ -66,7 +67,7 @@ def _train(args: argparse.Namespace) -> None:
     if settings:
         print(without_secrets(settings), flush=True)
     if len(seeds) == 1:
-        return train_run(args, settings)
+        return Training(args, settings).start()
     jobs = jobs_for(args, settings, seeds)
     runs = run_jobs(jobs, args.n_jobs, quiet=args.verbose == 0)
     print("\nThe runs:", *(f"  seed {run.seed}: {run.folder}" for run in runs), sep="\n")
@@ -76,7 +77,8 @@ def _train(args: argparse.Namespace) -> None:
 
 def _resume(args: argparse.Namespace) -> None:
     from sb3_extra.checkpoint.folder import checkpoints
-    from sb3_extra.cli.single import OF_THE_MOMENT, resume_run, stored_flags
+    from sb3_extra.cli.run_flags import OF_THE_MOMENT, stored_flags
+    from sb3_extra.cli.training import Training
 
     takes = ("resume", "traceback", "env_kwargs", "eval_env_kwargs", "hyperparams", *OF_THE_MOMENT)
     refuse_unused(args, [name for name in args.given if name not in takes], "with --resume, which keeps the run's own flags")
@@ -84,12 +86,11 @@ def _resume(args: argparse.Namespace) -> None:
     if checkpoints(found.checkpoints):
         print(f"Resuming {found.folder}. That runs its own program again: its modules and its checkpoint's code.", flush=True)
         use_current_folder()
-        resume_run(found, *stored_flags(found, args))
+        Training(*stored_flags(found, args)).resume(found)
     elif (state := found.unfinished()) is None:
         print(f"{found.folder} has no checkpoint, because it has ended. Its model is {found.final_model}.")
     else:
         reason = "" if found.algo in ALGORITHMS else f" Only {', '.join(ALGORITHMS)} write them."
         model = next((path for path in (found.final_model, found.best_model) if path.is_file()), None)
-        raise ValueError(
-            f"{found.folder} {state}, and has no checkpoint.{reason}{f' Start a new run with -i {model}.' * bool(model)}"
-        )
+        advice = f" Start a new run with -i {model}." if model else ""
+        raise ValueError(f"{found.folder} {state}, and has no checkpoint.{reason}{advice}")

@@ -8,13 +8,12 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.base.adapting import AdaptingAlgorithm
 from sb3_extra.envs.copies import second_env
 from sb3_extra.envs.layers import member_view
-from sb3_extra.evaluation.baselines import Baseline, IdlePolicy, RandomPolicy
+from sb3_extra.evaluation.baselines import TRIVIAL, Baseline
 from sb3_extra.evaluation.goal import Goal
 from sb3_extra.evaluation.history import Evaluation
-from sb3_extra.evaluation.playing import RESET_STEPS, Episode, Player
+from sb3_extra.evaluation.playing import RESET_STEPS, Episode, OwnModel, Player
 from sb3_extra.evaluation.snapshots import Snapshot
 from sb3_extra.evaluation.state import EvaluationState
 from sb3_extra.evaluation.thresholds import reward_threshold, time_limit
@@ -26,7 +25,8 @@ TRACKING, UNSEEN, PROOF, PLAY_OFF, FINAL = range(0, 5 * 10**7, 10**7)
 _MOST_MEMBERS = 8
 #: A copy takes about as long as so many steps.
 _COPY_STEPS = 50
-_RIVAL_STEPS = 200
+#: A trivial baseline plays at least about so many steps, however short its episodes are.
+_TRIVIAL_STEPS = 200
 
 
 class Arena:
@@ -49,20 +49,15 @@ class Arena:
         restart: Callable[[], None] | None,
     ) -> None:
         assert model.env is not None
-        self.model, self.state, self.deterministic, self.baseline, self.restart = (
-            model,
-            state,
-            deterministic,
-            baseline,
-            restart,
-        )
-        self.env = model.wrap_env(env) if env is not None and isinstance(model, AdaptingAlgorithm) else env
+        self.model, self.state, self.deterministic = model, state, deterministic
+        self.baseline, self.restart = baseline, restart
+        self.env = model.wrap_env(env) if env is not None and isinstance(model, OwnModel) else env
         self.seed, self.goal = int(np.random.SeedSequence(seed).generate_state(1)[0]) % 2**30, Goal.of(model)
         self.limit = time_limit(self.env or model.env)
         # A threshold is stated for the mean return, at any cost.
         self.threshold = reward_threshold(self.env or model.env) if self.goal == Goal() else None
-        is_divided = member_view(model.env) is not model.env
-        self._members = sorted({round(index) for index in np.linspace(0, (model.n_envs - 1) * is_divided, _MOST_MEMBERS)})
+        last_member = 0 if member_view(model.env) is model.env else model.n_envs - 1
+        self._members = sorted({round(index) for index in np.linspace(0, last_member, _MOST_MEMBERS)})
         self._copies = {index: copy for index in self._members if env is None and (copy := second_env(model.env, index))}
         #: Whether episodes are played in the model's own environment.
         self.is_shared = env is None and len(self._copies) < len(self._members)
@@ -97,7 +92,8 @@ class Arena:
             envs = self._envs(training)
             self.player = Player(model, envs, deterministic=self.deterministic, info_keywords=state.plan.info_keywords)
             self.player.deadline = deadline
-            self.player.horizon = self.player.horizon if self.limit else state.horizon
+            if not self.limit:
+                self.player.horizon = state.horizon
             yield now
             state.spent += self.player.n_steps
         if self.is_shared and self.restart is not None:
@@ -112,30 +108,27 @@ class Arena:
             self._loaded = policy
         return self.player.play(n_episodes, self.seed + seeds, max_steps=max_steps)
 
-    def rival(self, kind: str, n_episodes: int, max_steps: float = math.inf) -> list[Episode]:
+    def play_baseline(self, kind: str, n_episodes: int, max_steps: float = math.inf) -> list[Episode]:
         """At least so many episodes of "random", "idle" or the user's "baseline". Those that it has played before count."""
-        player, played = self.player, self.state.rivals.get(kind, [])
-        can_play = kind != "baseline" or self.baseline is not None
-        if can_play and any(each.length != player.horizon if each.cut else each.length > player.horizon for each in played):
-            played = []
-        missing, seed = n_episodes - len(played), self.seed + FINAL + len(played)
-        if missing > 0 and can_play:
-            counted = player.n_steps
-            if self.baseline is not None and kind == "baseline":
-                new = player.play_baseline(self.baseline, missing, seed, max_steps)
-            else:
-                actor = (RandomPolicy if kind == "random" else IdlePolicy)(player.envs[0].action_space, seed)
-                new = player.play(missing, seed, actor, max_steps)
-            # They belong to the final score, however early they are played.
-            played, player.n_steps = played + new, counted
+        player, played = self.player, self.state.baselines.get(kind, [])
+        if kind == "baseline" and self.baseline is None:  # A resumed run has its episodes, but not the baseline itself.
+            return played
+        if any(each.length != player.horizon if each.cut else each.length > player.horizon for each in played):
+            played = []  # They would have been cut at another step today.
+        if len(played) < n_episodes:
+            seed, counted = self.seed + FINAL + len(played), player.n_steps
+            actor = self.baseline if kind == "baseline" else TRIVIAL[kind](player.envs[0].action_space, seed)
+            played = played + player.play(n_episodes - len(played), seed, actor, max_steps)
+            player.n_steps = counted  # They belong to the final score, however early they are played.
         if played:
-            self.state.rivals[kind] = played
+            self.state.baselines[kind] = played
         return played
 
-    def untaught(self, kind: str, n_episodes: int) -> list[Episode]:
-        """As :meth:`rival`, with more episodes if they are short."""
-        played = self.rival(kind, n_episodes)
-        return self.rival(kind, _RIVAL_STEPS * len(played) // sum((each.length + RESET_STEPS for each in played), 1))
+    def play_trivial(self, kind: str, n_episodes: int) -> list[Episode]:
+        """As :meth:`play_baseline` for "random" or "idle", with more episodes if they are short."""
+        played = self.play_baseline(kind, n_episodes)
+        steps = 1 + sum(each.length + RESET_STEPS for each in played)
+        return self.play_baseline(kind, _TRIVIAL_STEPS * len(played) // steps)
 
     def judge(self, episodes: list[Episode], steps: int = 0, seconds: float = 0.0) -> Evaluation:
         return Evaluation.of(episodes, steps, seconds, self.goal.cvar)

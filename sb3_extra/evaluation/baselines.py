@@ -23,14 +23,7 @@ class RandomPolicy:
         self.action_space: Any = copy.deepcopy(action_space)
         self.action_space.seed(seed)
 
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = True,
-        action_masks: Any = None,
-    ) -> tuple[np.ndarray, None]:
+    def predict(self, observation: Any, *_: Any, action_masks: Any = None) -> tuple[np.ndarray, None]:
         space = self.action_space
         if action_masks is None:
             return np.array([self._action() for _ in next(iter(by_key(observation).values()))]), None
@@ -56,6 +49,10 @@ class IdlePolicy(RandomPolicy):
 
     def _choice(self, legal: np.ndarray) -> int:
         return legal[0]
+
+
+#: The baselines that have learned nothing, by their kinds in a report's findings.
+TRIVIAL = {"random": RandomPolicy, "idle": IdlePolicy}
 
 
 class Rule:

@@ -7,8 +7,8 @@ from sb3_extra.evaluation.goal import Goal
 
 #: The steps of evaluation for each step of training: during the run, and for choosing and scoring the policy at its end.
 RUNNING_SHARE, FINAL_SHARE = 0.13, 0.12
-#: Either may take so many more, which is under a second on a small task, so that a short run can be judged at all.
-EXTRA_STEPS = 6000
+#: What either may take in a run whose share is too small to judge it by. It is a third of a second on a small task.
+EXTRA_STEPS = 3000
 _FIRST_STEPS = 500
 #: No episode is cut before this step.
 SHORTEST_HORIZON = 1000
@@ -23,10 +23,14 @@ def relative_cost(model: BaseAlgorithm) -> float:
     return cost if Goal.of(model).cost_limit is None else 2 * cost
 
 
-def allowance(trained: int, cost: float = 1.0) -> float:
-    """The steps that all evaluations together may have taken after so many steps of training, at this relative cost."""
-    return RUNNING_SHARE * cost * trained + min(_FIRST_STEPS + trained / 2, EXTRA_STEPS)
+def allowance(trained: int, cost: float, stops: bool = False) -> float:
+    """The steps that all evaluations together may have taken after so many steps of training, at this relative cost.
+
+    :param stops: Whether the run stops by itself. Early evaluations then save training, so it gets more of them.
+    """
+    return RUNNING_SHARE * cost * trained + min(_FIRST_STEPS + trained / 2, 2 * EXTRA_STEPS if stops else EXTRA_STEPS)
 
 
-def final_allowance(trained: int, cost: float = 1.0) -> float:
-    return FINAL_SHARE * cost * trained + min(_FIRST_STEPS + trained / 2, EXTRA_STEPS)
+def final_allowance(trained: int, cost: float) -> float:
+    """The steps for choosing the best policy and scoring it."""
+    return max(FINAL_SHARE * cost * trained, min(_FIRST_STEPS + trained / 2, EXTRA_STEPS))

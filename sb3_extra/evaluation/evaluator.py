@@ -1,8 +1,7 @@
-"""The callback that evaluates a run as it goes, shows how it is doing, stops it, and reports on it."""
+"""The callback that evaluates a run as it goes, stops it, and reports on it."""
 
 import contextlib
 import math
-import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,9 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_extra.evaluation import budget, stopping
 from sb3_extra.evaluation.arena import TRACKING, UNSEEN, Arena
 from sb3_extra.evaluation.baselines import Baseline
-from sb3_extra.evaluation.history import Evaluation, number
-from sb3_extra.evaluation.intervals import margin
-from sb3_extra.evaluation.live import LiveLine
+from sb3_extra.evaluation.history import Evaluation
 from sb3_extra.evaluation.playing import FEW_EPISODES, Episode
 from sb3_extra.evaluation.report import Report
 from sb3_extra.evaluation.schedule import MOST_EPISODES, Clock, Schedule
@@ -36,8 +33,6 @@ class Evaluator(BaseCallback):
     :param env: An environment for evaluation alone. Without one, :class:`Arena` finds a place to play.
     :param seed: Of the episodes. By default, the model's.
     :param on_evaluation: Gets each evaluation, its episodes, and whether it has taken the lead.
-    :param live: Whether the line is redrawn. By default, it is if the output allows it and has no SB3 tables.
-    :param quiet: Show no line.
     """
 
     keeps_progress = False
@@ -47,8 +42,6 @@ class Evaluator(BaseCallback):
     #: The outcome, and the policy that it is about, once training has ended.
     report: Report | None = None
     best: Snapshot
-    #: The scores as the line shows them.
-    scores = ""
 
     def __init__(
         self,
@@ -59,19 +52,15 @@ class Evaluator(BaseCallback):
         deterministic: bool = True,
         baseline: Baseline | None = None,
         on_evaluation: Callable[[Evaluation, list[Episode], bool], None] | None = None,
-        live: bool | None = None,
-        quiet: bool = False,
     ) -> None:
         super().__init__()
         if isinstance(baseline, BasePolicy) or not isinstance(baseline, BaseAlgorithm | Callable | None):
             raise ValueError(f"`baseline` must be a model, or a function from an observation to an action. Got {baseline!r}.")
         self.plan, self.env, self.seed, self.deterministic, self.baseline = plan, env, seed, deterministic, baseline
-        self.on_evaluation, self.live, self.quiet = on_evaluation, live, quiet or not plan.reports
-        self.state = EvaluationState(plan)
+        self.on_evaluation, self.state = on_evaluation, EvaluationState(plan)
         #: Starts new training episodes. With it, the model's own environment can be played in between two rollouts.
         self.restart: Callable[[], None] | None = None
         self.clock = Clock(plan.minutes)
-        self._line: LiveLine | None = None
         self._is_running = self._is_ending = False
 
     def set_state(self, state: EvaluationState) -> None:
@@ -90,19 +79,14 @@ class Evaluator(BaseCallback):
         model, state, clock = self.model, self.state, self.clock
         seed = self.seed if self.seed is not None else model.seed or 0
         self.arena = arena = Arena(model, state, self.env, seed, self.deterministic, self.baseline, self.restart)
-        self.schedule = Schedule(model, state, clock, int(self.locals["total_timesteps"]), arena.limit)
+        self.schedule = Schedule(model, state, clock, int(self.locals["total_timesteps"]), arena.limit, arena.goal)
         #: Whether training episodes stand in for evaluations, since there is nowhere to play until training ends.
         self.stands_in = arena.is_shared and self.restart is None
         self._keeps_episodes = self.stands_in and monitor_has_task_units(self.training_env)
         self._is_running, self._is_ending = True, False
-        if self.baseline is not None and "baseline" not in state.rivals:
+        if self.baseline is not None and "baseline" not in state.baselines:
             with self._playing(clock.seconds / 10):  # Now, so that a fault in it costs no training.
-                arena.rival("baseline", FEWEST_FRESH, budget.EXTRA_STEPS)
-        if not self.quiet:
-            live = False if self.live is None and model.verbose else self.live
-            deadline = clock.deadline if self.plan.minutes else None
-            self._line = LiveLine(type(model).__name__, self.schedule.total, model.num_timesteps, live, deadline)
-        self._describe()
+                arena.play_baseline("baseline", FEWEST_FRESH, budget.EXTRA_STEPS)
 
     def _on_step(self) -> bool:
         state, dones = self.state, self.locals.get("dones")
@@ -116,15 +100,16 @@ class Evaluator(BaseCallback):
             if len(state.pending) >= stopping.FEWEST_FOR_PROOF:
                 self._evaluate_by_training()
             elif not self.arena.is_shared:
-                (self._evaluate if self.schedule.can_afford(self.arena.goal) else self.schedule.postpone)()
-        if self._line is not None:
-            self._line.update(self.num_timesteps, self.scores)
+                if self.schedule.can_afford():
+                    self._evaluate()
+                else:
+                    self.schedule.postpone()
         return state.stop_reason is None
 
     def _on_rollout_start(self) -> None:
         """Only here can the model's own environment be played in, since no step is waiting to be stored."""
         is_due = self.model.num_timesteps >= self.state.next_evaluation and self.arena.is_shared and not self.stands_in
-        if is_due and self._goes_on() and self.schedule.may_pause() and self.schedule.can_afford(self.arena.goal):
+        if is_due and self._goes_on() and self.schedule.may_pause() and self.schedule.can_afford():
             self._evaluate()
 
     def _goes_on(self) -> bool:
@@ -142,7 +127,7 @@ class Evaluator(BaseCallback):
     def _evaluate(self) -> None:
         state, arena, schedule = self.state, self.arena, self.schedule
         schedule.advance()
-        tracked, unseen = schedule.counts(arena.goal)
+        tracked, unseen = schedule.counts()
         # A policy's episodes may be far longer than those of the last.
         max_steps = math.inf if self.plan.episodes else 2 * tracked * schedule.length()
         with self._playing((self.clock.seconds - state.elapsed) / 4) as policy:
@@ -150,7 +135,7 @@ class Evaluator(BaseCallback):
                 return
             others = arena.play(policy, min(unseen, len(episodes)), UNSEEN + MOST_EPISODES * len(state.history), max_steps)
             if self.plan.reports:
-                arena.untaught("random", FEW_EPISODES)
+                arena.play_trivial("random", FEW_EPISODES)
             self._record(policy, episodes, others)
             if not self.plan.stops or self._is_ending:
                 return
@@ -163,7 +148,8 @@ class Evaluator(BaseCallback):
         state = self.state
         self.schedule.advance()
         self._record(Snapshot.of(self.model), state.pending, [])
-        state.pending, found = [], stopping.hopeful(self.arena) if self.plan.stops else None
+        state.pending = []
+        found = stopping.hopeful(self.arena) if self.plan.stops else None
         if found and stopping.is_solved(found.evaluation, self.arena.threshold or 0):
             state.stop_reason, state.candidates = "solved", [found]
 
@@ -177,20 +163,6 @@ class Evaluator(BaseCallback):
             self.logger.record(f"eval/{name.replace('episode_length', 'mean_ep_length')}", value)
         if self.on_evaluation is not None:
             self.on_evaluation(evaluation, episodes, state.candidates[0].evaluation is evaluation)
-        self._describe()
-        if self._line is not None and len(state.history) == 1:
-            self._line.update(policy.steps, self.scores, force=True)
-
-    def _describe(self) -> None:
-        """The score is the lower end of a one-sided 95% interval, so that the report seldom has to take it back."""
-        state = self.state
-        if not state.history:
-            return
-        returns = state.returns_like(len(state.history) - 1) or [state.history[-1].score]
-        doubt = margin(returns, 0.9) if len(set(returns)) > 1 else 0
-        rivals = {kind: self.arena.judge(played).score for kind, played in state.rivals.items() if kind != "idle"}
-        parts = [f"score {number(statistics.fmean(returns) - doubt)}{' or more' * bool(doubt)}", state.history[-1].describe()]
-        self.scores = ", ".join(filter(None, [*parts, *(f"{kind} {number(score)}" for kind, score in rivals.items())]))
 
     def _on_training_end(self) -> None:
         self._finish(self.state.stop_reason or ("budget" if self.model.num_timesteps >= self.schedule.total else "callback"))
@@ -207,8 +179,6 @@ class Evaluator(BaseCallback):
         if reason in ("budget", "time") and not self.stands_in and all(each.steps < now for each in state.history[-1:]):
             self._evaluate()
         if self.plan.reports:
-            if self._line is not None and self._line.live:
-                self._line.update(now, "scoring the best policy", force=True)
             verdict = Verdict(self.arena, self.schedule, reason)
             if plays:
                 with self._playing() as last:
@@ -217,12 +187,6 @@ class Evaluator(BaseCallback):
                 self.best, self.report = verdict.from_the_run()
         self._is_running = False
         self.arena.close()
-        self.close()
-
-    def close(self) -> None:
-        """Erase the line. Call this if training ends in an error."""
-        if self._line is not None:
-            self._line.close()
 
     @contextlib.contextmanager
     def best_policy(self) -> Iterator[None]:

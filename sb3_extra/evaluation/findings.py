@@ -14,12 +14,12 @@ _NO_REWARD = (
     "Check that the reward depends on the actions. If success is rare, reward progress towards it, or start some episodes "
     "near the goal."
 )
-_NO_BETTER = "It {verb} no better than {rival}, at {score} against {theirs}. {advice}"
+_NO_BETTER = "It {verb} no better than {name}, at {score} against {theirs}. {advice}"
 _CHECK_THE_TASK = (
     "Check that the observation holds what a good decision needs, and that the reward pays for what you want. Then try more "
     "steps, or `sb3_extra.tune`."
 )
-_RIVALS = {
+_BASELINES = {
     "random": ("a random policy", _CHECK_THE_TASK),
     "idle": ("doing nothing", _CHECK_THE_TASK),
     "baseline": ("the baseline", "Train for longer, or start from the baseline's episodes with `add_demonstrations`."),
@@ -68,8 +68,7 @@ def ends_on_penalty(episodes: Sequence[Episode], limit: int | None = None, other
 
 def penalty_in(state: EvaluationState, episodes: Sequence[Episode], limit: int | None) -> str | None:
     """:func:`ends_on_penalty`, by all that a run has seen."""
-    others = [each for played in state.rivals.values() for each in played]
-    return ends_on_penalty(episodes, max(limit or 0, state.longest), others)
+    return ends_on_penalty(episodes, max(limit or 0, state.longest), state.baseline_episodes())
 
 
 def over_limit(report: Report) -> dict[str, str]:
@@ -78,11 +77,11 @@ def over_limit(report: Report) -> dict[str, str]:
     return {"over_limit": _OVER_LIMIT.format(limit=number(report.cost_limit), cost=number(report.cost))}
 
 
-def _has_collapsed(report: Report, untaught: float) -> bool:
+def _has_collapsed(report: Report, trivial: float) -> bool:
     """Whether the last two evaluations came after the kept policy, and have clearly lost half of what it had gained."""
-    late, floor = report.history[-2:], (report.score + untaught) / 2
+    late, floor = report.history[-2:], (report.score + trivial) / 2
     has_fallen = (each.steps > report.best_step and each.score < min(floor, report.low - 2 * each.error) for each in late)
-    return len(late) == 2 and report.low > untaught and report.tail is None and all(has_fallen)
+    return len(late) == 2 and report.low > trivial and report.tail is None and all(has_fallen)
 
 
 def find(
@@ -91,28 +90,26 @@ def find(
     """The findings of a run.
 
     :param episodes: Those of the kept policy's score.
-    :param unbeaten: Each rival that the kept policy isn't clearly better than.
+    :param unbeaten: Each baseline that the kept policy isn't clearly better than.
     """
     ours, history = report.score if report.tail is None else report.tail, report.history
-    others = [each for played in state.rivals.values() for each in played]
-    returns = {each.score for each in [*episodes, *others]} | {each.score for each in history}
+    returns = {each.score for each in [*episodes, *state.baseline_episodes()]} | {each.score for each in history}
     if unbeaten and len(returns) == 1 and not state.varied and not any(each.spread for each in history):
         return {"no_reward": _NO_REWARD.format(score=number(ours))}
     found = over_limit(report)
     is_good = report.threshold is not None and report.score >= report.threshold
     if not is_good and (words := penalty_in(state, episodes, limit)):
         found["penalty"] = words
-    for kind, rival in unbeaten.items():
-        theirs, (name, advice) = rival.wanted().score, _RIVALS[kind]
+    for kind, baseline in unbeaten.items():
+        theirs, (name, advice) = baseline.wanted().score, _BASELINES[kind]
         verb = "may be" if ours > theirs else "is"
-        found[kind] = _NO_BETTER.format(verb=verb, rival=name, score=number(ours), theirs=number(theirs), advice=advice)
+        found[kind] = _NO_BETTER.format(verb=verb, name=name, score=number(ours), theirs=number(theirs), advice=advice)
     if not history:
         return found
-    untaught = history[0].score if report.random_score is None else report.random_score
-    if not unbeaten.keys() - {"baseline"} and _has_collapsed(report, untaught):
+    trivial = history[0].score if report.random_score is None else report.random_score
+    rise = late_rise([each.wanted() for each in history], state.start or 0, trivial)
+    if not unbeaten.keys() - {"baseline"} and _has_collapsed(report, trivial):
         found["collapsed"] = _COLLAPSED.format(score=number(ours), step=report.best_step, late=number(history[-1].score))
-    elif report.stop_reason in ("budget", "time") and (
-        rise := late_rise([each.wanted() for each in history], state.start or 0, untaught)
-    ):
+    elif rise and report.stop_reason in ("budget", "time"):
         found["rising"] = _RISING.format(rise=number(rise))
     return found

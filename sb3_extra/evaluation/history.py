@@ -59,14 +59,16 @@ class Behaviour:
 
     def behaviour(self) -> dict[str, float]:
         """All that was measured, with the user's own numbers under their keywords."""
-        names = ("episode_length", "terminated", "success_rate", "cost", "tail")
-        return (self.info or {}) | {name: value for name in names if (value := getattr(self, name)) is not None}
+        own = {"episode_length": self.episode_length, "terminated": self.terminated, "success_rate": self.success_rate}
+        own |= {"cost": self.cost, "tail": self.tail}
+        measured = {name: value for name, value in own.items() if value is not None}
+        return measured | {key: value for key, value in (self.info or {}).items() if key not in measured}
 
     def describe(self) -> str:
-        shares = {"terminated": "{:.0%} terminate", "success_rate": "success {:.0%}"}
+        forms = {"terminated": "{:.0%} terminate", "success_rate": "success {:.0%}"}
         return ", ".join(
-            shares[name].format(value) if name in shares else f"{name.removeprefix('episode_')} {number(value)}"
-            for name, value in sorted(self.behaviour().items(), key=lambda item: item[0] in (self.info or ()))
+            forms[name].format(value) if name in forms else f"{name.removeprefix('episode_')} {number(value)}"
+            for name, value in self.behaviour().items()
         )
 
 

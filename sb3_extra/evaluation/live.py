@@ -1,4 +1,4 @@
-"""One line that shows how a run is doing."""
+"""One line of output that shows how something is going."""
 
 import contextlib
 import shutil
@@ -15,51 +15,38 @@ def show(text: str, end: str = "\n") -> None:
         print(text, end=end, flush=True)
 
 
+def time_left(seconds: float | None) -> str:
+    return "" if seconds is None else f"{str(timedelta(seconds=round(max(seconds, 0)))).removeprefix('0:')} left"
+
+
 class LiveLine:
     """A terminal or a notebook gets one line that is redrawn. A log file gets a new line now and then, ever more rarely.
 
-    :param done: How much of ``total`` was done before, which the estimate of the time left leaves out.
     :param live: Whether to redraw. By default, the standard output decides.
-    :param deadline: The ``time.monotonic()`` at which the run ends, if the clock ends it and not ``total``.
     """
 
-    def __init__(
-        self,
-        label: str,
-        total: int,
-        done: int = 0,
-        live: bool | None = None,
-        deadline: float | None = None,
-        unit: str = "steps",
-    ) -> None:
-        self.label, self.total, self.deadline, self.unit = label, total, deadline, unit
+    def __init__(self, label: str, live: bool | None = None) -> None:
+        self.label = label
         self.live = (sys.stdout.isatty() or "ipykernel" in sys.modules) if live is None else live
-        self._first, self._began = done, time.monotonic()
+        self._began, self._drawn = time.monotonic(), 0
         self._due = 0.0 if self.live else _FIRST_LOG_SECONDS
-        self._drawn = 0
 
-    def update(self, done: int, text: str = "", force: bool = False) -> None:
-        """Cheap enough for every step. Unless forced, it writes only when a line is due."""
+    def is_due(self) -> bool:
+        """Whether it is time to draw. After a yes, the wait starts again. It is cheap enough for every step."""
         elapsed = time.monotonic() - self._began
-        if elapsed < self._due and not force:
-            return
-        if self.deadline is not None:
-            steps, left = f"{done:,} {self.unit}", self.deadline - self._began - elapsed
-        else:
-            steps, left = (
-                f"{min(done, self.total):,}/{self.total:,} {self.unit}",
-                elapsed * (self.total - done) / max(done - self._first, 1),
-            )
-        time_left = f"{str(timedelta(seconds=round(max(left, 0)))).removeprefix('0:')} left" * (done > self._first)
-        line = ", ".join(filter(None, [f"{self.label}: {steps}", time_left, text]))
-        if self.live:
-            self._due = elapsed + _REDRAW_SECONDS
-            # A line that wraps can't be redrawn. The label is the least loss, and then the end.
-            width = shutil.get_terminal_size((160, 1)).columns - 1
-            self._draw(line if len(line) <= width else line.removeprefix(f"{self.label}: ")[:width])
-        else:
-            self._due = elapsed + min(max(elapsed / 2, _FIRST_LOG_SECONDS), _MOST_LOG_SECONDS)
-            show(line)
+        if elapsed < self._due:
+            return False
+        self._due = elapsed + (_REDRAW_SECONDS if self.live else min(max(elapsed / 2, _FIRST_LOG_SECONDS), _MOST_LOG_SECONDS))
+        return True
+
+    def draw(self, *parts: str) -> None:
+        text = ", ".join(filter(None, parts))
+        line = f"{self.label}: {text}"
+        if not self.live:
+            return show(line)
+        # A line that wraps can't be redrawn. The label is the least loss, and then the end.
+        width = shutil.get_terminal_size((160, 1)).columns - 1
+        self._overwrite(line if len(line) <= width else text[:width])
 
     def say(self, message: str) -> None:
         """Print above the line."""
@@ -69,14 +56,8 @@ class LiveLine:
     def close(self) -> None:
         """Erase the line."""
         if self._drawn:
-            self._draw("", end="\r")
+            self._overwrite("", end="\r")
 
-    def _draw(self, line: str, end: str = "") -> None:
+    def _overwrite(self, line: str, end: str = "") -> None:
         show("\r" + line.ljust(self._drawn), end)
         self._drawn = len(line)
-
-    def __enter__(self) -> "LiveLine":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -8,7 +8,7 @@ import numbers
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from sb3_contrib.common.maskable.utils import get_action_masks
@@ -17,7 +17,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped, unwrap_vec_normalize
 
-from sb3_extra.base.storing import StoringAlgorithm
+from sb3_extra.envs.adapter import Adapter
 from sb3_extra.envs.finite import FiniteGuard
 from sb3_extra.envs.idle import IDLE_KEY
 from sb3_extra.envs.layers import all_layers, team_of
@@ -34,7 +34,19 @@ FEW_EPISODES = 3
 
 
 class Actor(Protocol):
-    def predict(self, observation: Any, state: Any, episode_start: Any, deterministic: bool) -> tuple[Any, Any]: ...
+    def predict(self, observation: Any, state: Any, episode_start: Any, deterministic: bool, /) -> tuple[Any, Any]: ...
+
+
+@runtime_checkable
+class OwnModel(Protocol):
+    """What this package's models tell about their masks and their normalisation, and other SB3 models don't."""
+
+    @property
+    def adapter(self) -> Adapter: ...
+
+    def wrap_env(self, env: VecEnv) -> VecEnv: ...
+
+    def get_statistics(self) -> Statistics | None: ...
 
 
 @dataclass(frozen=True)
@@ -77,17 +89,18 @@ class _Turn(NamedTuple):
     actor: Any
     #: Gives the masks that the actor needs, if it needs any.
     masks: Callable[[VecEnv], Any] | None
+    tallies: list[Tally]
 
 
 def _masks_of(model: BaseAlgorithm, env: VecEnv) -> Callable[[VecEnv], Any] | None:
-    if isinstance(model, StoringAlgorithm):
+    if isinstance(model, OwnModel):
         return model.adapter.current_masks if model.adapter.uses_masks else None
     takes_masks = "action_masks" in inspect.signature(model.predict).parameters
     return get_action_masks if takes_masks and env.has_attr("action_masks") else None
 
 
 def _statistics_of(model: BaseAlgorithm) -> Statistics:
-    if isinstance(model, StoringAlgorithm):
+    if isinstance(model, OwnModel):
         return model.get_statistics() or Statistics()
     return Statistics() if model.env is None else Statistics.of(model.env)
 
@@ -119,67 +132,68 @@ class Player:
         #: The steps taken so far, with ``RESET_STEPS`` for each reset.
         self.n_steps = 0
 
-    def play(self, n_episodes: int, seed: int, actor: Actor | None = None, max_steps: float = math.inf) -> list[Episode]:
+    def play(
+        self, n_episodes: int, seed: int, actor: Actor | Baseline | None = None, max_steps: float = math.inf
+    ) -> list[Episode]:
         """Episode j starts from ``seed + j``. All that start together are played to their ends, so length plays no part.
 
+        :param actor: Plays in the model's place: an object with a ``predict`` that sees what the model would, another
+            model, or a function from one of the environment's own observations to an action.
         :param max_steps: Once so many are taken and a few episodes have ended, no other begins.
         """
-        turns = [_Turn(env, actor or self.model, _masks_of(self.model, env)) for env in self.envs]
-        with self._ready() as tallies:
-            return self._play(turns, tallies, n_episodes, seed, max_steps)
-
-    def play_baseline(self, baseline: Baseline, n_episodes: int, seed: int, max_steps: float = math.inf) -> list[Episode]:
-        """As :meth:`play`, for another model, or a function from one of the environment's own observations to an action."""
-        with self._ready() as tallies, contextlib.ExitStack() as undo:
-            if callable(baseline):
-                turns = [_Turn(env.unwrapped, Rule(baseline, env.unwrapped), None) for env in self.envs]
-                return self._play(turns, tallies, n_episodes, seed, max_steps)
-            theirs, turns = _statistics_of(baseline), []
-            for env in self.envs:
-                undo.enter_context(unnormalized(env))
-                undo.callback(Statistics.of(env).put_into, env)
-                Statistics(gym=theirs.gym).put_into(env)
-                place = env if env.observation_space == baseline.observation_space else env.unwrapped
-                turns.append(_Turn(place, OtherModel(baseline, theirs.normalizer()), _masks_of(baseline, place)))
-            return self._play(turns, tallies, n_episodes, seed, max_steps)
+        episodes: list[Episode] = []
+        last_step = self.n_steps + max_steps
+        with self._turns(actor) as turns:
+            while len(episodes) < n_episodes and (self.n_steps < last_step or len(episodes) < FEW_EPISODES):
+                turn = turns[(seed + len(episodes)) % len(turns)]
+                rows = range(1 if team_of(turn.env) else min(turn.env.num_envs, n_episodes - len(episodes)))
+                first: dict[int, Episode] = {}
+                for ended in self._run(turn, seed + len(episodes), self.horizon):
+                    if ended:
+                        first = ended | first
+                        if all(row in first for row in rows):
+                            break
+                    if time.monotonic() > self.deadline:
+                        return episodes
+                episodes += [first[row] for row in rows]
+                if time.monotonic() > self.deadline:
+                    break
+        return episodes
 
     def steps(self, seed: int) -> Iterator[list[Episode]]:
         """Play the model for ever. After each step, this gives the episodes that it ended."""
-        turn = _Turn(self.envs[0], self.model, _masks_of(self.model, self.envs[0]))
-        with self._ready() as tallies:
-            for ended in self._run(turn, tallies[0], seed, math.inf):
+        with self._turns(None) as turns:
+            for ended in self._run(turns[0], seed, math.inf):
                 yield list(ended.values())
 
     @contextlib.contextmanager
-    def _ready(self) -> Iterator[list[list[Tally]]]:
-        """Inside the block, every environment has the model's statistics, and they stand still. Gives their tallies."""
-        statistics = _statistics_of(self.model)
+    def _turns(self, actor: Actor | Baseline | None) -> Iterator[list[_Turn]]:
+        """Inside the block, every environment has the statistics of the model that plays, and they stand still."""
+        statistics, turns = _statistics_of(self.model), []
         with contextlib.ExitStack() as undo:
             for env in self.envs:
                 statistics.put_into(env)
                 undo.enter_context(frozen(env))
-            yield [undo.enter_context(tallied(env)) for env in self.envs]
+                tallies = undo.enter_context(tallied(env))
+                if isinstance(actor, BaseAlgorithm):
+                    theirs = _statistics_of(actor)
+                    undo.enter_context(unnormalized(env))
+                    undo.callback(Statistics.of(env).put_into, env)
+                    Statistics(gym=theirs.gym).put_into(env)
+                    place = env if env.observation_space == actor.observation_space else env.unwrapped
+                    turns.append(_Turn(place, OtherModel(actor, theirs.normalizer()), _masks_of(actor, place), tallies))
+                elif callable(actor):
+                    turns.append(_Turn(env.unwrapped, Rule(actor, env.unwrapped), None, tallies))
+                else:
+                    turns.append(_Turn(env, actor or self.model, _masks_of(self.model, env), tallies))
+            yield turns
 
-    def _play(
-        self, turns: list[_Turn], tallies: list[list[Tally]], n_episodes: int, seed: int, max_steps: float
-    ) -> list[Episode]:
-        episodes: list[Episode] = []
-        last_step = self.n_steps + max_steps
-        while len(episodes) < n_episodes and (self.n_steps < last_step or len(episodes) < FEW_EPISODES):
-            place = (seed + len(episodes)) % len(turns)
-            env, first = turns[place].env, dict[int, Episode]()
-            wanted = range(1 if team_of(env) else min(env.num_envs, n_episodes - len(episodes)))
-            for ended in self._run(turns[place], tallies[place], seed + len(episodes), self.horizon):
-                if ended and (first := ended | first).keys() >= {*wanted}:
-                    break
-                if time.monotonic() > self.deadline:
-                    return episodes
-            episodes += [first[index] for index in wanted]
-        return episodes
+    def _run(self, turn: _Turn, seed: int, horizon: float) -> Iterator[dict[int, Episode]]:
+        """Reset, and after each step give the episodes that ended, by their environment.
 
-    def _run(self, turn: _Turn, tallies: list[Tally], seed: int, horizon: float) -> Iterator[dict[int, Episode]]:
-        """Reset, and after each step give the episodes that ended, by their environment."""
-        env, actor, masks = turn
+        A return comes from a tally. Where the environments are out of reach, it comes from their monitor or their rewards.
+        """
+        env, actor, masks, tallies = turn
         n_envs, guard = env.num_envs, FiniteGuard(env, unwrap_vec_normalize(env))
         is_monitored = not tallies and (is_vecenv_wrapped(env, VecMonitor) or env.env_is_wrapped(Monitor)[0])
         is_team = team_of(env) is not None
@@ -212,26 +226,24 @@ class Player:
                 if not tallies and done and IDLE_KEY not in info and ("episode" in info or not is_monitored):
                     outcome = info.get("episode", {"r": totals[index]})["r"], rewards[index]
                 # The loss of a life is no end of the episode, and the rows of a team share one episode.
-                row, length = 0 if is_team else index, step - began[0 if is_team else index]
+                row = 0 if is_team else index
+                length, cost = step - began[row], float(costs[index]) if self.counts_cost else None
                 if outcome is not None and is_whole[index]:
-                    ended[row] = self._episode(*outcome, length, costs[index], info)
+                    ended[row] = self._episode(*outcome, length, cost, info)
                 elif step >= horizon:
                     score = tallies[index].total if tallies else totals[index]
-                    ended.setdefault(row, Episode(float(score), length, cut=True, cost=self._cost(costs[index])))
+                    ended.setdefault(row, Episode(float(score), length, cut=True, cost=cost))
                 if outcome is not None or (IDLE_KEY in info and not is_team):
                     totals[index], costs[index], began[row], is_whole[index] = 0, 0, step, True
             yield ended
 
-    def _cost(self, total: float) -> float | None:
-        return float(total) if self.counts_cost else None
-
-    def _episode(self, score: float, last_reward: float, length: int, cost: float, info: dict[str, Any]) -> Episode:
+    def _episode(self, score: float, last_reward: float, length: int, cost: float | None, info: dict[str, Any]) -> Episode:
         return Episode(
             float(score),
             length,
             terminated=not info.get("TimeLimit.truncated"),
             last_reward=float(last_reward),
             success=None if info.get("is_success") is None else bool(info["is_success"]),
-            cost=self._cost(cost),
+            cost=cost,
             info=own_numbers(info, self.info_keywords),
         )

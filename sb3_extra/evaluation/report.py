@@ -82,10 +82,8 @@ class Report(Behaviour):
         if self.tail is not None:
             lines.append(f"It is the best by the mean of its worst {self.cvar:.0%} of episodes, which is {number(self.tail)}.")
         if self.cost is not None:
-            cost, low, high, limit = (
-                number(each or 0) for each in (self.cost, self.cost_low, self.cost_high, self.cost_limit)
-            )
-            lines.append(f"Its cost is {cost} (95% interval: {low} to {high}), and the limit is {limit}.")
+            interval = f"95% interval: {number(self.cost_low or 0)} to {number(self.cost_high or 0)}"
+            lines.append(f"Its cost is {number(self.cost)} ({interval}), and the limit is {number(self.cost_limit or 0)}.")
         if behaviour := replace(self, cost=None, tail=None).describe():
             cut = "" if self.cut_at is None else f" Those that hadn't ended were cut at {self.cut_at:,} steps."
             lines.append(f"Its episodes: {behaviour}.{cut}")

@@ -38,17 +38,23 @@ class Clock:
 
 
 class Schedule:
-    """
+    """Keeps the evaluations of a run within their share of its steps.
+
     :param total: The step count at which training ends.
     :param limit: The task's time limit, if it states one.
     """
 
-    def __init__(self, model: BaseAlgorithm, state: EvaluationState, clock: Clock, total: int, limit: int | None) -> None:
-        self.model, self.state, self.plan, self.clock, self.total, self.limit = model, state, state.plan, clock, total, limit
+    def __init__(
+        self, model: BaseAlgorithm, state: EvaluationState, clock: Clock, total: int, limit: int | None, goal: Goal
+    ) -> None:
+        self.model, self.state, self.plan, self.clock = model, state, state.plan, clock
+        self.total, self.limit, self.goal = total, limit, goal
         self.start = state.start = model.num_timesteps if state.start is None else state.start
         #: The steps of the whole run, or a guess at them.
         self.n_steps = int(min(total - self.start, _STEPS_PER_SECOND * clock.seconds))
-        self.interval = self.plan.interval or max(self.n_steps // _EVALUATIONS_PER_RUN // (10 if self.plan.minutes else 1), 1)
+        # With minutes the step count is only a guess, so the clock is asked more often.
+        chances = 10 * _EVALUATIONS_PER_RUN if self.plan.minutes else _EVALUATIONS_PER_RUN
+        self.interval = self.plan.interval or max(self.n_steps // chances, 1)
         self.cost = budget.relative_cost(model)
         state.next_evaluation = state.next_evaluation or model.num_timesteps + self.interval
         state.horizon = state.horizon or int(np.clip(self.n_steps / 50, budget.SHORTEST_HORIZON, MAX_EPISODE_STEPS))
@@ -65,11 +71,8 @@ class Schedule:
             state.n_waited += now >= state.next_evaluation
             if "episode" not in info:
                 continue
-            score, length, terminated = (
-                float(info["episode"]["r"]),
-                int(info["episode"]["l"]),
-                not info.get("TimeLimit.truncated"),
-            )
+            score, length = float(info["episode"]["r"]), int(info["episode"]["l"])
+            terminated = not info.get("TimeLimit.truncated")
             own = own_numbers(info, self.plan.info_keywords)
             ended.append(Episode(score, length, terminated, success=info.get("is_success"), info=own))
             state.varied |= score != state.last_return and not math.isnan(state.last_return)
@@ -83,26 +86,28 @@ class Schedule:
     def length(self) -> float:
         """What an episode is expected to cost, in steps."""
         state, longest = self.state, self.limit or self.state.horizon
-        length = state.history[-1].episode_length if state.history else None
-        return RESET_STEPS + (length or (min(self.trained / state.n_episodes, longest) if state.n_episodes else longest))
+        if state.history and (length := state.history[-1].episode_length):
+            return RESET_STEPS + length
+        return RESET_STEPS + (min(self.trained / state.n_episodes, longest) if state.n_episodes else longest)
 
-    def counts(self, goal: Goal) -> tuple[int, int]:
+    def counts(self) -> tuple[int, int]:
         """The episodes of the next evaluation: on the seeds that all play, and on new ones for the live line."""
         affordable = min(int(budget.RUNNING_SHARE * self.cost * self.interval / self.length()), MOST_EPISODES)
-        tracked = self.plan.episodes or max(affordable, goal.fewest_episodes(self.length()))
+        tracked = self.plan.episodes or max(affordable, self.goal.fewest_episodes(self.length()))
         return tracked, max(tracked // 4, 1) if self.plan.reports else 0
 
     def final_steps(self) -> float:
         return budget.final_allowance(self.trained, self.cost)
 
-    def can_afford(self, goal: Goal) -> bool:
+    def can_afford(self) -> bool:
         state = self.state
         if self.plan.interval is not None:
             return True
         if not (self.limit or state.n_episodes or self.trained >= MAX_EPISODE_STEPS * self.model.n_envs):
             return False  # Until an episode has ended, there is no telling a long one from one that never ends.
         if self.plan.minutes is None:
-            return state.spent + sum(self.counts(goal)) * self.length() <= budget.allowance(self.trained, self.cost)
+            needed = state.spent + sum(self.counts()) * self.length()
+            return needed <= budget.allowance(self.trained, self.cost, self.plan.stops)
         is_early = state.elapsed < len(state.history) * self.clock.seconds / _EVALUATIONS_PER_RUN
         return not is_early and state.evaluation_seconds <= budget.RUNNING_SHARE * state.elapsed
 

@@ -1,6 +1,8 @@
 """What the evaluator of a run was asked to do, and all that it has gathered. A checkpoint holds both."""
 
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,20 +21,21 @@ _CAUTIONS = (-2, -1, 0, 1, 2)
 
 @dataclass(frozen=True)
 class Plan:
-    """
+    """How a run is to be evaluated.
+
     :param interval: The steps between evaluations. By default they come as often as their share of the steps allows.
     :param episodes: Of each evaluation. By default 3 to 100, and the more the shorter they are.
     :param stops: Whether the run ends once it is solved or has stopped improving.
     :param minutes: The time for training and scoring together.
     :param info_keywords: Numbers to take from each episode's last ``info``.
-    :param reports: Whether to show a live line, play baselines, and choose and score the best policy at the end.
+    :param reports: Whether to play baselines, and to choose and score the best policy at the end.
     """
 
     interval: int | None = None
     episodes: int | None = None
     stops: bool = False
     minutes: float | None = None
-    info_keywords: tuple[str, ...] = ()
+    info_keywords: Sequence[str] = ()
     reports: bool = True
 
     def __post_init__(self) -> None:
@@ -71,7 +74,7 @@ class EvaluationState:
     #: The policies that may be the best, the likeliest first.
     candidates: list[Candidate] = field(default_factory=list)
     #: The episodes of "random", "idle" and the user's "baseline", on the seeds of the final score.
-    rivals: dict[str, list[Episode]] = field(default_factory=dict)
+    baselines: dict[str, list[Episode]] = field(default_factory=dict)
     #: Where an episode of a task without a time limit is cut.
     horizon: int = 0
 
@@ -88,6 +91,12 @@ class EvaluationState:
     varied: bool = False
     #: The training episodes since the last evaluation, where they stand in for it.
     pending: list[Episode] = field(default_factory=list)
+
+    def baseline_scores(self) -> dict[str, float]:
+        return {kind: statistics.fmean(each.score for each in played) for kind, played in self.baselines.items()}
+
+    def baseline_episodes(self) -> list[Episode]:
+        return [each for played in self.baselines.values() for each in played]
 
     def returns_like(self, index: int) -> list[float]:
         """An evaluation's returns, with those on new seeds of the evaluations just before it that scored about the same."""

@@ -1,15 +1,16 @@
 """When a run without a step count has done enough."""
 
 from sb3_extra.evaluation.arena import PROOF, Arena
+from sb3_extra.evaluation.baselines import TRIVIAL
 from sb3_extra.evaluation.findings import penalty_in
 from sb3_extra.evaluation.history import Evaluation, has_levelled_off, is_still_rising
 from sb3_extra.evaluation.playing import Episode
 from sb3_extra.evaluation.state import Candidate
 
-#: Many tasks rest on a ledge early on, so no plateau counts before this share of the budget.
-LEAST_SHARE_OF_BUDGET = 0.1
+#: Many tasks stall for a while early on, so no plateau counts before this share of the budget.
+_LEAST_SHARE_OF_BUDGET = 0.1
 FEWEST_FOR_PROOF, _MOST_FOR_PROOF, _AT_ONCE = 20, 50, 5
-_FEWEST_FOR_RIVAL = 5
+_FEWEST_FOR_BASELINE = 5
 
 
 def is_solved(evaluation: Evaluation, threshold: float) -> bool:
@@ -43,21 +44,22 @@ def proves_itself(arena: Arena, candidate: Candidate) -> bool:
 def has_plateaued(arena: Arena, episodes: list[Episode], budget: int) -> bool:
     """Whether the score stands still above a random policy's, and above that of doing nothing, which is often learned first.
 
-    A rival whose cost is over the limit is no measure, and a policy whose cost is over it has more to learn. So has one that
-    ends its episodes on a penalty.
+    A baseline whose cost is over the limit is no measure, and a policy whose cost is over it has more to learn. So has one
+    that ends its episodes on a penalty.
 
     :param episodes: Those of the last evaluation.
     """
     state, goal, latest = arena.state, arena.goal, arena.state.history[-1]
     start = state.start or 0
-    if arena.threshold is not None or latest.steps - start < LEAST_SHARE_OF_BUDGET * budget or goal.excess(latest, -1):
+    if arena.threshold is not None or goal.is_self_play or latest.steps - start < _LEAST_SHARE_OF_BUDGET * budget:
         return False
-    if goal.is_self_play:
+    if goal.excess(latest, -1) or goal.excess(state.candidates[0].evaluation):
         return False
-    history, verdicts = [each.wanted() for each in state.history], list[bool]()
-    for kind in ("random", "idle"):
-        if all(verdicts):
-            rival = arena.judge(arena.untaught(kind, _FEWEST_FOR_RIVAL))
-            verdicts += [] if goal.excess(rival) else [has_levelled_off(history, start, rival.wanted())]
-    is_stuck = goal.excess(state.candidates[0].evaluation) or penalty_in(state, episodes, arena.limit)
-    return bool(verdicts) and all(verdicts) and not is_stuck
+    history, has_measure = [each.wanted() for each in state.history], False
+    for kind in TRIVIAL:
+        baseline = arena.judge(arena.play_trivial(kind, _FEWEST_FOR_BASELINE))
+        if not goal.excess(baseline):
+            if not has_levelled_off(history, start, baseline.wanted()):
+                return False
+            has_measure = True
+    return has_measure and not penalty_in(state, episodes, arena.limit)

@@ -4,21 +4,20 @@ import math
 import time
 from dataclasses import fields, replace
 
-import numpy as np
 from gymnasium import spaces
 
 from sb3_extra.evaluation import budget, findings
 from sb3_extra.evaluation.arena import FINAL, PLAY_OFF, Arena
 from sb3_extra.evaluation.history import Behaviour, Evaluation, merits, summarize
-from sb3_extra.evaluation.intervals import half_width, margin
+from sb3_extra.evaluation.intervals import half_width, is_clearly_positive
 from sb3_extra.evaluation.playing import Episode
 from sb3_extra.evaluation.report import Report
 from sb3_extra.evaluation.schedule import Schedule
 from sb3_extra.evaluation.snapshots import Snapshot
 
 FEWEST_FRESH, _MOST_FRESH = 5, 1000
-#: The shares of the final steps for the play-off and for the score. The rest is for the rivals.
-_PLAY_OFF_SHARE, _FRESH_SHARE = 0.3, 0.6
+#: The shares of the final steps for the play-off, and for that and the score together. The rest is for the baselines.
+_PLAY_OFF_SHARE, _POLICY_SHARE = 0.3, 0.9
 
 
 class Verdict:
@@ -26,11 +25,8 @@ class Verdict:
 
     def __init__(self, arena: Arena, schedule: Schedule, stop_reason: str) -> None:
         self.arena, self.state, self.goal, self.stop_reason = arena, arena.state, arena.goal, stop_reason
-        self.trained, self.length, self.is_hurried = (
-            schedule.trained,
-            schedule.length(),
-            stop_reason in ("callback", "interrupted"),
-        )
+        self.trained, self.length = schedule.trained, schedule.length()
+        self.is_hurried = stop_reason in ("callback", "interrupted")
         self.steps = min(schedule.final_steps(), budget.EXTRA_STEPS if self.is_hurried else math.inf)
 
     def by_playing(self, last: Snapshot) -> tuple[Snapshot, Report]:
@@ -38,10 +34,12 @@ class Verdict:
         arena, player, end = self.arena, self.arena.player, self.arena.player.deadline
         if self.is_hurried:
             player.horizon = min(player.horizon, max(self.trained, budget.SHORTEST_HORIZON))
-        count = max(min(int(_FRESH_SHARE * self.steps / self.length), _MOST_FRESH), FEWEST_FRESH)
-        count = max(count, self.goal.fewest_episodes(self.length))
+        # With `minutes`, the play-off gets a third of the time that is left, and each scoring half.
         player.deadline = (2 * time.monotonic() + end) / 3
-        ranking, tried = self._play_off(last), list[tuple[Evaluation, Snapshot, list[Episode]]]()
+        ranking = self._play_off(last)
+        affordable = min(int((_POLICY_SHARE * self.steps - player.n_steps) / self.length), _MOST_FRESH)
+        count = max(affordable, FEWEST_FRESH, self.goal.fewest_episodes(self.length))
+        tried: list[tuple[Evaluation, Snapshot, list[Episode]]] = []
         for policy in ranking:
             player.deadline = (time.monotonic() + end) / 2
             if episodes := arena.play(policy, count, FINAL, 2 * self.steps):
@@ -78,11 +76,13 @@ class Verdict:
         has_limit = goal.cost_limit is not None
         if self.stop_reason in ("solved", "plateau") and not has_limit:
             return [candidates[0].policy]
-        floor = max((each.evaluation.wanted().score - each.evaluation.wanted().margin for each in candidates), default=0)
-        close = [
-            each.policy for each in candidates if has_limit or goal.is_self_play or each.evaluation.wanted().score >= floor
-        ]
-        policies = list({each.steps: each for each in [*(each.policy for each in candidates[:1]), last, *close]}.values())
+        scores = [each.evaluation.wanted() for each in candidates]
+        floor = max((each.score - each.margin for each in scores), default=0)
+        if has_limit or goal.is_self_play:
+            floor = -math.inf
+        close = [each.policy for each, score in zip(candidates, scores, strict=True) if score.score >= floor]
+        leader = [each.policy for each in candidates[:1]]
+        policies = list({each.steps: each for each in [*leader, last, *close]}.values())
         affordable = int(_PLAY_OFF_SHARE * self.steps / self.length)
         policies = policies if has_limit else policies[: max(affordable // 2, 2)]
         if len(policies) == 1:
@@ -93,24 +93,23 @@ class Verdict:
             return policies
         results = [self.arena.judge(episodes[:count], each.steps) for episodes, each in zip(played, policies, strict=True)]
         # They share their luck, so their scores are compared as they are. A cost gets the benefit of the doubt.
-        order = sorted(
-            range(len(results)), key=lambda i: (goal.excess(results[i], -2), -results[i].wanted().score, -results[i].steps)
-        )
-        return [policies[index] for place, index in enumerate(order) if not place or not goal.excess(results[index], -2)]
+        results.sort(key=lambda each: (goal.excess(each, -2), -each.wanted().score, -each.steps))
+        within_limit = [each for each in results if not goal.excess(each, -2)]
+        by_step = {each.steps: each for each in policies}
+        return [by_step[each.steps] for each in within_limit or results[:1]]
 
     def _beats(self, ours: list[Episode], theirs: list[Episode]) -> bool:
         """Episode by episode, so that luck which both had from the same seeds drops out."""
         count = min(len(ours), len(theirs))
-        leads = merits(ours[:count], self.goal.cvar) - merits(theirs[:count], self.goal.cvar)
-        return bool(np.mean(leads) > margin(leads, 0.9))
+        return is_clearly_positive(merits(ours[:count], self.goal.cvar) - merits(theirs[:count], self.goal.cvar))
 
     def _unbeaten(self, episodes: list[Episode]) -> dict[str, Evaluation]:
-        """The rivals within the cost limit that these episodes don't clearly beat. Of the untaught ones, only the first."""
+        """The baselines within the cost limit that these episodes don't clearly beat. Of the trivial ones, only the first."""
         arena, found = self.arena, {}
         threshold, few = arena.threshold, min(self.goal.fewest_episodes(self.length), len(episodes))
 
         def is_beaten(kind: str, count: int) -> bool:
-            theirs = arena.rival(kind, count, self.steps)
+            theirs = arena.play_baseline(kind, count, self.steps)
             if len(theirs) < 2 or self.goal.excess(arena.judge(theirs)) or self._beats(episodes, theirs):
                 return True
             if count == len(episodes):
@@ -118,7 +117,7 @@ class Verdict:
             return False
 
         is_beaten("baseline", len(episodes))
-        arena.rival("random", few, self.steps)
+        arena.play_baseline("random", few, self.steps)
         if self.stop_reason == "solved" or (threshold is not None and arena.judge(episodes).score >= threshold):
             return found
         # The first of some discrete actions may well be the best, unless the task says that more can be had.
@@ -130,10 +129,9 @@ class Verdict:
 
     def _report(self, evaluation: Evaluation, fresh: bool) -> Report:
         model, goal = self.arena.model, self.goal
-        rivals = {kind: float(np.mean([each.score for each in played])) for kind, played in self.state.rivals.items()}
-        if fresh and "baseline" in rivals:
-            rivals["baseline"] = self.arena.judge(self.state.rivals["baseline"][: evaluation.episodes]).score
-        doubt = float(half_width(evaluation.spread, evaluation.episodes))
+        baselines = self.state.baseline_scores()
+        if fresh and "baseline" in baselines:
+            baselines["baseline"] = self.arena.judge(self.state.baselines["baseline"][: evaluation.episodes]).score
         cost, cost_doubt = evaluation.cost, float(half_width(evaluation.cost_spread, evaluation.episodes))
         return Report(
             algorithm=type(model).__name__,
@@ -141,14 +139,14 @@ class Verdict:
             steps=int(model.num_timesteps),
             best_step=evaluation.steps,
             score=evaluation.score,
-            low=evaluation.score - doubt,
-            high=evaluation.score + doubt,
+            low=evaluation.score - evaluation.margin,
+            high=evaluation.score + evaluation.margin,
             episodes=evaluation.episodes,
             fresh=fresh,
-            random_score=rivals.get("random"),
+            random_score=baselines.get("random"),
             threshold=self.arena.threshold,
             history=list(self.state.history),
-            baseline=rivals.get("baseline"),
+            baseline=baselines.get("baseline"),
             cvar=goal.cvar,
             cost_limit=goal.cost_limit,
             cost_low=None if cost is None else cost - cost_doubt,

@@ -68,12 +68,12 @@ def test_nested_observations_mixed_actions_and_masks_in_the_info_work_in_every_c
 def test_a_run_shows_a_live_line_and_its_findings_and_tables_only_on_request(cli):
     command = "train --algo reinforce --env Dial-v0 -n 40 --eval-freq 20 --env-kwargs pay:2"
     output = cli(command)
-    assert re.search("20/40 steps, .*score 2, .*random 2", output)
+    assert re.search("21/40 steps, .*score 2, .*random 2", output)
     assert "! No reward was ever seen" in output
     assert "---" not in output
     assert "no_reward" in sb3_extra.load("logs/reinforce/Dial-v0_1/best_model.zip").report.findings
     assert "| eval/" in cli(f"{command} --verbose")
-    assert "20/40" not in cli(f"{command} --verbose 0")
+    assert "/40 steps" not in cli(f"{command} --verbose 0")
 
 
 def test_the_line_shows_without_evaluations_and_for_several_seeds(cli, hook, monkeypatch):
@@ -81,7 +81,7 @@ def test_the_line_shows_without_evaluations_and_for_several_seeds(cli, hook, mon
     hook(lambda step: time.sleep(0.3 * (step % 10 == 0)))
     command = "train --algo reinforce --env Hooked-v0 -n 40 --env-kwargs pay:2 -params n_envs:1"
     assert ", training episodes 2" in cli(f"{command} --eval-freq -1")
-    assert re.search(r"0/2 runs, .* with seed 1 at step \d+, score 2", cli(f"{command} --eval-freq 8 --seed 1 2"))
+    assert re.search(r"0/2 runs, .* with seed 1 at \d+/40 steps, .*score 2", cli(f"{command} --eval-freq 8 --seed 1 2"))
 
 
 def test_a_config_as_typed_gives_the_same_run(cli):

@@ -20,9 +20,9 @@ from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 import sb3_extra
 from sb3_extra.evaluation.history import Evaluation
 from sb3_extra.evaluation.playing import Episode
-from sb3_extra.zoo.run.curves import across_seeds, read_curve
+from sb3_extra.zoo.run.curves import aligned, read_curve
 from sb3_extra.zoo.run.monitors import read_episodes
-from sb3_extra.zoo.run.playback import load_agent
+from sb3_extra.zoo.run.playback import load_player
 from sb3_extra.zoo.run.runs import Run
 from sb3_extra.zoo.run.writing import EvaluationLog
 from tests.zoo.toys import Dial
@@ -101,7 +101,7 @@ def test_each_model_gets_the_statistics_of_its_own_moment(cli):
     run = Run.at(Path("logs/a2c/Dial-v0_1"))
     counts = []
     for path in (run.best_model, run.snapshots()[20], run.final_model):
-        normalizer = unwrap_vec_normalize(load_agent(run, path, 1, {}, 0, "cpu").env)
+        normalizer = unwrap_vec_normalize(load_player(run, path, 1, {}, 0, "cpu").envs[0])
         assert not normalizer.training
         counts.append(round(normalizer.obs_rms.count))
     assert counts == pytest.approx([A2C.load(run.best_model).num_timesteps, 20, 40], abs=2)
@@ -211,11 +211,11 @@ def test_an_evaluation_that_was_cut_short_keeps_its_mean(tmp_path):
 
 
 def test_a_band_covers_only_what_every_seed_covers():
-    band = across_seeds([(np.array([0, 10]), np.array([0, 10])), (np.array([2, 20]), np.array([6, 60]))])
-    assert band.x.tolist() == [2, 10] and band.mean.tolist() == [3, 8]
+    x, values = aligned([(np.array([0, 10]), np.array([0, 10])), (np.array([2, 20]), np.array([6, 60]))])
+    assert x.tolist() == [2, 10] and values.tolist() == [[0, 10], [6, 6]]
 
 
-def test_a_band_has_points_only_where_something_was_measured():
-    band = across_seeds([(np.array([0, 10]), np.array([0, 1])), (np.array([0, 10]), np.array([1, 0]))])
-    assert band.x.tolist() == [0, 10]
-    assert band.margin == pytest.approx([12.706 / 2] * 2, rel=1e-4)
+def test_a_band_holds_only_what_was_measured():
+    """An interpolated curve would be less noisy than the runs, and its band too narrow."""
+    x, values = aligned([(np.array([0, 10, 20]), np.array([1, -1, 1])), (np.array([0, 11, 20]), np.array([-1, 1, -1]))])
+    assert x.tolist() == [0, 10, 11, 20] and values.tolist() == [[1, -1, -1, 1], [-1, -1, 1, -1]]

@@ -12,7 +12,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import load_results
 
 import sb3_extra
-from sb3_extra.zoo.run.callbacks import Keeper
+from sb3_extra.zoo.run.keeper import Keeper
 
 MEASURES = "--env Metered-v0 --baseline tests.zoo.toys.idle --info-keywords speed"
 
@@ -61,6 +61,11 @@ def test_compare_and_tune_show_them_with_the_cost(cli):
     assert "trial 0 (the starting config): pruned: it was never within the cost limit" in output
     assert re.search(r"Trial 1 (beats|is the best)", output)
     assert "cost 0.5, speed 7" in output and "The baseline scores 0" in output
+
+
+def test_an_evaluation_plays_enough_episodes_to_see_the_tail(cli):
+    cli("train --algo rainbow --env Dial-v0 -n 8 --eval-freq 8 -params cvar:0.1")
+    assert np.load("logs/rainbow/Dial-v0_1/evaluations.npz")["results"].shape == (1, 20)
 
 
 def test_a_pettingzoo_module_is_an_environment(cli):

@@ -171,5 +171,5 @@ def test_a_recurrent_state_comes_back_with_the_masks():
 def test_a_rule_sees_a_nested_observation_as_the_environment_gives_it():
     model = DQN("MlpPolicy", "Blackjack-v1", buffer_size=50)
     seen = []
-    Player(model, model.env).play_baseline(lambda obs: seen.append(obs) or 0, 1, 3)
+    Player(model, model.env).play(1, 3, lambda obs: seen.append(obs) or 0)
     assert seen == [gym.make("Blackjack-v1").reset(seed=3)[0]]

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from sb3_extra.evaluation import evaluator, live, playing, schedule, verdict
+from sb3_extra.evaluation import evaluator, live, playing, progress, schedule, verdict
 from sb3_extra.evaluation.history import Evaluation, has_levelled_off, is_still_rising, summarize
 from sb3_extra.evaluation.stopping import is_solved
 from tests.evaluation.scripted import Busy, Pays, Scripted, course
@@ -128,7 +128,7 @@ def test_ctrl_c_before_any_evaluation_says_that_nothing_was_scored():
 @pytest.mark.parametrize("seconds_per_step", [0.001, 0.2])
 def test_minutes_hold_the_scoring_too_and_the_schedules_follow_them(seconds_per_step, monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    for module in (evaluator, live, playing, schedule, verdict):
+    for module in (evaluator, live, playing, progress, schedule, verdict):
         monkeypatch.setattr(module, "time", clock)
 
     class Slow(Pays):

@@ -8,7 +8,6 @@ from scipy import stats
 from sb3_extra.zoo.compare import figure, summary
 from sb3_extra.zoo.compare.statistics import bootstrap, holm, improvement, iqm
 from sb3_extra.zoo.compare.traces import Trace
-from sb3_extra.zoo.run.curves import across_seeds
 
 
 def traces(*finals):
@@ -78,8 +77,3 @@ def test_the_figure_has_each_seed_and_their_iqm_over_steps_and_time():
     over_steps, over_time = figure.draw({"task": {"a": traces(0, 2, 4, 100)}}).axes
     assert [line.get_ydata()[-1] for line in over_steps.lines] == [0, 2, 4, 100, 3]
     assert list(over_time.lines[-1].get_xdata()) == [1, 2]
-
-
-def test_a_band_is_no_narrower_between_evaluations_than_at_them():
-    band = across_seeds([(np.array([0, 10, 20]), np.array([1.0, -1, 1])), (np.array([0, 11, 20]), np.array([-1.0, 1, -1]))])
-    assert band.x.tolist() == [0, 10, 11, 20] and band.margin[0] == band.margin[2] == band.margin[3] > 0

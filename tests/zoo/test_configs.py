@@ -43,7 +43,6 @@ TYPED = {
     "anchors": CLEAN.replace("Pendulum-v1:", "cartpole: &base").replace("0.001", "5")
     + "Pendulum-v1: {<<: *base, learning_rate: 1e-3}",
     "utf-16": CLEAN.encode("utf-16"),
-    "a windows comment": ("# réglé\n" + CLEAN).encode("cp1252"),
 }
 
 
@@ -125,6 +124,11 @@ def test_a_line_that_is_meant_but_missed_is_an_error(tmp_path, content, message)
 def test_the_entries_of_other_tasks_pass_in_silence(tmp_path):
     content = "cartpole: &base {gamma: 0.5}\ndefault: {}\natari: {}\nCartPole-v0: {}\nCartPole-v1: {<<: *base}\nMine-v0:"
     assert load(tmp_path, content, env_id="CartPole-v1")["gamma"] == 0.5
+
+
+def test_a_file_in_a_legacy_encoding_is_named(tmp_path):
+    with pytest.raises(ValueError, match=r"my\.yml .* Save it as UTF-8"):
+        load(tmp_path, ("# réglé\n" + CLEAN).encode("cp1252"))
 
 
 def test_an_override_keeps_the_rest_of_a_mapping():

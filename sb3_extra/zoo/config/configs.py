@@ -70,15 +70,15 @@ def _check_other_entries(
     for name, entry in entries.items():
         name = str(name)
         is_other = name in gym.registry or name in (env_id, "atari", "default")
-        is_alike = _stem(name) in map(_stem, [env_id, *missing]) or (
-            missing and difflib.SequenceMatcher(None, name.lower(), env_id.lower()).ratio() >= 0.85
-        )
+        is_misspelt = bool(missing) and difflib.SequenceMatcher(None, name.lower(), env_id.lower()).ratio() >= 0.85
+        is_alike = is_misspelt or _stem(name) in map(_stem, [env_id, *missing])
         if name in settings or not isinstance(entry, Mapping | None):
             raise ValueError(f"In {source}, `{name}` stands outside the entries, where it has no effect. Indent it.")
         if env_id in (entry or {}):
             raise ValueError(f"In {source}, the entry {env_id!r} is indented under {name!r}. Move it to the margin.")
         # An entry that the one in use is made from, as with `<<`, has its effect.
-        if is_alike and not is_other and not (entry and entry.keys() <= (entries.get(env_id) or {}).keys() and not missing):
+        is_merged = entry and not missing and entry.keys() <= (entries.get(env_id) or {}).keys()
+        if is_alike and not is_other and not is_merged:
             raise ValueError(f"{source} has an entry {name!r}, and there is no such environment. Did you mean {env_id!r}?")
         if missing and name != env_id and _stem(name) == _stem(env_id):
             raise ValueError(f"{source} has an entry {name!r}, and none for {env_id!r}. Rename it, or add one.")
@@ -125,8 +125,9 @@ def _skip_frames_once(settings: dict[str, Any], env_id: str) -> None:
 
 
 def refuse_member_settings(env_id: str, keys: Collection[str]) -> None:
-    for key in {"n_envs", "env_wrapper", "monitor_kwargs"} & {*keys} if whole_factory(env_id) else ():
-        raise ValueError(f"`{key}` can't apply, since the environment is vectorised as it comes. Do that where it is made.")
+    for key in ("n_envs", "env_wrapper", "monitor_kwargs"):
+        if key in keys and whole_factory(env_id):
+            raise ValueError(f"`{key}` can't apply, since the environment comes vectorised. Do that where it is made.")
 
 
 def is_ram(env_id: str, settings: Mapping[str, Any]) -> bool:
@@ -144,7 +145,8 @@ def load_settings(
     cls, overrides, atari = rl_zoo3.ALGOS[algo], overrides or {}, is_atari(env_id)
     source = str(conf_file or (packaged_config(algo) if algo in ALGORITHMS else zoo_config(algo)))
     has_screen = atari and not is_ram(env_id, overrides)
-    wanted = [env_id, *["atari"] * (atari if conf_file else has_screen), "default"]
+    # A packaged `atari` entry is for the screen, while a user's own may be for the RAM.
+    wanted = [env_id, "atari", "default"] if has_screen or (atari and conf_file) else [env_id, "default"]
     entries = read_entries(source, wanted) if conf_file or os.path.exists(source) else {}
     name = next((name for name in wanted if name in entries), None)
     if conf_file:

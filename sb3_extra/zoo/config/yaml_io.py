@@ -1,6 +1,5 @@
 """Read YAML as people type it, and write YAML that reads back the same."""
 
-import codecs
 import pkgutil
 import re
 from collections import OrderedDict
@@ -113,32 +112,30 @@ _Dumper.add_representer(Unread, lambda dumper, text: dumper.represent_str(str(te
 _Dumper.add_representer(dict, lambda dumper, data: dumper.represent_mapping(f"{_TAG}map", data, flow_style=False))
 
 
-def parse_yaml(text: str, source: str, *, skip_objects: bool = False, wanted: Sequence[str] = ()) -> Any:
-    """
+def parse_yaml(text: str | bytes, source: str, *, skip_objects: bool = False, wanted: Sequence[str] = ()) -> Any:
+    """The document's value, or an error that names ``source`` and the line.
+
     :param skip_objects: Give :class:`Unread` for each Python object. Otherwise a class is imported, and an instance refused.
     :param wanted: The entries to look for, in order. A repeated key is an error only in the first that is there.
     """
-    # Text pasted from a web page or a chat is often indented with no-break spaces.
-    text = re.sub("(?m)^[ \xa0]+|(?<=:)\xa0+", lambda spaces: " " * len(spaces[0]), text)
     try:
         loader = (_RunLoader if skip_objects else _Loader)(text)
+        # Text pasted from a web page or a chat is often indented with no-break spaces.
+        loader.buffer = re.sub("(?m)^[ \xa0]+|(?<=:)\xa0+", lambda spaces: " " * len(spaces[0]), loader.buffer)
         loader.wanted = wanted
         return loader.get_single_data()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        hint = " Indent with spaces, not tabs." if "\t" in "".join(text.splitlines()[line : line + 1]) else ""
+        hint = " Indent with spaces, not tabs." if repr("\t") in str(error.problem) else ""
         raise ValueError(f"{source}, line {line + 1}: {error.problem}.{hint}") from None
+    except yaml.reader.ReaderError as error:
+        raise ValueError(f"{source} can't be read as text ({error.reason}). Save it as UTF-8.") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ValueError(f"{source} is not valid YAML: {str(error).splitlines()[0]}") from None
 
 
 def read_yaml(path: Path, **options: Any) -> Any:
-    data = path.read_bytes()
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    return parse_yaml(text, str(path), **options)
+    return parse_yaml(path.read_bytes(), str(path), **options)
 
 
 def dump_yaml(data: Any) -> str:

@@ -1,13 +1,14 @@
 """Learning curves from runs' logs, with bands across seeds."""
 
+import math
 import textwrap
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from sb3_extra.evaluation.intervals import margin
@@ -46,21 +47,13 @@ def read_curve(run: Run, x_axis: str, y_axis: str, window: int) -> Curve:
     if y_axis not in log:
         raise ValueError(f"its evaluations have no `{y_axis}`. They have {', '.join(sorted(log.keys() - {'seconds'}))}.")
     if x_axis == "steps" or "seconds" in log:
-        return log.get(x_axis, steps)[known := ~np.isnan(log[y_axis])], log[y_axis][known]
+        known = ~np.isnan(log[y_axis])
+        return log.get(x_axis, steps)[known], log[y_axis][known]
     episodes = read_episodes(run)
     # rl-zoo's evaluations record no time, so take it from the training episodes, going on at their pace after the last.
     last = episodes.iloc[-1]
     beyond = np.maximum(steps - last["steps"], 0) * last["t"] / last["steps"]
     return np.interp(steps, [0, *episodes["steps"]], [0, *episodes["t"]]) + beyond, log[y_axis]
-
-
-@dataclass
-class Band:
-    """:param margin: Half the width of the mean's 95% interval. Infinite for one run."""
-
-    x: np.ndarray
-    mean: np.ndarray
-    margin: np.ndarray
 
 
 def aligned(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
@@ -72,11 +65,6 @@ def aligned(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray]:
     grid = np.unique(np.concatenate([x for x, _ in curves]).clip(first, max(first, last)))
     grid = grid[np.unique(np.linspace(0, len(grid) - 1, _GRID_POINTS).round().astype(int))]
     return grid, np.array([y[np.searchsorted(x, grid, side="right") - 1] for x, y in curves])
-
-
-def across_seeds(curves: list[Curve]) -> Band:
-    grid, values = aligned(curves)
-    return Band(grid, values.mean(axis=0), margin(values))
 
 
 def _label(run: Run, variant: dict[str, Any], others: list[dict[str, Any]]) -> str:
@@ -109,30 +97,33 @@ def _panels(runs: list[Run], x_axis: str, y_axis: str, window: int) -> tuple[dic
     return panels, lines
 
 
+def _draw_seeds(axes: Axes, curves: list[Curve], label: str, color: str) -> str:
+    """Draw their mean with a band for its 95% interval, and say where it ends."""
+    x, values = aligned(curves)
+    mean, doubt = values.mean(axis=0), margin(values)
+    count = "1 run" if len(curves) == 1 else f"{len(curves)} runs"
+    axes.plot(x, mean, "-" if np.ptp(x) else "o", color=color, label=textwrap.fill(f"{label} ({count})", 70))
+    spread = ""
+    if len(curves) > 1:
+        axes.fill_between(x, mean - doubt, mean + doubt, color=color, alpha=0.2, linewidth=0)
+        spread = f" +/- {doubt[-1]:.4g}"
+    return f"{label}, {count}: {mean[-1]:.4g}{spread} after {x[-1]:,.0f}"
+
+
 def plot_runs(runs: list[Run], x_axis: str, y_axis: str, window: int, path: Path) -> list[str]:
     """Draw a panel for each environment, with a curve for each config, and describe each curve in a line."""
     panels, lines = _panels(runs, x_axis, y_axis, window)
     if not panels:
         raise ValueError(" ".join(["There is nothing to draw.", *lines]))
     columns = min(len(panels), _COLUMNS)
-    rows = -(-len(panels) // columns)
+    rows = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(6.5 * columns, 4.5 * rows), layout="constrained")
     labels = sorted({label for panel in panels.values() for label in panel})
     for index, (env_id, panel) in enumerate(sorted(panels.items())):
         axes = figure.add_subplot(rows, columns, index + 1)
         for label, curves in sorted(panel.items()):
-            band, color = across_seeds(curves), f"C{labels.index(label)}"
-            count = f"{len(curves)} run{'s' * (len(curves) > 1)}"
-            axes.plot(
-                band.x, band.mean, "-" if np.ptp(band.x) else "o", color=color, label=textwrap.fill(f"{label} ({count})", 70)
-            )
-            spread = ""
-            if len(curves) > 1:
-                axes.fill_between(
-                    band.x, band.mean - band.margin, band.mean + band.margin, color=color, alpha=0.2, linewidth=0
-                )
-                spread = f" +/- {band.margin[-1]:.4g}"
-            lines.append(f"{env_id}, {label}, {count}: {band.mean[-1]:.4g}{spread} after {band.x[-1]:,.0f} {x_axis}")
+            ending = _draw_seeds(axes, curves, label, f"C{labels.index(label)}")
+            lines.append(f"{env_id}, {ending} {x_axis}")
         # With few seeds the band can dwarf everything that any run scored.
         seen = np.concatenate([y for curves in panel.values() for _, y in curves])
         room = 0.1 * np.ptp(seen) or 1

@@ -11,7 +11,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from rl_zoo3.utils import ALGOS, get_class_by_name, get_wrapper_class
 from sb3_contrib.common.vec_env import AsyncEval
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -24,31 +23,24 @@ from sb3_extra.base.algorithm import ExtraAlgorithm
 from sb3_extra.common.settings import copy_nested
 from sb3_extra.envs import adapter
 from sb3_extra.envs.atari import is_atari
+from sb3_extra.evaluation.evaluator import Evaluator
 from sb3_extra.evaluation.playing import Player
+from sb3_extra.evaluation.state import Plan
 from sb3_extra.nets.activations import get_activation
 from sb3_extra.training.schedules import LinearDecay
 from sb3_extra.zoo.config.environments import choose_policy, whole_factory
 from sb3_extra.zoo.config.settings import NOISES, SCHEDULES, ZOO_KEYS, evaluate, schedule_ends, without_unset
 
-_EVAL_SEED_OFFSET = 1_000_000
 
-
-def _member(make: Callable[..., gym.Env], monitor: Callable[[gym.Env], gym.Env], wrap: Any, seed: int) -> gym.Env:
-    env = make(monitor)
-    env.action_space.seed(seed)
-    env = wrap(env) if wrap else env
-    adapter.warn_of_text(env.observation_space)
-    return adapter.flat_observations(env)
-
-
-def _from_spec(spec: EnvSpec, kwargs: dict[str, Any], monitor: Callable[[gym.Env], gym.Env]) -> gym.Env:
-    """It takes the spec and not the id, which a spawned process may not know."""
-    return monitor(spec.make(**kwargs))
+def evaluation_seed(seed: int) -> int:
+    """rl-zoo would evaluate on the seeds that it trains on."""
+    return (seed + 1_000_000) % 2**31
 
 
 @dataclass
 class Experiment:
-    """
+    """One config on one task and seed. Close it when its environments are no longer needed.
+
     :param settings: From ``load_settings``.
     :param eval_env_kwargs: Replace the config's ``env_kwargs`` in evaluations.
     :param normalizer: A saved ``VecNormalize``, from whose statistics and options the environments' own start.
@@ -69,8 +61,6 @@ class Experiment:
         self.cls: Any = ALGOS[self.algo]
         self.is_ours, self.spec = issubclass(self.cls, ExtraAlgorithm), gym.spec(self.env_id)
         self.n_envs: int = self.settings.get("n_envs", 1)
-        # rl-zoo would evaluate on the seeds that it trains on.
-        self.eval_seed = (self.seed + _EVAL_SEED_OFFSET) % 2**31
         #: Whether evaluations take the likeliest action, by rl-zoo's rule.
         self.deterministic = not (is_atari(self.env_id) or "minigrid" in str(self.spec.entry_point))
 
@@ -81,7 +71,7 @@ class Experiment:
     def evaluation_env(self, n_envs: int = 1, monitor_folder: str | None = None) -> VecEnv:
         """Its rewards are not normalised, and its statistics stand still."""
         kwargs = self.eval_env_kwargs or self.settings.get("env_kwargs", {})
-        return self._make_env(n_envs, kwargs, self.eval_seed, monitor_folder, training=False, norm_reward=False)
+        return self._make_env(n_envs, kwargs, evaluation_seed(self.seed), monitor_folder, training=False, norm_reward=False)
 
     def _make_env(
         self, n_envs: int, kwargs: dict[str, Any], seed: int, monitor_folder: str | None = None, **normalization: bool
@@ -90,22 +80,32 @@ class Experiment:
         if factory := whole_factory(self.env_id):
             env = adapter.vectorize(factory(**kwargs))
         else:
-            make: Any = partial(_from_spec, self.spec, kwargs)
-            if self.is_ours and is_atari(self.env_id) and not settings.keys() & {"env_wrapper", "frame_stack"}:
-                make = partial(adapter.make_env, self.env_id, settings.get("image_size"), **kwargs)
             files = [monitor_folder and str(Path(monitor_folder, str(index))) for index in range(n_envs)]
-            options, wrap = evaluate("monitor_kwargs", settings.get("monitor_kwargs", {})), get_wrapper_class(settings)
-            env = (SubprocVecEnv if self.vec_env == "subproc" else DummyVecEnv)(
-                [
-                    partial(_member, make, partial(Monitor, filename=file, **options), wrap, seed + i)
-                    for i, file in enumerate(files)
-                ]
-            )
+            members = [self._member_factory(kwargs, seed + index, file) for index, file in enumerate(files)]
+            env = SubprocVecEnv(members) if self.vec_env == "subproc" else DummyVecEnv(members)
         self._opened.append(env)
         env.seed(seed)
         wrap_vector: Any = get_wrapper_class(settings, "vec_env_wrapper")
         env = self._normalized(wrap_vector(env) if wrap_vector else env, normalization)
         return VecFrameStack(env, settings["frame_stack"]) if "frame_stack" in settings else env
+
+    def _member_factory(self, kwargs: dict[str, Any], seed: int, monitor_file: str | None) -> Callable[[], gym.Env]:
+        """The function holds the spec and not the id, which a spawned process may not know."""
+        spec, settings = self.spec, self.settings
+        monitor: Any = partial(
+            Monitor, filename=monitor_file, **evaluate("monitor_kwargs", settings.get("monitor_kwargs", {}))
+        )
+        preprocesses = self.is_ours and is_atari(self.env_id) and not settings.keys() & {"env_wrapper", "frame_stack"}
+        wrap, image_size = get_wrapper_class(settings), settings.get("image_size")
+
+        def make() -> gym.Env:
+            env = adapter.make_env(spec.id, image_size, monitor, **kwargs) if preprocesses else monitor(spec.make(**kwargs))
+            env.action_space.seed(seed)
+            env = wrap(env) if wrap else env
+            adapter.warn_of_text(env.observation_space)
+            return adapter.flat_observations(env)
+
+        return make
 
     def _normalized(self, env: VecEnv, changes: dict[str, bool]) -> VecEnv:
         own = evaluate("normalize", self.settings.get("normalize"))
@@ -142,6 +142,11 @@ class Experiment:
         self.settings.setdefault("policy", choose_policy(self.cls, env.observation_space))
         return self.cls(env=env, **self.model_arguments(env), **options)
 
+    def evaluator(self, plan: Plan, n_envs: int | None, **options: Any) -> Evaluator:
+        """By default it plays in several environments if training does, since they share the cost of ``predict``."""
+        n_envs = n_envs or min(self.n_envs, plan.episodes or 1)
+        return Evaluator(plan, self.evaluation_env(n_envs), deterministic=self.deterministic, **options)
+
     def player(self, model: BaseAlgorithm) -> Player:
         env = self.evaluation_env()
         return Player(model, model.wrap_env(env) if isinstance(model, ExtraAlgorithm) else env)
@@ -156,9 +161,8 @@ class Experiment:
 
     def learn(self, model: BaseAlgorithm, steps: int, callbacks: list[BaseCallback], **arguments: Any) -> None:
         if self.algo == "ars" and self.n_envs > 1:
-            arguments["async_eval"] = AsyncEval(
-                [dataclasses.replace(self, _opened=[]).training_env] * self.n_envs, model.policy
-            )
+            make_env = dataclasses.replace(self, _opened=[]).training_env
+            arguments["async_eval"] = AsyncEval([make_env] * self.n_envs, model.policy)
         model.learn(steps, callbacks, **arguments)
 
     def close(self) -> None:

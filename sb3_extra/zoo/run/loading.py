@@ -40,7 +40,8 @@ def _load(cls: Any, path: Path, env: VecEnv | None, allow_pickle: bool, **change
 def load_to_play(cls: Any, path: Path, env: VecEnv | None, device: str, allow_pickle: bool) -> BaseAlgorithm:
     # SB3's own would allocate their whole replay buffer.
     is_eager = cls is not None and issubclass(cls, OffPolicyAlgorithm) and not issubclass(cls, ExtraAlgorithm)
-    return _load(cls, path, env, allow_pickle, device=device, **{"buffer_size": 1} if is_eager else {})
+    changes = {"buffer_size": 1} if is_eager else {}
+    return _load(cls, path, env, allow_pickle, device=device, **changes)
 
 
 def load_to_train(experiment: Experiment, path: Path, allow_pickle: bool, truncate: bool, **options: Any) -> BaseAlgorithm:
@@ -92,6 +93,4 @@ def load_baseline(source: str | None, allow_pickle: bool) -> BaseAlgorithm | Cal
     try:
         return get_class_by_name(source.replace(":", "."))
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(
-            f"--baseline takes a model's .zip or a path such as my_module.rule. {source} fails: {error}."
-        ) from None
+        raise ValueError(f"--baseline takes a model's .zip or a path like my_module.rule. {source} fails: {error}.") from None

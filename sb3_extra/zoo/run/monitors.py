@@ -10,7 +10,7 @@ from sb3_extra.zoo.run.runs import Run
 def _read(path: Path) -> pd.DataFrame:
     try:
         rows = pd.read_csv(path, skiprows=1, index_col=False, dtype=str, na_filter=False)
-        rows = rows[[*"rlt", *{"steps"} & {*rows}]]
+        rows = rows[["r", "l", "t", "steps"] if "steps" in rows else ["r", "l", "t"]]
         # A run that was killed can leave half a line.
         rows = rows[rows.iloc[:, -1] != ""].astype(float)
         return rows[rows["steps"] == rows["steps"].cummax()] if "steps" in rows else rows

@@ -4,16 +4,15 @@ import contextlib
 import importlib
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 from rl_zoo3.utils import ALGOS
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import VecEnvWrapper
 
+from sb3_extra.evaluation.playing import Player
 from sb3_extra.saving.environment import SavedEnvironment
 from sb3_extra.saving.read import read_environment
 from sb3_extra.zoo.config.configs import check_secrets
@@ -31,19 +30,6 @@ _STANDARD_WRAPPERS = re.compile(
 _WRITES_FILES = {"filename", "video_folder"}
 
 
-@dataclass
-class Agent:
-    """
-    :param deterministic: rl-zoo's choice: true, except on Atari and MiniGrid.
-    :param seed: That of its first episode.
-    """
-
-    model: BaseAlgorithm
-    env: VecEnv
-    deterministic: bool
-    seed: int
-
-
 def lone_run(path: Path, algo: str | None, env_id: str | None) -> Run:
     """A stand-in for the run of a zip that lies in none, from what the zip has recorded."""
     saved = read_environment(path)
@@ -58,9 +44,8 @@ def lone_run(path: Path, algo: str | None, env_id: str | None) -> Run:
             f"{path} was trained with {', '.join(saved.left_out)}, which a zip doesn't hold, and without that the task is "
             "another. Register the whole environment under an id of its own, and pass --env my_module:MyEnv-v0."
         )
-    return Run(
-        path.parent, path, {"algo": algo or "", "env": env_id or saved.id, "env_kwargs": saved.kwargs if is_own else {}}
-    )
+    args = {"algo": algo or "", "env": env_id or saved.id, "env_kwargs": saved.kwargs if is_own else {}}
+    return Run(path.parent, path, args)
 
 
 def _is_known_wrapper(path: Any, arguments: Any) -> bool:
@@ -89,7 +74,7 @@ def _refuse_code(run: Run, settings: dict[str, Any], packages: list[str]) -> Non
         )
 
 
-def load_agent(
+def load_player(
     run: Run,
     path: Path,
     n_envs: int,
@@ -98,7 +83,8 @@ def load_agent(
     device: str,
     reward_log: str | None = None,
     allow_pickle: bool = False,
-) -> Agent:
+) -> Player:
+    """A model in its environment. Its actions are deterministic by rl-zoo's rule: except on Atari and MiniGrid."""
     run = run.trusted() if allow_pickle else run
     saved = run.settings()
     settings: dict[str, Any] = {key: saved.get(key) for key in ("env_wrapper", "vec_env_wrapper", "frame_stack")}
@@ -117,5 +103,4 @@ def load_agent(
     env = experiment.evaluation_env(n_envs, reward_log)
     model = load_to_play(ALGOS[algo] if run.algo else None, path, env, device, allow_pickle)
     set_random_seed(seed)
-    env.seed(experiment.eval_seed)
-    return Agent(model, model.env or env, experiment.deterministic, experiment.eval_seed)
+    return Player(model, model.env or env, deterministic=experiment.deterministic)

@@ -4,7 +4,7 @@ import json
 import re
 import warnings
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,18 +23,26 @@ def plain_attributes(model: Path) -> dict[str, Any]:
         return json.loads(archive.read("data"))
 
 
-@dataclass(frozen=True)
 class Run:
-    """
+    """The files of one run.
+
     :param params: The subfolder that is named after the environment and holds the config.
     :param args: The command line's arguments.
     :param is_trusted: Whether the Python objects in its files are rebuilt, which runs code.
     """
 
-    folder: Path
-    params: Path
-    args: dict[str, Any]
-    is_trusted: bool = False
+    def __init__(self, folder: Path, params: Path, args: dict[str, Any], is_trusted: bool = False) -> None:
+        self.folder, self.params, self.args, self.is_trusted = folder, params, args, is_trusted
+        self.algo: str = args.get("algo", folder.resolve().parent.name)
+        self.env_id = str(args.get("env") or params.name)
+        self.seed: int | None = args.get("seed")
+        numbered = re.match(rf"{re.escape(params.name)}_(\d+)", folder.name)
+        self.number = int(numbered[1]) if numbered else 0
+        self.final_model, self.final_statistics = folder / f"{params.name}.zip", params / "vecnormalize.pkl"
+        self.best_model, self.best_statistics = folder / "best_model.zip", params / "best_vecnormalize.pkl"
+        self.evaluations, self.checkpoints = folder / "evaluations.npz", folder / "checkpoints"
+        #: Written when the run has ended: the report as text, and its numbers if the run was evaluated.
+        self.summary, self.report = folder / "summary.txt", folder / "report.json"
 
     @classmethod
     def at(cls, folder: Path) -> "Run":
@@ -56,23 +64,6 @@ class Run:
         objects = yaml.unsafe_load((self.params / "args.yml").read_bytes()) if self.params.is_dir() else {}
         return Run(self.folder, self.params, dict(objects or self.args) | {"env": self.env_id}, is_trusted=True)
 
-    @property
-    def algo(self) -> str:
-        return self.args.get("algo", self.folder.resolve().parent.name)
-
-    @property
-    def env_id(self) -> str:
-        return str(self.args.get("env") or self.params.name)
-
-    @property
-    def seed(self) -> int | None:
-        return self.args.get("seed")
-
-    @property
-    def number(self) -> int:
-        match = re.match(rf"{re.escape(self.params.name)}_(\d+)", self.folder.name)
-        return int(match[1]) if match else 0
-
     def settings(self) -> dict[str, Any]:
         """The config that it ran with."""
         path, settings = self.params / "config.yml", {}
@@ -87,40 +78,6 @@ class Run:
         # rl-zoo leaves -n out of the config.
         budget = {"n_timesteps": steps} if (steps := self.args.get("n_timesteps") or 0) > 0 else {}
         return self.settings() | budget | {name: self.args[name] for name in _DEFINING_FLAGS if self.args.get(name)}
-
-    @property
-    def final_model(self) -> Path:
-        return self.folder / f"{self.params.name}.zip"
-
-    @property
-    def best_model(self) -> Path:
-        return self.folder / "best_model.zip"
-
-    @property
-    def final_statistics(self) -> Path:
-        return self.params / "vecnormalize.pkl"
-
-    @property
-    def best_statistics(self) -> Path:
-        return self.params / "best_vecnormalize.pkl"
-
-    @property
-    def evaluations(self) -> Path:
-        return self.folder / "evaluations.npz"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.folder / "checkpoints"
-
-    @property
-    def summary(self) -> Path:
-        """Written when the run has ended."""
-        return self.folder / "summary.txt"
-
-    @property
-    def report(self) -> Path:
-        """The summary's numbers, if the run was evaluated."""
-        return self.folder / "report.json"
 
     def snapshot_files(self, step: int) -> tuple[Path, Path]:
         """A model of ``--save-freq``, and its ``VecNormalize``."""
@@ -169,12 +126,14 @@ def find_runs(folders: list[Path], algos: list[str] | None = None, env_ids: list
             if len(files) == 1:
                 raise
             warnings.warn(f"{path.parents[1]} is left out: {error}", stacklevel=2)
-    for names, attribute in ((algos, "algo"), (env_ids, "env_id")):
-        present = sorted({getattr(run, attribute) for run in runs})
-        for name in names or []:
-            if name.lower() not in map(str.lower, present):
-                raise ValueError(
-                    f"There is no run of {name!r}.{nearest(name, present)} There are runs of {', '.join(present)}."
-                )
-        runs = [run for run in runs if not names or getattr(run, attribute).lower() in map(str.lower, names)]
-    return runs
+    runs = _chosen(runs, algos, lambda run: run.algo)
+    return _chosen(runs, env_ids, lambda run: run.env_id)
+
+
+def _chosen(runs: list[Run], names: list[str] | None, name_of: Callable[[Run], str]) -> list[Run]:
+    """Those with one of the names, in any letter case. Without names, all."""
+    present = sorted(set(map(name_of, runs)))
+    for name in names or []:
+        if name.lower() not in map(str.lower, present):
+            raise ValueError(f"There is no run of {name!r}.{nearest(name, present)} There are runs of {', '.join(present)}.")
+    return [run for run in runs if not names or name_of(run).lower() in map(str.lower, names)]

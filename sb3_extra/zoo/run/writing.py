@@ -21,9 +21,10 @@ from sb3_extra.saving.files import atomic_write
 
 def write_or_warn(path: Path, content: bytes | Callable[[Any], Any]) -> bool:
     """Whether it was written. If not, an earlier file stays as it was."""
+    write = (lambda file: file.write(content)) if isinstance(content, bytes) else content
     try:
         with atomic_write(path) as file:
-            file.write(content) if isinstance(content, bytes) else content(file)
+            write(file)
     except OSError as error:
         warnings.warn(f"Can't write {path}: {os.strerror(error.errno) if error.errno else error}.", stacklevel=2)
         return False

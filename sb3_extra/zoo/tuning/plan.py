@@ -88,10 +88,8 @@ def identify(env: Any, env_kwargs: Mapping[str, Any]) -> Environment:
     with contextlib.closing(vectorize(made)) as vector:
         threshold = reward_threshold(vector)
     name = getattr(getattr(made.unwrapped, "spec", None), "id", None) or re.sub(r"\W", "", type(made.unwrapped).__name__)
-    spec, spaces = (
-        register_factory(FACTORY_ID, env, isinstance(made, gym.Env), threshold),
-        vector if has_agents(made) else made,
-    )
+    spec = register_factory(FACTORY_ID, env, isinstance(made, gym.Env), threshold)
+    spaces = vector if has_agents(made) else made
     layers = [type(layer).__name__ for layer in gym_layers(made)]
     return Environment(spec, name, f"{name} as {layers}, from {spaces.observation_space} to {spaces.action_space}")
 
@@ -126,16 +124,14 @@ def make_plan(
             experiment.check_timed()
             del start["n_timesteps"]
         elif limit := time_limit(model.env):  # type: ignore[arg-type]
-            steps = sum(share(start["n_timesteps"], relative_cost(model)) for share in (allowance, final_allowance))
+            trained, cost = start["n_timesteps"], relative_cost(model)
+            steps = allowance(trained, cost) + final_allowance(trained, cost)
             task = _within(task, int(steps // limit), counts)
     chosen = model_choices(model)
     dimensions = build_space(task.algo, start, model.action_space, space, narrow, chosen)
     refuse_member_settings(task.environment.spec.id, dimensions)
-    lines = [
-        *counts,
-        *(f"starting `{key}`" for key in given),
-        *(f"space of `{name}`" for name in {**(space or {}), **(narrow or {})}),
-    ]
+    lines = [*counts, *(f"starting `{key}`" for key in given)]
+    lines += [f"space of `{name}`" for name in (*(space or ()), *(narrow or ()))]
     return Plan(task, objective, start, origin, dimensions, seed, chosen, lines)
 
 

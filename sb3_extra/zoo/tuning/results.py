@@ -22,7 +22,7 @@ from sb3_extra.zoo.tuning.study import is_lost
 from sb3_extra.zoo.tuning.study_plots import plot_history, plot_importance
 from sb3_extra.zoo.tuning.trial import FACTORY_ID, CurvePoint
 
-_RIVALS = {
+_BASELINES = {
     "random": ("a random policy", ", and check that the reward pays for what you want"),
     "baseline": ("the baseline", ""),
 }
@@ -98,15 +98,14 @@ class Comparison:
 
     def table(self, in_search: Mapping[str, float]) -> str:
         """:param in_search: Each candidate's score on the one seed that it had in the search."""
-        rows = [("candidate", "in the search", "on fresh seeds (95% interval)", "each seed")]
+        rows = []
         for name in self.names:
-            scores = self.scores.get(name)
+            scores = self.scores.get(name, [])
             fresh = f"{number(float(np.mean(scores)))} +/- {number(margin(scores))}" if scores else "crashed"
-            each = "  ".join(map(number, scores or [])) + (
-                f"  ({misses} not reached)" if (misses := self.misses.get(name)) else ""
-            )
-            rows.append((name, number(in_search[name]) if name in in_search else "-", fresh, each))
-        lines = [markdown(rows[0], rows[1:])]
+            misses = f"  ({self.misses[name]} not reached)" if self.misses.get(name) else ""
+            searched = number(in_search[name]) if name in in_search else "-"
+            rows.append((name, searched, fresh, "  ".join(map(number, scores)) + misses))
+        lines = [markdown(["candidate", "in the search", "on fresh seeds (95% interval)", "each seed"], rows)]
         if any(self.misses.values()):
             lines.append(f"A run counts as {number(self.penalty)}, far behind all others, if {self.objective.miss}.")
         return "\n".join(lines)
@@ -116,15 +115,14 @@ def _findings(runs: list[FrozenTrial]) -> list[str]:
     """What is amiss with the winner, from its runs on fresh seeds."""
     curves, found = [curve_of(run) for run in runs], []
     final = np.array([curve[-1].mean_return for curve in curves])
-    for kind, (rival, advice) in _RIVALS.items():
+    for kind, (name, advice) in _BASELINES.items():
         theirs = np.array([run.user_attrs.get(kind, np.nan) for run in runs])
         if np.mean(final - theirs) <= 2 * np.std(final - theirs, ddof=1) / len(runs) ** 0.5:
             scores = f"{number(final.mean())} against {number(theirs.mean())}"
-            found.append(f"The winner is not clearly better than {rival}, at {scores}. Give each trial more steps{advice}.")
+            found.append(f"The winner is not clearly better than {name}, at {scores}. Give each trial more steps{advice}.")
     if not found and len(set(map(len, curves))) == 1:
-        history = [
-            summarize([point.mean_return for point in points], points[0].steps, 0.0) for points in zip(*curves, strict=True)
-        ]
+        moments = zip(*curves, strict=True)
+        history = [summarize([point.mean_return for point in points], points[0].steps) for points in moments]
         if len({each.steps for each in history}) == len(history) and (rise := late_rise(history, 0, history[0].score)):
             found.append(
                 f"The winner's return was still rising at the end, by {number(rise)} over the last evaluations. Train it for "

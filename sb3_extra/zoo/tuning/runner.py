@@ -9,7 +9,6 @@ import socket
 import tempfile
 import time
 import uuid
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ import psutil
 from optuna.exceptions import UpdateFinishedTrialError
 from optuna.trial import TrialState
 
-from sb3_extra.evaluation.live import LiveLine
+from sb3_extra.evaluation.live import LiveLine, time_left
 from sb3_extra.saving.secrets import redact
 from sb3_extra.zoo.run.processes import Ended, Pool
 from sb3_extra.zoo.tuning.stages import Recheck, Search
@@ -52,16 +51,13 @@ def _has_ended(owner: dict[str, Any] | None) -> bool:
 
 
 class Runner:
-    """
-    :param timeout: Seconds after which a trial is killed.
-    :param secrets: Texts that no trial's error may bring into the study.
-    """
+    """Runs one stage of a search."""
 
-    def __init__(
-        self, stage: Search | Recheck, n_jobs: int, timeout: float | None, line: LiveLine, secrets: Collection[str]
-    ) -> None:
-        self.stage, self.study, self.n_jobs, self.line, self.secrets = stage, stage.study, n_jobs, line, secrets
-        self.pool, self.last_beat = Pool(timeout), time.monotonic()
+    def __init__(self, search: Search, stage: Search | Recheck, line: LiveLine) -> None:
+        self.search, self.stage, self.study, self.line = search, stage, stage.study, line
+        self.pool, self.last_beat = Pool(search.budget.trial_timeout), time.monotonic()
+        #: The time, and the runs that were done, when this stage began.
+        self.began, self.done_before = time.monotonic(), stage.status([])[0]
         #: The trials that run here, each with its curve so far.
         self.running: dict[int, tuple[optuna.Trial, list[CurvePoint]]] = {}
         #: For each trial that runs elsewhere, its heartbeat and when that was first seen.
@@ -73,9 +69,10 @@ class Runner:
         try:
             while True:
                 self._give_up_lost_trials()
-                while len(self.running) < self.n_jobs and (started := self.stage.start(self._claim)):
-                    self.running[started[0].number] = started[0], []
-                    self.pool.start(started[0].number, started[1])
+                while len(self.running) < self.search.budget.n_jobs and (started := self.stage.start(self._claim)):
+                    trial, work = started
+                    self.running[trial.number] = trial, []
+                    self.pool.start(trial.number, work)
                 if not self.running:
                     if not (elsewhere := self.study.get_trials(deepcopy=False, states=[TrialState.RUNNING])):
                         return
@@ -88,12 +85,20 @@ class Runner:
                         self._attend(*self.running[number], message)
                     except UpdateFinishedTrialError:  # This machine was silent for so long that another gave the trial up.
                         self._stop(number)
-                self.line.update(*self.stage.status([curve for _, curve in self.running.values() if curve]))
+                if self.line.is_due():
+                    self._draw()
                 self._beat()
         finally:
             self.pool.close()
             for number in self.running:
                 self._tell(number, TrialState.FAIL)
+
+    def _draw(self) -> None:
+        done, scores = self.stage.status([curve for _, curve in self.running.values() if curve])
+        total, new = self.search.n_runs, done - self.done_before
+        # Less than a whole run says little about the pace, since a run begins by compiling and warming up.
+        left = (time.monotonic() - self.began) * (total - done) / new if new >= 1 else None
+        self.line.draw(f"{int(done)}/{total} runs", time_left(left), scores)
 
     def _claim(self) -> optuna.Trial:
         """A new trial that is marked as this process's."""
@@ -113,7 +118,7 @@ class Runner:
                 trial.set_user_attr(name, value)
         elif message.failure:
             trial.set_user_attr("os_error", message.is_os_error)
-            self._finish(trial, curve, TrialState.FAIL, redact(message.failure, self.secrets)[:_LONGEST_REASON])
+            self._finish(trial, curve, TrialState.FAIL, redact(message.failure, self.search.plan.secrets)[:_LONGEST_REASON])
         else:
             value = self.stage.value(curve)
             self._finish(trial, curve, TrialState.PRUNED if isinstance(value, str) else TrialState.COMPLETE, value)

@@ -1,7 +1,6 @@
 """``tune``: search for hyperparameters, then check the best on seeds that the search never saw."""
 
 import contextlib
-import dataclasses
 import io
 import os
 import re
@@ -75,15 +74,14 @@ def tune(
     :param narrow: Changes some settings of the space. None takes one out.
     :param objective: ``"final"`` return, ``"auc"``, or ``"time"`` or ``"steps"`` to the ``threshold``.
     :param baseline: A function of the observation, or a model, with which the winner is compared.
-    :param n_evaluations: For each trial, of ``eval_episodes`` each. By default they take about a quarter as long as training.
+    :param n_evaluations: For each trial, of ``eval_episodes`` each. By default both follow from the trial's steps.
     :param n_top: How many of the best trials run again, with the starting config, on ``n_seeds`` fresh seeds. By
         default both grow with ``n_trials``, up to 3 and 5.
     :param storage: A ``.log`` file or a database's URL. By default a file in the study's folder under ``log_folder``.
     """
-    arguments = dict(locals())
     check_int("seed", seed, 0)
     budget = Budget(n_trials, n_top, n_seeds, n_jobs, trial_timeout)
-    strategy = Strategy(sampler, pruner, n_startup_trials, MOST_BY_DEFAULT)
+    strategy = Strategy(sampler, pruner, n_startup_trials)
     if minutes is not None and n_timesteps is not None:
         raise ValueError("Give `minutes` or `n_timesteps`, and not both.")
     algo = find_algorithm(algo)
@@ -91,9 +89,21 @@ def tune(
     environment = identify(env, overrides.get("env_kwargs") or {})
     goal = choose_objective(objective, threshold, environment.spec.reward_threshold)
     counts = {"n_evaluations": n_evaluations, "eval_episodes": eval_episodes}
-    arguments["n_evaluations"] = MOST_BY_DEFAULT if n_evaluations is None else n_evaluations
-    arguments |= {"algo": algo, "cls": ALGOS[algo], "environment": environment, "threshold": goal.threshold}
-    task = Task(**{field.name: arguments[field.name] for field in dataclasses.fields(Task)})
+    task = Task(
+        algo=algo,
+        cls=ALGOS[algo],
+        environment=environment,
+        n_evaluations=MOST_BY_DEFAULT if n_evaluations is None else n_evaluations,
+        eval_episodes=eval_episodes,
+        n_eval_envs=n_eval_envs,
+        eval_env_kwargs=None if eval_env_kwargs is None else dict(eval_env_kwargs),
+        threshold=goal.threshold,
+        minutes=minutes,
+        baseline=baseline,
+        info_keywords=info_keywords,
+        vec_env=vec_env,
+        device=device,
+    )
     plan = make_plan(task, goal, conf_file, overrides, space, narrow, seed, [name for name in counts if counts[name]])
 
     study_name = str(study_name or f"{algo}-{environment.name}")
@@ -101,16 +111,15 @@ def tune(
     location = os.fspath(storage or folder / "study.log")
     with open_storage(location) as opened, contextlib.nullcontext() if verbose else contextlib.redirect_stdout(io.StringIO()):
         plan = join_study(study := open_study(opened, study_name), plan)
-        strategy = dataclasses.replace(strategy, n_evaluations=plan.task.n_evaluations)
         search = Search(plan, study, budget, strategy, optimization_log_path)
         folder.mkdir(parents=True, exist_ok=True)
         print(f"Study {study_name!r} in {redact(location)} has {len(study.trials)} trials so far.")
         print(search.introduction(), flush=True)
-        with LiveLine("tune", search.total, search.status([])[0], unit=search.unit) as line:
-            Runner(search, n_jobs, trial_timeout, line, plan.secrets).run()
+        with contextlib.closing(LiveLine("tune")) as line:
+            Runner(search, search, line).run()
             recheck = Recheck(search, open_study(opened, f"{study_name} (fresh seeds)"))
             line.say(recheck.introduction())
-            Runner(recheck, n_jobs, trial_timeout, line, plan.secrets).run()
+            Runner(search, recheck, line).run()
         result = write_result(recheck, folder, plots)
         mark_reported(study)
         print(f"\n{result}")

@@ -1,6 +1,7 @@
 """Search spaces: how a user writes one, and how a point in it becomes a config."""
 
 import ast
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,8 @@ from sb3_extra.zoo.tuning.default_spaces import default_space
 
 @dataclass
 class Dimension:
-    """
+    """One setting of a space.
+
     :param options: The value behind each label of a choice, since Optuna stores only numbers and text.
     :param default: The model's own choice. If that is a falling rate, the rate of every trial falls likewise.
     """
@@ -47,13 +49,10 @@ class Dimension:
 
     def holds(self, value: Any) -> bool:
         d = self.distribution
-        if isinstance(d, IntDistribution | FloatDistribution):
-            return (
-                isinstance(value, int | float)
-                and d.low <= value <= d.high
-                and not (value - d.low) % (d.step or 1) * bool(d.step)
-            )
-        return _label(value) in self.options
+        if not isinstance(d, IntDistribution | FloatDistribution):
+            return _label(value) in self.options
+        is_in_range = isinstance(value, int | float) and d.low <= value <= d.high
+        return is_in_range and (d.step is None or (value - d.low) % d.step == 0)
 
     def samples(self) -> list[Any]:
         """Every choice, or both ends of the range."""
@@ -77,13 +76,11 @@ def _dimension(name: str, spec: Any, whole: bool) -> Dimension:
     if isinstance(spec, IntDistribution | FloatDistribution):
         return Dimension(spec)
     if isinstance(spec, tuple):
-        raise ValueError(
-            f"The space of `{name}` is a tuple. Write a list for choices, or dict(low=..., high=...) for a range."
-        )
+        raise ValueError(f"The space of `{name}` is a tuple. Write a list for choices, or dict(low=, high=) for a range.")
+    if isinstance(spec, CategoricalDistribution):
+        spec = list(spec.choices)
     if not isinstance(spec, Mapping):
-        choices = (
-            list(spec.choices) if isinstance(spec, CategoricalDistribution) else spec if isinstance(spec, list) else [spec]
-        )
+        choices = spec if isinstance(spec, list) else [spec]
         if not choices:
             raise ValueError(f"The space of `{name}` has no choices.")
         options = {_label(choice): choice for choice in choices}
@@ -91,7 +88,7 @@ def _dimension(name: str, spec: Any, whole: bool) -> Dimension:
     for key in spec:
         check_choice(f"a key in the range of {name}", key, ("low", "high", "log", "step"))
     check_flag(f"{name}.log", spec.get("log", False))
-    check_number(f"{name}.low", spec.get("low"), **({"low": 0, "above": True} if spec.get("log") else {}))  # type: ignore[arg-type]
+    check_number(f"{name}.low", spec.get("low"), 0 if spec.get("log") else -math.inf, above=True)
     check_number(f"{name}.high", spec.get("high"), spec["low"])
     try:
         return Dimension(IntDistribution(**spec) if whole else FloatDistribution(**spec))
@@ -100,7 +97,7 @@ def _dimension(name: str, spec: Any, whole: bool) -> Dimension:
 
 
 def _falling(start: float, end: float) -> str:
-    return f"lin_{start}" + f"_to_{end:g}" * (end > 0)
+    return f"lin_{start}_to_{end:g}" if end > 0 else f"lin_{start}"
 
 
 def model_choices(model: BaseAlgorithm) -> dict[str, Any]:
@@ -187,9 +184,7 @@ def _is_whole(algo: str, name: str, spec: Mapping[str, Any]) -> bool:
 def point_of(algo: str, settings: Mapping[str, Any], space: Space, chosen: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """A config as Optuna's parameters, without those that lie outside the space."""
     values = current_values(algo, settings, chosen)
-    return {
-        name: _label(values[name]) for name, dimension in space.items() if name in values and dimension.holds(values[name])
-    }
+    return {name: _label(value) for name, value in values.items() if name in space and space[name].holds(value)}
 
 
 def apply_point(algo: str, settings: Mapping[str, Any], space: Space, point: Mapping[str, Any]) -> dict[str, Any]:

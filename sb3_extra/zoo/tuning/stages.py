@@ -49,29 +49,31 @@ def _why_ended(trial: FrozenTrial) -> str:
 
 
 class Search:
-    """:param trial_folder: Where each trial keeps its evaluations and its best model, if anywhere."""
+    """Proposes the trials of a study, and prunes and ranks them.
+
+    :param trial_folder: Where each trial keeps its evaluations and its best model, if anywhere.
+    """
 
     def __init__(
         self, plan: Plan, study: optuna.Study, budget: Budget, strategy: Strategy, trial_folder: str | os.PathLike | None
     ) -> None:
         self.plan, self.study, self.budget, self.strategy, self.trial_folder = plan, study, budget, strategy, trial_folder
-        study.pruner = strategy.make_pruner(plan.objective)
+        self.warm_up = max(plan.task.n_evaluations // 3, 1)
+        study.pruner = strategy.make_pruner(plan.objective, self.warm_up)
         self.n_top, self.n_seeds = budget.recheck()
         self.n_reruns = (self.n_top + 1) * self.n_seeds
-        #: What a run may spend, in the unit of the live line.
-        self.unit = "seconds" if plan.task.minutes else "steps"
-        self.each: int = math.ceil(60 * plan.task.minutes) if plan.task.minutes else plan.start["n_timesteps"]
-        self.total = (budget.n_trials + self.n_reruns) * self.each
+        self.n_runs = budget.n_trials + self.n_reruns
 
     def introduction(self) -> str:
         plan, task = self.plan, self.plan.task
+        each, unit = (math.ceil(60 * task.minutes), "seconds") if task.minutes else (plan.start["n_timesteps"], "steps")
         episodes = f" of {task.eval_episodes} episodes" if task.eval_episodes else ""
         return (
             f"Tuning {task.algo} on {task.environment.name} for the {plan.objective.label}, from {plan.origin}.\n"
             f"Searching {', '.join(plan.space)}, with {task.n_evaluations} evaluations{episodes}.\n"
-            f"That takes {self.budget.n_trials} trials of {self.each:,} {self.unit}. Then the best {self.n_top} and the "
+            f"That takes {self.budget.n_trials} trials of {each:,} {unit}. Then the best {self.n_top} and the "
             f"starting config run on {self.n_seeds} fresh seeds, which is {self.n_reruns} more runs: at most "
-            f"{self.total:,} {self.unit} in all."
+            f"{self.n_runs * each:,} {unit} in all."
         )
 
     def start(self, claim: Callable[[], optuna.Trial]) -> tuple[optuna.Trial, Work] | None:
@@ -103,8 +105,8 @@ class Search:
         if self._is_whole(curve) or trial.user_attrs.get(START) or self.plan.start.get("cost_limit") is not None:
             return False
         ended = self.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED])
-        rivals = list(filter(self._is_whole, map(curve_of, ended)))
-        return trial.should_prune() or self.strategy.is_losing_race(objective, curve, rivals)
+        others = list(filter(self._is_whole, map(curve_of, ended)))
+        return trial.should_prune() or self.strategy.is_losing_race(objective, curve, others, self.warm_up)
 
     def _is_whole(self, curve: list[CurvePoint]) -> bool:
         objective = self.plan.objective
@@ -135,8 +137,8 @@ class Search:
         name = f"trial {trial.number}{' (the starting config)' if is_start(trial) else ''}"
         return f"[{self._done()}/{self.budget.n_trials}] {name}: {outcome}{best}"
 
-    def status(self, curves: list[list[CurvePoint]], reruns_done: int = 0) -> tuple[int, str]:
-        """How much is done and the scores to show, given the curves of the trials that are running here."""
+    def status(self, curves: list[list[CurvePoint]], reruns_done: int = 0) -> tuple[float, str]:
+        """How many runs are done and the scores to show, given the curves of the trials that are running here."""
         runs = min(self._done(), self.budget.n_trials) + reruns_done
         trials = self.study.get_trials(deepcopy=False)
         scores = {
@@ -145,7 +147,7 @@ class Search:
             "random": [trial.user_attrs["random"] for trial in trials if "random" in trial.user_attrs],
         }
         text = ", ".join(f"{name} {number(max(values))}" for name, values in scores.items() if values)
-        return runs * self.each + sum(self.each * len(curve) // self.plan.task.n_evaluations for curve in curves), text
+        return runs + sum(map(len, curves)) / self.plan.task.n_evaluations, text
 
 
 class Recheck:
@@ -163,10 +165,8 @@ class Recheck:
         version = study_format(search.study.user_attrs)
         for trial in search.ranking():
             name = START if is_start(trial) else f"trial {trial.number}"
-            self.in_search[name], settings = (
-                search.score(trial),
-                self.plan.read_config(trial.user_attrs["config"], name, version),
-            )
+            self.in_search[name] = search.score(trial)
+            settings = self.plan.read_config(trial.user_attrs["config"], name, version)
             if name != START and len(self.candidates) <= search.n_top and settings not in self.candidates.values():
                 self.candidates[name] = settings
         if not self.in_search:
@@ -182,7 +182,7 @@ class Recheck:
     def introduction(self) -> str:
         runs = len(self.candidates) * len(self.seeds) - self._done()
         each = statistics.median(trial.duration or timedelta() for trial in self.search.ranking())  # type: ignore[type-var]
-        took = timedelta(seconds=round(each.total_seconds() * -(-runs // self.search.budget.n_jobs)))
+        took = timedelta(seconds=round(each.total_seconds() * math.ceil(runs / self.search.budget.n_jobs)))
         return f"Running {', '.join(self.candidates)} again on {len(self.seeds)} fresh seeds: {runs} runs to go, about {took}."
 
     def _trials(self, name: str, seed: int) -> list[FrozenTrial]:
@@ -191,9 +191,8 @@ class Recheck:
 
     def runs(self, name: str) -> list[FrozenTrial | None]:
         """A candidate's run on each seed. None unless an attempt has run to its end."""
-        return [
-            next((each for each in self._trials(name, seed) if each.state == TrialState.COMPLETE), None) for seed in self.seeds
-        ]
+        attempts = (self._trials(name, seed) for seed in self.seeds)
+        return [next((trial for trial in trials if trial.state == TrialState.COMPLETE), None) for trials in attempts]
 
     def _done(self) -> int:
         return sum(run is not None for name in self.candidates for run in self.runs(name))
@@ -227,6 +226,6 @@ class Recheck:
             outcome = self.plan.objective.miss if score is None else number(score)
         return f"[{self._done()}/{len(self.candidates) * len(self.seeds)}] {name} on seed {seed}: {outcome}"
 
-    def status(self, curves: list[list[CurvePoint]]) -> tuple[int, str]:
+    def status(self, curves: list[list[CurvePoint]]) -> tuple[float, str]:
         left = len(self.candidates) * len(self.seeds) - self._done()
         return self.search.status(curves, self.search.n_reruns - left)

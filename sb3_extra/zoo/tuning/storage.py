@@ -98,13 +98,9 @@ def _database(url: str) -> BaseStorage:
         try:
             return RDBStorage(url, engine_kwargs={"pool_pre_ping": True})
         except ImportError as error:
-            raise ValueError(
-                f"The database's driver is missing ({error.__cause__}). PostgreSQL's is the `postgres` extra."
-            ) from None
+            raise ValueError(f"The database's driver is missing ({error.__cause__}). The `postgres` extra has one.") from None
         except ValueError:
-            raise ValueError(
-                "The storage URL can't be read. It looks like postgresql://user:password@host:5432/name."
-            ) from None
+            raise ValueError("The storage URL can't be read. Write it as postgresql://user:password@host:5432/name.") from None
         except (IntegrityError, ProgrammingError):
             # Workers that start together on an empty database all try to create its tables.
             attempts_left -= 1

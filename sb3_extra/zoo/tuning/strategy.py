@@ -57,39 +57,34 @@ class Strategy:
     sampler: str
     pruner: str
     n_startup_trials: int
-    n_evaluations: int
 
     def __post_init__(self) -> None:
         check_choice("sampler", self.sampler, ("tpe", "random"))
         check_choice("pruner", self.pruner, ("median", "halving", "none"))
         check_int("n_startup_trials", self.n_startup_trials, 0)
 
-    @property
-    def _warm_up(self) -> int:
-        return max(self.n_evaluations // 3, 1)
-
-    @property
-    def _rivals_needed(self) -> int:
-        return min(self.n_startup_trials, _TRIALS_BEFORE_PRUNING)
-
     def make_sampler(self, space: Space, seed: int) -> BaseSampler:
         if self.sampler == "random":
             return RandomSampler(seed)
         return _JointSampler(space, n_startup_trials=self.n_startup_trials, seed=seed)
 
-    def make_pruner(self, objective: Objective) -> BasePruner:
+    def make_pruner(self, objective: Objective, warm_up: int) -> BasePruner:
+        """:param warm_up: The evaluations before which no trial is pruned."""
         if self.pruner == "halving":
-            return SuccessiveHalvingPruner(min_resource=self._warm_up, reduction_factor=2)
+            return SuccessiveHalvingPruner(min_resource=warm_up, reduction_factor=2)
         if self.pruner == "median" and objective.threshold is None:
-            return MedianPruner(self._rivals_needed, n_warmup_steps=self._warm_up)
+            return MedianPruner(min(self.n_startup_trials, _TRIALS_BEFORE_PRUNING), n_warmup_steps=warm_up)
         return NopPruner()
 
-    def is_losing_race(self, objective: Objective, curve: Sequence[CurvePoint], rivals: list[list[CurvePoint]]) -> bool:
+    def is_losing_race(
+        self, objective: Objective, curve: Sequence[CurvePoint], others: list[list[CurvePoint]], warm_up: int
+    ) -> bool:
         """The median rule for a race to a threshold, at equal cost. Optuna's loses sight of a trial once that has arrived.
 
-        :param rivals: The curves of the trials that ran to their end.
+        :param others: The curves of the trials that ran to their end.
         """
-        if self.pruner == "none" or objective.threshold is None or len(rivals) < max(self._rivals_needed, 1):
+        needed = max(min(self.n_startup_trials, _TRIALS_BEFORE_PRUNING), 1)
+        if self.pruner == "none" or objective.threshold is None or len(others) < needed:
             return False
         spent, threshold = objective.cost(curve[-1]), objective.threshold
 
@@ -97,5 +92,5 @@ class Strategy:
             best = max((point.mean_return for point in points if objective.cost(point) <= spent), default=-math.inf)
             return math.inf if best >= threshold else best
 
-        median = statistics.median_low(map(standing, rivals))
-        return standing(curve) < median and (median == math.inf or len(curve) >= self._warm_up)
+        median = statistics.median_low(map(standing, others))
+        return standing(curve) < median and (median == math.inf or len(curve) >= warm_up)

@@ -36,14 +36,16 @@ def join_study(study: optuna.Study, plan: Plan) -> Plan:
         return plan
     stored = {line: parse_yaml(text, line)[0] for line, text in attributes["setup"].items()}
     start = upgrade_config(plan.task.algo, without_secrets(_section(stored, "starting")), study_format(attributes))
-    if attributes.get("release") != __version__:
-        plan = _with_stored_defaults(plan, study, stored, start)
-        stored = {line: value for line, value in stored.items() if not line.startswith("space") or line in plan.given}
-        stored |= {line: value for line, value in _setup(plan).items() if line.startswith("space") and line not in plan.given}
     stored = {line: value for line, value in stored.items() if not line.startswith("starting")}
-    stored |= {f"starting `{key}`": value for key, value in start.items()}
-    setup, stored = _setup(plan), without_secrets(stored)
-    if changed := [line for line in setup | stored if setup.get(line) != stored.get(line)]:
+    stored = without_secrets(stored | {f"starting `{key}`": value for key, value in start.items()})
+    is_of_another_release = attributes.get("release") != __version__
+    if is_of_another_release:
+        plan = _with_stored_defaults(plan, study, stored, start)
+    setup = _setup(plan)
+    changed = [line for line in setup | stored if setup.get(line) != stored.get(line)]
+    if is_of_another_release:  # Its built-in space was another, and stays.
+        changed = [line for line in changed if not line.startswith("space") or line in plan.given]
+    if changed:
         raise ValueError(
             f"The study {study.study_name!r} was started with another {', '.join(changed)}. "
             "Repeat its arguments to resume it, or start a new one with another study name (--study-name)."

@@ -48,8 +48,6 @@ def plot_importance(study: optuna.Study) -> Figure:
     figure = Figure(figsize=(8, 1.5 + 0.35 * len(importance)), layout="constrained")
     axes = figure.subplots()
     axes.barh(list(importance)[::-1], list(importance.values())[::-1])
-    title = "How much each setting sets the best trials apart"
-    axes.set(
-        xlabel="share", title=title if importance else f"Importance needs at least {_MIN_TRIALS_FOR_IMPORTANCE} sampled trials"
-    )
+    too_few = f"Importance needs at least {_MIN_TRIALS_FOR_IMPORTANCE} sampled trials"
+    axes.set(xlabel="share", title="How much each setting sets the best trials apart" if importance else too_few)
     return figure

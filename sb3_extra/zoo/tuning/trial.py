@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,12 +15,11 @@ from stable_baselines3.common.utils import set_random_seed
 from sb3_extra.common.checks import check_choice, check_int
 from sb3_extra.evaluation.arena import TRACKING
 from sb3_extra.evaluation.baselines import RandomPolicy
-from sb3_extra.evaluation.evaluator import Evaluator
 from sb3_extra.evaluation.findings import ends_on_penalty
 from sb3_extra.evaluation.history import Evaluation
 from sb3_extra.evaluation.playing import Episode
 from sb3_extra.evaluation.state import UNLIMITED_STEPS, Plan
-from sb3_extra.zoo.run.experiment import Experiment
+from sb3_extra.zoo.run.experiment import Experiment, evaluation_seed
 from sb3_extra.zoo.run.writing import EvaluationLog, save_or_warn
 
 #: The id under which a function that makes environments is registered.
@@ -62,13 +61,15 @@ class Task:
     threshold: float | None
     minutes: float | None
     baseline: Any
-    info_keywords: tuple[str, ...]
+    info_keywords: Sequence[str]
     vec_env: str
     device: str
 
     def __post_init__(self) -> None:
-        for name in ("n_evaluations", "eval_episodes", "n_eval_envs"):
-            check_int(name, 1 if (count := getattr(self, name)) is None else count, 1)
+        check_int("n_evaluations", self.n_evaluations, 1)
+        for name, count in (("eval_episodes", self.eval_episodes), ("n_eval_envs", self.n_eval_envs)):
+            if count is not None:
+                check_int(name, count, 1)
         check_choice("vec_env", self.vec_env, ("dummy", "subproc"))
         Plan(minutes=self.minutes, info_keywords=self.info_keywords)  # It checks them.
 
@@ -84,12 +85,10 @@ class _Curve:
     def __init__(self, task: Task, experiment: Experiment, send: Callable[[Any], None], folder: Path | None) -> None:
         self.task, self.send, self.folder = task, send, folder
         self.limit = experiment.settings.get("cost_limit")
-        interval = None if task.minutes else -(-experiment.settings["n_timesteps"] // task.n_evaluations)
+        interval = None if task.minutes else math.ceil(experiment.settings["n_timesteps"] / task.n_evaluations)
         self.plan = Plan(interval, task.eval_episodes, minutes=task.minutes, info_keywords=task.info_keywords, reports=False)
-        env = experiment.evaluation_env(task.n_eval_envs or min(experiment.n_envs, task.eval_episodes or 1))
-        self.evaluator = Evaluator(
-            self.plan, env, seed=experiment.eval_seed, deterministic=experiment.deterministic, on_evaluation=self._add
-        )
+        seed = evaluation_seed(experiment.seed)
+        self.evaluator = experiment.evaluator(self.plan, task.n_eval_envs, seed=seed, on_evaluation=self._add)
         self.log = folder and EvaluationLog(folder / "evaluations.npz")
         self.n_sent, self.has_arrived = 0, False
 
@@ -143,14 +142,9 @@ def train(
         if not all(weights.isfinite().all() for weights in model.policy.parameters()):
             raise ValueError("The policy's weights are NaN or infinite.")
         if plays_baselines:
-            player, same = experiment.player(model), (len(curve.episodes), curve.evaluator.arena.seed + TRACKING)
-            send({"random": Evaluation.of(player.play(*same, RandomPolicy(model.action_space, seed))).score})
-            send(
-                {
-                    "behaviour": Evaluation.of(curve.episodes).describe(),
-                    "penalty": ends_on_penalty(curve.episodes, player.limit),
-                }
-            )
-            if task.baseline is not None:
-                send({"baseline": Evaluation.of(player.play_baseline(task.baseline, *same)).score})
+            player, episodes = experiment.player(model), curve.episodes
+            send({"behaviour": Evaluation.of(episodes).describe(), "penalty": ends_on_penalty(episodes, player.limit)})
+            for kind, actor in (("random", RandomPolicy(model.action_space, seed)), ("baseline", task.baseline)):
+                if actor is not None:
+                    send({kind: Evaluation.of(player.play(len(episodes), curve.evaluator.arena.seed + TRACKING, actor)).score})
     curve.end()

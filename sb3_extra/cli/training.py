@@ -9,7 +9,7 @@ import shlex
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,39 +17,41 @@ from rl_zoo3.utils import get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, ProgressBarCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import set_random_seed
 
 from sb3_extra.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.checkpoint import ResumeCallback, resume
+from sb3_extra.cli.run_flags import fingerprint, flags_of
+from sb3_extra.cli.tracking import tracking
 from sb3_extra.evaluation.evaluator import Evaluator
 from sb3_extra.evaluation.history import Evaluation
 from sb3_extra.evaluation.live import show
-from sb3_extra.evaluation.playing import Episode
+from sb3_extra.evaluation.playing import FEW_EPISODES, Episode
+from sb3_extra.evaluation.progress import Progress
 from sb3_extra.evaluation.state import UNLIMITED_STEPS, Plan
 from sb3_extra.saving.secrets import redact, without_secrets
+from sb3_extra.version import __version__
 from sb3_extra.zoo.config.environments import default_timesteps
 from sb3_extra.zoo.config.yaml_io import dump_yaml
-from sb3_extra.zoo.run.callbacks import Keeper, Status, StatusReport
 from sb3_extra.zoo.run.experiment import Experiment
+from sb3_extra.zoo.run.keeper import Keeper
 from sb3_extra.zoo.run.loading import load_baseline, load_to_train
 from sb3_extra.zoo.run.runs import Run, plain_attributes
 from sb3_extra.zoo.run.writing import EvaluationLog, save_or_warn, write_or_warn
 
-_EVAL_EPISODES = 5
-
-
-def flags_of(args: argparse.Namespace) -> dict[str, Any]:
-    """The flags alone, without what the command line keeps beside them."""
-    return {name: value for name, value in vars(args).items() if name not in ("given", "words", "secrets")}
+#: rl-zoo's episodes in an evaluation. A short run has fewer, so that it can afford a curve.
+_ZOO_EPISODES, _STEPS_FOR_AN_EPISODE = 5, 10_000
 
 
 class Training:
-    """
+    """Starts a run or resumes it, and writes its files.
+
     :param args: The flags of ``train``, with one seed.
-    :param report: Is told how the run is doing, a few times a second.
+    :param send: Gets the text of the live line, which is then not shown.
     """
 
-    def __init__(self, args: argparse.Namespace, settings: dict[str, Any], report: StatusReport | None = None) -> None:
-        self.args, self.report, self.quiet = args, report, args.verbose == 0 or args.progress
+    def __init__(self, args: argparse.Namespace, settings: dict[str, Any], send: Callable[[str], None] | None = None) -> None:
+        self.args, self.settings, self.send = args, settings, send
         self.experiment = Experiment(args.algo, args.env, settings, args.seed, args.device, args.vec_env, args.eval_env_kwargs)
         self.name = args.env.replace("/", "-")
         self.evaluator: Evaluator | None = None
@@ -58,18 +60,11 @@ class Training:
     def start(self) -> None:
         """Train a new run. One that can't begin leaves no folder."""
         args, experiment = self.args, self.experiment
-        with contextlib.closing(experiment):
-            board = os.path.join(args.tensorboard_log, self.name) if args.tensorboard_log else None
-            options = {"verbose": args.verbose or 0, "tensorboard_log": board}
-            if args.trained_agent:
-                start = Path(args.trained_agent)
-                model = load_to_train(experiment, start, args.allow_pickle, args.truncate_last_trajectory, **options)
-            else:
-                model = experiment.new_model(**options)
-            if args.demos and isinstance(model, ExtraOffPolicyAlgorithm):
-                model.add_demonstrations(args.demos, allow_pickle=args.allow_pickle)
-            callbacks = self._evaluation()
-            self._make_folder()
+        marks = {"fingerprint": fingerprint(args, self.settings), "release": __version__}
+        set_random_seed(args.seed)
+        with tracking(args, self.settings), contextlib.closing(experiment):
+            model, callbacks = self._model(), self._evaluation()
+            self._make_folder(marks)
             steps = UNLIMITED_STEPS if args.minutes else experiment.settings.get("n_timesteps", default_timesteps(model))
             logging = {} if args.log_interval == -1 else {"log_interval": args.log_interval if args.log_interval > 0 else None}
             with self._saving(callbacks):
@@ -77,26 +72,38 @@ class Training:
 
     def resume(self, run: Run) -> None:
         """Go on with a run from its newest checkpoint, adding to its logs."""
-        self.run = run
+        args, experiment, self.run = self.args, self.experiment, run
         if run.settings().get("normalize"):  # It may have come with the model of -i.
-            self.experiment.settings["normalize"] = self.experiment.settings.get("normalize") or True
-        with contextlib.closing(self.experiment), self._saving(callbacks := self._evaluation()):
+            experiment.settings["normalize"] = experiment.settings.get("normalize") or True
+        with tracking(args, self.settings), contextlib.closing(experiment), self._saving(callbacks := self._evaluation()):
             if run.best_model.is_file():  # It may be newer than the checkpoint, and only exact resume would find it again.
                 with contextlib.suppress(OSError):
                     shutil.copyfile(run.best_model, run.snapshot_files(plain_attributes(run.best_model)["num_timesteps"])[0])
-            resume(
-                run.checkpoints, self.experiment.training_env(), callbacks, self.args.device, verbose=self.args.verbose or 0
-            )
+            resume(run.checkpoints, experiment.training_env(), callbacks, args.device, verbose=args.verbose or 0)
 
-    def _make_folder(self) -> None:
+    def _model(self) -> BaseAlgorithm:
+        args = self.args
+        board = os.path.join(args.tensorboard_log, self.name) if args.tensorboard_log else None
+        options = {"verbose": args.verbose or 0, "tensorboard_log": board}
+        if args.trained_agent:
+            start = Path(args.trained_agent)
+            model = load_to_train(self.experiment, start, args.allow_pickle, args.truncate_last_trajectory, **options)
+        else:
+            model = self.experiment.new_model(**options)
+        if args.demos and isinstance(model, ExtraOffPolicyAlgorithm):
+            model.add_demonstrations(args.demos, allow_pickle=args.allow_pickle)
+        return model
+
+    def _make_folder(self, marks: dict[str, str]) -> None:
+        """:param marks: Stored beside the flags."""
         args, settings = self.args, self.experiment.settings
-        parent, suffix = Path(args.log_folder, args.algo), f"_{uuid.uuid4()}" * args.uuid
+        parent, suffix = Path(args.log_folder, args.algo), f"_{uuid.uuid4()}" if args.uuid else ""
         for number in itertools.count(get_latest_run_id(str(parent), self.name) + 1):
             with contextlib.suppress(FileExistsError):  # Another run began at the same moment.
                 (folder := parent / f"{self.name}_{number}{suffix}").mkdir(parents=True)
                 break
         # rl-zoo's `enjoy` takes the flag's `env_kwargs` in place of the config's.
-        self.run = Run(folder, folder / self.name, flags_of(args) | {"env_kwargs": settings.get("env_kwargs")})
+        self.run = Run(folder, folder / self.name, flags_of(args) | marks | {"env_kwargs": settings.get("env_kwargs")})
         texts = {"command.txt": shlex.join(["sb3-extra", *(redact(word, args.secrets) for word in args.words)])}
         for name, content in (("config.yml", settings), ("args.yml", self.run.args)):
             texts[name] = dump_yaml(without_secrets(dict(sorted(content.items()))))
@@ -108,26 +115,22 @@ class Training:
         """The config's callbacks and the evaluator. Without a step count or a time, that stops the run as in ``learn()``."""
         args, experiment = self.args, self.experiment
         callbacks = get_callback_list(experiment.settings)
-        if args.eval_freq is None or args.eval_freq > 0:
-            stops = not args.minutes and "n_timesteps" not in experiment.settings
-            plan = Plan(
-                interval=args.eval_freq and self._in_whole_steps(args.eval_freq),
-                episodes=args.eval_episodes or (None if stops else _EVAL_EPISODES),
-                stops=stops,
-                minutes=args.minutes,
-                info_keywords=tuple(args.info_keywords),
-            )
-            self.evaluator = Evaluator(
-                plan,
-                # Several share the cost of `predict`, as they do in training.
-                experiment.evaluation_env(args.n_eval_envs or min(experiment.n_envs, plan.episodes or 1)),
-                deterministic=experiment.deterministic,
-                baseline=load_baseline(args.baseline, args.allow_pickle),
-                on_evaluation=self._record,
-                quiet=self.quiet,
-            )
-            callbacks.append(self.evaluator)
-        return callbacks
+        if args.eval_freq is not None and args.eval_freq <= 0:
+            return callbacks
+        steps, episodes = experiment.settings.get("n_timesteps"), None
+        # rl-zoo's readers of evaluations.npz expect the same number each time. A tail or a cost needs more than that.
+        if steps and experiment.settings.get("cvar") in (None, 1) and experiment.settings.get("cost_limit") is None:
+            episodes = min(max(steps // _STEPS_FOR_AN_EPISODE, FEW_EPISODES), _ZOO_EPISODES)
+        plan = Plan(
+            interval=args.eval_freq and self._in_whole_steps(args.eval_freq),
+            episodes=args.eval_episodes or episodes,
+            stops=not (args.minutes or steps),
+            minutes=args.minutes,
+            info_keywords=tuple(args.info_keywords),
+        )
+        baseline = load_baseline(args.baseline, args.allow_pickle)
+        self.evaluator = experiment.evaluator(plan, args.n_eval_envs, baseline=baseline, on_evaluation=self._record)
+        return [*callbacks, self.evaluator]
 
     def _in_whole_steps(self, interval: int) -> int:
         return max(interval // self.experiment.n_envs, 1) * self.experiment.n_envs if interval > 0 else 0
@@ -152,15 +155,18 @@ class Training:
         """Add the callbacks that write the run's files. However the block ends, save the model and say what to do next."""
         args, run, evaluator = self.args, self.run, self.evaluator
         self.log = EvaluationLog(run.evaluations)
-        keeper, status = Keeper(run, self._in_whole_steps(args.save_freq)), Status(evaluator, self.report)
+        keeper, progress = Keeper(run, self._in_whole_steps(args.save_freq)), Progress(evaluator, send=self.send)
+        if args.progress:
+            callbacks.append(ProgressBarCallback())
+        elif self.send or args.verbose != 0:
+            callbacks.insert(0, progress)
         if self.experiment.is_ours and (args.checkpoint_freq or args.checkpoint_minutes):
             callbacks.insert(0, ResumeCallback(run.checkpoints, args.checkpoint_freq, args.checkpoint_minutes or None, keep=2))
-        callbacks += [keeper, *[ProgressBarCallback()] * args.progress]
-        callbacks += [status] * bool(self.report or not (evaluator or self.quiet))
+        callbacks.append(keeper)
         try:
-            yield
+            with contextlib.closing(keeper), contextlib.closing(progress):
+                yield
         except BaseException as error:
-            status.close()
             if keeper.n_calls:
                 save_or_warn(keeper.model, run.final_model, run.final_statistics)
             if evaluator and isinstance(error, KeyboardInterrupt):
@@ -174,10 +180,6 @@ class Training:
             elif run.final_model.is_file():
                 show(f"The model as it stood is {run.final_model}. A new run can start from it with -i.")
             raise
-        finally:
-            keeper.close()
-            if evaluator:
-                evaluator.close()
         self._finish(keeper.model)
 
     def _finish(self, model: BaseAlgorithm) -> None:

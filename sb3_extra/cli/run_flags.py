@@ -1,36 +1,28 @@
-"""One training run from its flags: check them, and start the run or go on with it."""
+"""The flags of a training run: check them, tell whether two runs have the same, and read them back to resume."""
 
 import argparse
-import contextlib
 import hashlib
 import random
-import sys
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import stable_baselines3
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.utils import set_random_seed
 
 from sb3_extra.base.algorithm import ExtraAlgorithm
 from sb3_extra.base.off_policy import ExtraOffPolicyAlgorithm
 from sb3_extra.cli.options import add_run_arguments, add_task_arguments
 from sb3_extra.cli.parsing import defaults_of, refuse_unused
 from sb3_extra.cli.task import read_values, set_up_process, task_settings
-from sb3_extra.saving.secrets import find_secrets, redact, without_secrets
+from sb3_extra.saving.secrets import find_secrets, without_secrets
 from sb3_extra.version import __version__
 from sb3_extra.zoo.config.configs import check_secrets, merge_settings
 from sb3_extra.zoo.config.environments import find_env
 from sb3_extra.zoo.config.settings import ZOO_KEYS, wrappers_in
 from sb3_extra.zoo.config.yaml_io import dump_yaml, holds_objects
 from sb3_extra.zoo.registry import find_algorithm
-from sb3_extra.zoo.run.callbacks import StatusReport
 from sb3_extra.zoo.run.experiment import Experiment
 from sb3_extra.zoo.run.runs import Run
-from sb3_extra.zoo.run.training import Training, flags_of
 
 #: The flags that change nothing in what a run learns or keeps.
 OF_THE_MOMENT = ("device", "num_threads", "progress", "verbose", "allow_pickle")
@@ -58,7 +50,8 @@ def check_run_flags(args: argparse.Namespace, algos: list[str]) -> None:
         (any_is(ExtraAlgorithm), checkpoints, "with an algorithm that can't resume"),
         (any_is(OffPolicyAlgorithm), ["save_replay_buffer"], "without a replay buffer"),
     ]:
-        refuse_unused(args, [] if has_effect else names, when)
+        if not has_effect:
+            refuse_unused(args, names, when)
 
 
 def run_settings(args: argparse.Namespace, tuned: dict[str, Any] | None = None) -> tuple[dict[str, Any], str]:
@@ -85,11 +78,9 @@ def fingerprint(args: argparse.Namespace, settings: dict[str, Any]) -> str:
     return hashlib.sha256(dump_yaml(without_secrets(parts)).encode()).hexdigest()[:16]
 
 
-def train_run(args: argparse.Namespace, settings: dict[str, Any], report: StatusReport | None = None) -> None:
-    set_random_seed(args.seed)
-    args = argparse.Namespace(**vars(args), fingerprint=fingerprint(args, settings), release=__version__)
-    with _tracking(args, settings):
-        Training(args, settings, report).start()
+def flags_of(args: argparse.Namespace) -> dict[str, Any]:
+    """The flags alone, without what the command line keeps beside them."""
+    return {name: value for name, value in vars(args).items() if name not in ("given", "words", "secrets")}
 
 
 def stored_flags(run: Run, given: argparse.Namespace) -> tuple[argparse.Namespace, dict[str, Any]]:
@@ -114,40 +105,3 @@ def stored_flags(run: Run, given: argparse.Namespace) -> tuple[argparse.Namespac
     set_up_process(args)
     args.algo, args.env, args.words, args.secrets = find_algorithm(args.algo), find_env(args.env), given.words, given.secrets
     return args, settings
-
-
-def resume_run(run: Run, args: argparse.Namespace, settings: dict[str, Any], report: StatusReport | None = None) -> None:
-    with _tracking(args, settings):
-        Training(args, settings, report).resume(run)
-
-
-@contextlib.contextmanager
-def _tracking(args: argparse.Namespace, settings: dict[str, Any]) -> Iterator[None]:
-    """With ``--track``, a Weights & Biases run that follows the TensorBoard log, named and tagged as rl-zoo does."""
-    if not args.track:
-        yield
-        return
-    try:
-        import wandb
-    except ImportError:
-        raise ValueError("--track needs Weights & Biases: pip install wandb") from None
-
-    # Weights & Biases records the command line.
-    sys.argv, sys.orig_argv = ([redact(word, args.secrets) for word in words] for words in (sys.argv, sys.orig_argv))
-    name = f"{args.env.replace('/', '-')}__{args.algo}__{args.seed}__{int(time.time())}"
-    args.tensorboard_log = args.tensorboard_log or f"runs/{name}"
-    tracked = wandb.init(
-        name=name,
-        project=args.wandb_project_name,
-        entity=args.wandb_entity,
-        group=args.wandb_group,
-        tags=[*args.wandb_tags, f"v{stable_baselines3.__version__}"],
-        config=without_secrets(flags_of(args) | {"saved_hyperparams": settings}),
-        sync_tensorboard=True,
-    )
-    exit_code = 1
-    try:
-        yield
-        exit_code = 0
-    finally:
-        tracked.finish(exit_code)
