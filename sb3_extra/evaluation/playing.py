@@ -23,7 +23,7 @@ from sb3_extra.envs.idle import IDLE_KEY
 from sb3_extra.envs.layers import all_layers, team_of
 from sb3_extra.evaluation.baselines import Baseline, OtherModel, Rule
 from sb3_extra.evaluation.thresholds import time_limit
-from sb3_extra.evaluation.units import Tally, frozen, tallied, unnormalized
+from sb3_extra.evaluation.units import Tally, frozen, tallied
 from sb3_extra.saving.statistics import Statistics
 
 #: Where an episode is cut if the task states no time limit. It is Atari's 30 minutes of play.
@@ -173,11 +173,10 @@ class Player:
         with contextlib.ExitStack() as undo:
             for env in self.envs:
                 statistics.put_into(env)
-                undo.enter_context(frozen(env))
+                undo.enter_context(frozen(env, raw=isinstance(actor, BaseAlgorithm)))
                 tallies = undo.enter_context(tallied(env))
                 if isinstance(actor, BaseAlgorithm):
                     theirs = _statistics_of(actor)
-                    undo.enter_context(unnormalized(env))
                     undo.callback(Statistics.of(env).put_into, env)
                     Statistics(gym=theirs.gym).put_into(env)
                     place = env if env.observation_space == actor.observation_space else env.unwrapped

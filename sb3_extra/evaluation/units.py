@@ -112,26 +112,19 @@ def tallied(env: VecEnv) -> Iterator[list[Tally]]:
 
 
 @contextlib.contextmanager
-def frozen(env: VecEnv) -> Iterator[None]:
-    """Inside the block, running statistics stand still and rewards are not normalised."""
+def frozen(env: VecEnv, raw: bool = False) -> Iterator[None]:
+    """Inside the block, running statistics stand still and rewards are not normalised.
+
+    :param raw: ``VecNormalize`` leaves the observations as they are too.
+    """
     with contextlib.ExitStack() as undo:
         for layer in all_layers(env):
             if isinstance(layer, VecNormalize):
-                _set(undo, layer, training=False, norm_reward=False)
+                _set(undo, layer, training=False, norm_reward=False, norm_obs=layer.norm_obs and not raw)
             elif hasattr(type(layer), "update_running_mean"):
                 _set(undo, layer, update_running_mean=False)
             if isinstance(layer, _NORMALIZERS):
                 _set(undo, layer.return_rms, var=np.float64(1 - layer.epsilon))
-        yield
-
-
-@contextlib.contextmanager
-def unnormalized(env: VecEnv) -> Iterator[None]:
-    """Inside the block, ``VecNormalize`` leaves the observations as they are."""
-    with contextlib.ExitStack() as undo:
-        for layer in vec_layers(env):
-            if isinstance(layer, VecNormalize):
-                _set(undo, layer, norm_obs=False)
         yield
 
 

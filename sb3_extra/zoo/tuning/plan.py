@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_extra.envs.adapter import vectorize
@@ -25,8 +26,8 @@ from sb3_extra.zoo.config.environments import default_timesteps, find_env, regis
 from sb3_extra.zoo.config.settings import without_unset
 from sb3_extra.zoo.config.yaml_io import dump_yaml, parse_yaml
 from sb3_extra.zoo.tuning.objectives import Objective
-from sb3_extra.zoo.tuning.spaces import Space, apply_point, build_space, model_choices, point_of
-from sb3_extra.zoo.tuning.trial import FACTORY_ID, Environment, Task
+from sb3_extra.zoo.tuning.spaces import Space, build_space, model_choices
+from sb3_extra.zoo.tuning.trial import FACTORY_ID, Task
 
 #: The most evaluations of a trial and the most episodes of each, by default.
 MOST_BY_DEFAULT = 10
@@ -56,12 +57,6 @@ class Plan:
         stream = ("sampler", "search", "recheck").index(purpose)
         return int(np.random.SeedSequence([self.seed, stream, index]).generate_state(1)[0]) % 2**31
 
-    def settings(self, point: dict[str, Any]) -> dict[str, Any]:
-        return apply_point(self.task.algo, self.start, self.space, point)
-
-    def starting_point(self) -> dict[str, Any]:
-        return point_of(self.task.algo, self.start, self.space, self.chosen)
-
     def read_config(self, text: str, source: str, version: int) -> dict[str, Any]:
         """A trial's stored config, with the starting config's secrets put back."""
         return _with_secrets(upgrade_config(self.task.algo, parse_yaml(text, source), version), self.start)
@@ -77,11 +72,11 @@ def _with_secrets(stored: Any, own: Any) -> Any:
     }
 
 
-def identify(env: Any, env_kwargs: Mapping[str, Any]) -> Environment:
-    """Register ``env`` if it is a function, so that rl-zoo can make it."""
+def identify(env: Any, env_kwargs: Mapping[str, Any]) -> tuple[EnvSpec, str, str]:
+    """The environment's spec, name and description. A function is registered, so that rl-zoo can make it."""
     if isinstance(env, str):
         spec = gym.spec(find_env(env))
-        return Environment(spec, spec.id, spec.id)
+        return spec, spec.id, spec.id
     if not callable(env) or isinstance(env, gym.Env | gym.vector.VectorEnv | VecEnv):
         raise ValueError(f"Each trial needs its own environment, so pass an id or a function that makes one, not {env!r}.")
     made = env(**env_kwargs)
@@ -91,7 +86,7 @@ def identify(env: Any, env_kwargs: Mapping[str, Any]) -> Environment:
     spec = register_factory(FACTORY_ID, env, isinstance(made, gym.Env), threshold)
     spaces = vector if has_agents(made) else made
     layers = [type(layer).__name__ for layer in gym_layers(made)]
-    return Environment(spec, name, f"{name} as {layers}, from {spaces.observation_space} to {spaces.action_space}")
+    return spec, name, f"{name} as {layers}, from {spaces.observation_space} to {spaces.action_space}"
 
 
 def make_plan(
@@ -108,7 +103,7 @@ def make_plan(
 
     :param counts: Which of ``n_evaluations`` and ``eval_episodes`` the caller gave. The others are fitted to the budget.
     """
-    start, origin = load_settings(task.algo, task.environment.spec.id, conf_file, overrides)
+    start, origin = load_settings(task.algo, task.spec.id, conf_file, overrides)
     given = {*overrides, *(start if conf_file else ())}
     try:
         parse_yaml(dump_yaml(start), "The starting config")
@@ -129,7 +124,7 @@ def make_plan(
             task = _within(task, int(steps // limit), counts)
     chosen = model_choices(model)
     dimensions = build_space(task.algo, start, model.action_space, space, narrow, chosen)
-    refuse_member_settings(task.environment.spec.id, dimensions)
+    refuse_member_settings(task.spec.id, dimensions)
     lines = [*counts, *(f"starting `{key}`" for key in given)]
     lines += [f"space of `{name}`" for name in (*(space or ()), *(narrow or ()))]
     return Plan(task, objective, start, origin, dimensions, seed, chosen, lines)

@@ -154,7 +154,7 @@ def write_result(recheck: Recheck, folder: Path, plots: bool) -> TuningResult:
         *(_findings([run for run in runs[winner] if run]) if plan.objective.threshold is None else []),
         f"The config is in {path}.",
     ]
-    report, env_id = "\n\n".join(lines), plan.task.environment.spec.id
+    report, env_id = "\n\n".join(lines), plan.task.spec.id
     note = f"# Measured with {plan.task.algo} on {len(recheck.seeds)} fresh seeds. {comparison.verdict()}\n"
     texts = {
         path.name: note + dump_yaml({"default" if env_id == FACTORY_ID else env_id: without_secrets(config)}),

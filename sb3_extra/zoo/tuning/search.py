@@ -86,13 +86,15 @@ def tune(
         raise ValueError("Give `minutes` or `n_timesteps`, and not both.")
     algo = find_algorithm(algo)
     overrides = gather_overrides(hyperparams, n_timesteps=n_timesteps, env_kwargs=dict(env_kwargs) if env_kwargs else None)
-    environment = identify(env, overrides.get("env_kwargs") or {})
-    goal = choose_objective(objective, threshold, environment.spec.reward_threshold)
+    spec, env_name, env_description = identify(env, overrides.get("env_kwargs") or {})
+    goal = choose_objective(objective, threshold, spec.reward_threshold)
     counts = {"n_evaluations": n_evaluations, "eval_episodes": eval_episodes}
     task = Task(
         algo=algo,
         cls=ALGOS[algo],
-        environment=environment,
+        spec=spec,
+        env_name=env_name,
+        env_description=env_description,
         n_evaluations=MOST_BY_DEFAULT if n_evaluations is None else n_evaluations,
         eval_episodes=eval_episodes,
         n_eval_envs=n_eval_envs,
@@ -106,7 +108,7 @@ def tune(
     )
     plan = make_plan(task, goal, conf_file, overrides, space, narrow, seed, [name for name in counts if counts[name]])
 
-    study_name = str(study_name or f"{algo}-{environment.name}")
+    study_name = str(study_name or f"{algo}-{env_name}")
     folder = Path(log_folder) / "tuning" / re.sub(r'^\.|[/\\:*?"<>|\x00-\x1f]', "-", study_name)
     location = os.fspath(storage or folder / "study.log")
     with open_storage(location) as opened, contextlib.nullcontext() if verbose else contextlib.redirect_stdout(io.StringIO()):

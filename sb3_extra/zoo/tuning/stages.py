@@ -20,6 +20,7 @@ from sb3_extra.version import __version__
 from sb3_extra.zoo.config.yaml_io import dump_yaml
 from sb3_extra.zoo.run.processes import Work
 from sb3_extra.zoo.tuning.plan import Plan
+from sb3_extra.zoo.tuning.spaces import apply_point, point_of
 from sb3_extra.zoo.tuning.strategy import Budget, Strategy
 from sb3_extra.zoo.tuning.study import counted_trials, is_lost
 from sb3_extra.zoo.tuning.trial import CurvePoint, train
@@ -69,7 +70,7 @@ class Search:
         each, unit = (math.ceil(60 * task.minutes), "seconds") if task.minutes else (plan.start["n_timesteps"], "steps")
         episodes = f" of {task.eval_episodes} episodes" if task.eval_episodes else ""
         return (
-            f"Tuning {task.algo} on {task.environment.name} for the {plan.objective.label}, from {plan.origin}.\n"
+            f"Tuning {task.algo} on {task.env_name} for the {plan.objective.label}, from {plan.origin}.\n"
             f"Searching {', '.join(plan.space)}, with {task.n_evaluations} evaluations{episodes}.\n"
             f"That takes {self.budget.n_trials} trials of {each:,} {unit}. Then the best {self.n_top} and the "
             f"starting config run on {self.n_seeds} fresh seeds, which is {self.n_reruns} more runs: at most "
@@ -86,12 +87,13 @@ class Search:
         is_first = not any(is_start(other) for other in counted_trials(self.study) if other.number < trial.number)
         if is_first:
             trial.set_user_attr(START, True)
-            settings, point = plan.start, plan.starting_point()
+            settings, point = plan.start, point_of(plan.task.algo, plan.start, plan.space, plan.chosen)
             self.study.sampler = PartialFixedSampler(point, self.study.sampler)
             for name in point:
                 plan.space[name].suggest(trial, name)
         else:
-            settings = plan.settings({name: dimension.suggest(trial, name) for name, dimension in plan.space.items()})
+            point = {name: dimension.suggest(trial, name) for name, dimension in plan.space.items()}
+            settings = apply_point(plan.task.algo, plan.start, plan.space, point)
         seed = plan.derive_seed("search", trial.number)
         trial.set_user_attr("seed", seed)
         trial.set_user_attr("config", dump_yaml(without_secrets(settings)))

@@ -58,7 +58,7 @@ def _setup(plan: Plan) -> dict[str, Any]:
     task = plan.task
     setup = {
         "algorithm": task.algo,
-        "environment": task.environment.description,
+        "environment": task.env_description,
         "objective": plan.objective.label,
         "n_evaluations": task.n_evaluations,
         "eval_episodes": task.eval_episodes,

@@ -35,25 +35,20 @@ class CurvePoint(NamedTuple):
     is_over_limit: bool = False
 
 
-@dataclass(frozen=True)
-class Environment:
-    spec: EnvSpec
-    #: For the study's name, and a longer text that tells this environment from others.
-    name: str
-    description: str
-
-
 @dataclass(frozen=True, kw_only=True)
 class Task:
     """What all the trials of a study share. It holds the class and the spec, which a spawned process may not know.
 
+    :param env_description: Tells this environment from others, where ``env_name`` may not.
     :param eval_episodes: With None, the evaluator plays as many as the episodes' length allows.
     :param threshold: End training at the first evaluation that reaches this return.
     """
 
     algo: str
     cls: type
-    environment: Environment
+    spec: EnvSpec
+    env_name: str
+    env_description: str
     n_evaluations: int
     eval_episodes: int | None
     n_eval_envs: int | None
@@ -74,9 +69,8 @@ class Task:
         Plan(minutes=self.minutes, info_keywords=self.info_keywords)  # It checks them.
 
     def experiment(self, settings: dict[str, Any], seed: int) -> Experiment:
-        spec = self.environment.spec
-        ALGOS[self.algo], gym.registry[spec.id] = self.cls, spec
-        return Experiment(self.algo, spec.id, settings, seed, self.device, self.vec_env, self.eval_env_kwargs)
+        ALGOS[self.algo], gym.registry[self.spec.id] = self.cls, self.spec
+        return Experiment(self.algo, self.spec.id, settings, seed, self.device, self.vec_env, self.eval_env_kwargs)
 
 
 class _Curve:
