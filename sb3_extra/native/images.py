@@ -24,9 +24,12 @@ class _Window(NamedTuple):
     dilation: Any
 
     def padded(self, code: Code, shape: Shape, fill: float) -> tuple[View, View]:
-        """New images (B, C, H, W) with a border of this value, and the part of them that is inside the border."""
+        """New images (B, C, H, W) with a border of this value, and the part inside the border, which is not filled."""
         (b, c, h, w), (top, left) = shape, self.padding
-        code.store(whole := View.new((b, h + 2 * top, w + 2 * left, c), th.float32).pick(0, 3, 1, 2), fill)
+        whole = View.new((b, h + 2 * top, w + 2 * left, c), th.float32).pick(0, 3, 1, 2)
+        for dim, border, size in ((2, top, h), (3, left, w)):
+            for start in (0, border + size):
+                code.store(whole.narrow(dim, start, border), fill)
         return whole, whole.narrow(2, top, h).narrow(3, left, w)
 
     def with_border(self, code: Code, images: View, fill: float) -> View:
@@ -108,6 +111,7 @@ def _convolution_backward(code: Code, outs: Any, grad: View, x: View, weight: Vi
         code.store(target, code.sum(parts, [0]).strided(target.shape, View.new(target.shape, th.float32).strides))
     if outs[0] is not None:
         whole, inside = window.padded(code, x.shape, 0)
+        code.store(inside, 0)
         patches = window.patches(whole, positions)
         shares = View.new(patches.shape, th.float32)
         code.matmul(_matrix(code, shares, 3), pulls, _matrix(code, weight.pick(0, 2, 3, 1), 1))
