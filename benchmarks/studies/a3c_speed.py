@@ -99,7 +99,7 @@ def time_one_gradient(policy_class: type, observation_space: spaces.Space) -> di
     """The median time that the default optimizer takes to apply a gradient to the store."""
     policy = policy_class(observation_space, spaces.Discrete(2), lambda _: 1e-3)
     store = Store(policy, 1)
-    applier, gradient, times = Applier(store, policy), th.randn_like(store.weights), []
+    applier, gradient, times = Applier(store, policy, True), th.randn_like(store.weights), []
     for _ in range(100):
         start = time.perf_counter()
         applier.apply(0, Update(gradient.numpy(), store.buffers.numpy(), 0, 1e-3, None))

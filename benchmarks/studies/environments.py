@@ -2,11 +2,9 @@
 
 python -m benchmarks.studies.environments mixed --algorithm SDAC --steps 10000 --seed 0 1 2
 python -m benchmarks.studies.environments taxi --algorithm Rainbow --steps 30000 --seed 0 1 2
-python -m benchmarks.studies.environments tictactoe --algorithm Rainbow --steps 100000 --seed 0 1 2
 """
 
 import argparse
-import functools
 from typing import Any
 
 import gymnasium as gym
@@ -51,8 +49,6 @@ TASKS: dict[str, tuple[Any, int]] = {
     "taxi": ("Taxi-v4", 100),
     "doorkey": ("MiniGrid-DoorKey-5x5-v0", 50),
 }
-LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
-Board = tuple[int, ...]
 
 
 def final_score(task: str, algorithm: type, policy: str, steps: int, seed: int) -> str:
@@ -61,55 +57,14 @@ def final_score(task: str, algorithm: type, policy: str, steps: int, seed: int) 
     return f"{np.mean([each.score for each in Player(model, model.wrap_env(env)).play(n_episodes, 10_000 + seed)]):.3f}"
 
 
-def _has_won(board: Board, player: int) -> bool:
-    return any(all(board[square] == player for square in line) for line in LINES)
-
-
-def _moves(board: Board, player: int) -> dict[int, Board]:
-    return {square: (*board[:square], player, *board[square + 1 :]) for square in range(9) if not board[square]}
-
-
-@functools.cache
-def _minimax(board: Board, player: int) -> int:
-    values = (-_minimax(after, -player) for after in _moves(board, player).values())
-    return -1 if _has_won(board, -player) else max(values, default=0)
-
-
-def tic_tac_toe(algorithm: type, policy: str, steps: int, seed: int) -> str:
-    """The exact chances after self-play, against a player who draws among all moves, and one who draws among the best."""
-    from pettingzoo.classic.tictactoe import tictactoe
-
-    model = algorithm(policy, tictactoe.raw_env, seed=seed).learn(steps)
-
-    @functools.cache
-    def wins_and_losses(board: Board, player: int, is_perfect: bool) -> np.ndarray:
-        moves, marks = _moves(board, player), np.reshape(board, (3, 3))
-        if (ended := np.array([_has_won(board, 1), _has_won(board, -1)], float)).any() or not moves:
-            return ended
-        if player == 1:
-            obs = {"observation": np.stack([marks == 1, marks == -1], -1), "action_mask": marks.ravel() == 0}
-            options = [moves[model.predict({key: part.astype(np.int8) for key, part in obs.items()}, deterministic=True)[0]]]
-        else:
-            options = [after for after in moves.values() if not is_perfect or -_minimax(after, 1) == _minimax(board, -1)]
-        return np.mean([wins_and_losses(after, -player, is_perfect) for after in options], axis=0)
-
-    random, perfect = ([wins_and_losses((0,) * 9, first, kind) for first in (1, -1)] for kind in (False, True))
-    wins, losses = np.mean(random, axis=0)
-    return (
-        f"wins {wins:.1%} and loses {losses:.1%} against a random player. Against perfect play it loses "
-        f"{perfect[0][1]:.1%} from the first seat, and {perfect[1][1]:.1%} from the second"
-    )
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=("tictactoe", *TASKS))
+    parser.add_argument("what", choices=TASKS)
     parser.add_argument("--algorithm", default="SDAC")
     parser.add_argument("--policy", default="MlpPolicy")
     parser.add_argument("--steps", type=int, default=10_000)
     parser.add_argument("--seed", type=int, nargs="+", default=[0])
     args = parser.parse_args()
-    measure = tic_tac_toe if args.what == "tictactoe" else functools.partial(final_score, args.what)
     for seed in args.seed:
-        score = measure(getattr(sb3_extra, args.algorithm), args.policy, args.steps, seed)
+        score = final_score(args.what, getattr(sb3_extra, args.algorithm), args.policy, args.steps, seed)
         print(f"{args.algorithm}, seed {seed}: {score}", flush=True)

@@ -16,7 +16,7 @@ from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 
 from sb3_extra.a3c.envs import EnvShare, check_divisible, checksums, lend
 from sb3_extra.a3c.local_transport import LocalTransport
-from sb3_extra.a3c.protocol import Job, Orders, Report, Steps, Transport, copy_to_cpu
+from sb3_extra.a3c.protocol import Job, Orders, Report, Steps, copy_to_cpu
 from sb3_extra.a3c.ray_transport import RayTransport, import_ray
 from sb3_extra.a3c.settings import OF_THE_WORKERS, A3CSettings
 from sb3_extra.a3c.statistics import Statistics
@@ -30,7 +30,7 @@ from sb3_extra.envs.copies import is_harmless
 from sb3_extra.envs.dict_obs import take_rows
 from sb3_extra.envs.games import Opponent
 from sb3_extra.envs.images import ImageSize
-from sb3_extra.envs.layers import is_single, log_writers, source_of, undivided_layers
+from sb3_extra.envs.layers import games, is_single, log_writers, source_of, undivided_layers
 from sb3_extra.envs.masks import MaskSetting
 
 FEWEST_WORKERS, MOST_WORKERS = 2, 4
@@ -52,14 +52,14 @@ class A3C(PolicyGradientAlgorithm):
     :param device: Where ``predict`` runs. Workers always use the CPU.
     :param image_size: The side, or (height, width), to which pictures are shrunk. None is 84 for large ones, and False
         leaves them.
-    :param opponent: In a PettingZoo game, a model or a function from an observation to an action. A3C has no self-play.
+    :param opponent: In a PettingZoo game, a model or a function from an observation to an action, in place of self-play.
     :param cost_limit: Refused. SDAC and the DQN family take one.
     """
 
     default_timesteps: ClassVar[int] = 300_000
     _default_log_interval: ClassVar[int] = 100
 
-    resumes_mid_episode = _can_play_itself = False
+    resumes_mid_episode = False
 
     settings_class = A3CSettings
     settings: A3CSettings
@@ -179,7 +179,7 @@ class A3C(PolicyGradientAlgorithm):
     def _workers(self) -> Iterator[Supervisor]:
         env, n_workers = self.env, self._count_workers()
         assert env is not None
-        store, self._statistics = Store(self.policy, n_workers, self.settings.shortcuts), Statistics(env)
+        store, self._statistics = Store(self.policy, n_workers), Statistics(env)
         # Copies keep every change that was made to an environment, so workers make their own only where they must.
         as_made = None if source_of(env) is None or is_harmless(env) else vars(env.unwrapped)["first_checksums"]
 
@@ -188,9 +188,10 @@ class A3C(PolicyGradientAlgorithm):
             policy = self.policy if self.device.type == "cpu" else copy_to_cpu(self.policy)
             return Job(index, seed, share, policy, self.adapter, self._orders(self.num_timesteps))
 
-        transport: Transport
+        transport: LocalTransport | RayTransport
         if self.settings.backend == "ray":
-            transport = RayTransport(Applier(store, copy_to_cpu(self.policy)), n_workers, self.settings.ray_address)
+            applier = Applier(store, copy_to_cpu(self.policy), self.settings.shortcuts)
+            transport = RayTransport(applier, n_workers, self.settings.ray_address)
         else:
             transport = LocalTransport(store, self.settings.start_method)
         try:
@@ -217,6 +218,8 @@ class A3C(PolicyGradientAlgorithm):
         """Take reports until the budget is spent or a callback says stop. To callbacks, each report is a rollout."""
         assert self.env is not None
         writers, first_update = log_writers(self.env), self._n_updates
+        # The workers' pools are copies. This one is for evaluation, and for the workers of a later call.
+        pools = [game.pool for game in games(self.env) if game.is_self_play]
         left_over: Steps | None = None
         staleness: list[int] = []
         while self.num_timesteps < self._total_timesteps:
@@ -236,11 +239,13 @@ class A3C(PolicyGradientAlgorithm):
             update_learning_rate(self.policy.optimizer, orders.settings.learning_rate)  # type: ignore[arg-type]
             for writer, row in report.monitor_rows:
                 writers[writer].write_row(row)
+            for pool in pools:
+                pool.count_steps(len(report.steps.infos), self.policy)
             before = self.num_timesteps
             if not self._replay(steps, callback):
                 return
             shown = self.num_timesteps - before
-            left_over = steps.rows(shown) if shown < len(steps.infos) else None
+            left_over = steps.since(shown) if shown < len(steps.infos) else None
             callback.on_rollout_end()
             staleness += report.staleness
             is_due = len(staleness) >= (log_interval or self._default_log_interval)

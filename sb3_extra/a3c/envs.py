@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from sb3_extra.common.trees import leaves
+from sb3_extra.common.trees import flatten
 from sb3_extra.envs.adapter import make_member
 from sb3_extra.envs.layers import (
     DIVISIBLE,
@@ -52,7 +52,7 @@ def checksums(env: VecEnv) -> list[dict[str, int]]:
     """Of the attributes that are made of numbers, texts and arrays, in each layer of an environment that a function made."""
 
     def is_plain(value: Any) -> bool:
-        parts = (part for part in leaves([value]) if part is not None)
+        parts = (part for part in flatten([value]) if part is not None)
         return all(isinstance(part, _PLAIN) and np.asarray(part).dtype != object for part in parts)
 
     layers = [] if source_of(env) is None else _layers(members(env)[0])

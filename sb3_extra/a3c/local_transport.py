@@ -24,7 +24,7 @@ from sb3_extra.fast.runtime import default_start_method
 
 # A worker reports after whole rollouts of this many steps, or sooner if they take this long. It goes on while the
 # parent reads one report, and waits before it sends another.
-REPORT_STEPS, REPORT_SECONDS = 128, 0.25
+REPORT_STEPS, REPORT_SECONDS = 256, 0.25
 # How long a worker may take to finish its rollout and close its environment once it is told to stop.
 GRACE_SECONDS = 3.0
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -54,8 +54,6 @@ def _without_main() -> Iterator[None]:
 
 
 class LocalTransport:
-    queues_workers = False
-
     def __init__(self, store: Store, start_method: str | None) -> None:
         self.store, self.start_method = store, start_method or default_start_method()
         self.context: Any = torch.multiprocessing.get_context(self.start_method)
@@ -85,6 +83,7 @@ class LocalTransport:
             self.pipes[index].send_bytes(message)
 
     def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
+        """The next message and its worker's index. Workers take turns when several are ready."""
         while self.unsent:  # Only now, so that a large job doesn't hold up the start of the next worker.
             self._send(*self.unsent.popitem())
         ready = wait(list(self.pipes.values()), timeout)
@@ -127,28 +126,30 @@ class LocalTransport:
                 self.kill(index)
 
 
-def _listen(pipe: Connection, parent: int, inbox: "queue.SimpleQueue[Orders | None]", stopped: threading.Event) -> None:
-    """Take orders until the parent closes the pipe or dies, and then end this process even if its environment is stuck."""
-    with contextlib.suppress(Exception):
-        while os.name != "posix" or os.getppid() == parent:
-            if pipe.poll(0.5):
-                inbox.put(pickle.loads(pipe.recv_bytes()))
-    stopped.set()
-    inbox.put(None)
-    time.sleep(GRACE_SECONDS)
-    os._exit(1)
+class _Inbox:
+    """Takes orders in a thread until the parent closes the pipe or dies. It then ends this process, even a stuck one."""
+
+    def __init__(self, pipe: Connection, parent: int) -> None:
+        #: None comes last.
+        self.orders: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
+        self.is_closed = threading.Event()
+        threading.Thread(target=self._listen, args=(pipe, parent), daemon=True).start()
+
+    def _listen(self, pipe: Connection, parent: int) -> None:
+        with contextlib.suppress(Exception):
+            while os.name != "posix" or os.getppid() == parent:
+                if pipe.poll(0.5):
+                    self.orders.put(pickle.loads(pipe.recv_bytes()))
+        self.is_closed.set()
+        self.orders.put(None)
+        time.sleep(GRACE_SECONDS)
+        os._exit(1)
 
 
 def _serve(
-    index: int,
-    pipe: Connection,
-    store: Store,
-    parent: int,
-    env_pipes: list[Any],
-    job: Job | None,
-    parent_ends: list[Connection],
+    index: int, pipe: Connection, store: Store, parent: int, env_pipes: list[Any], job: Job | None, parent_ends: list[Any]
 ) -> None:
-    """The body of a worker process."""
+    """The body of a worker process. A forked one inherits its job and the parent's ends of the pipes."""
     gc.freeze()  # A collection would write to every object of the parent's, and so copy all its memory.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: None)  # The parent decides when to stop. SIG_IGN would pass on to a simulator.
@@ -157,41 +158,31 @@ def _serve(
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     for end in parent_ends:
         end.close()
-    inbox: queue.SimpleQueue[Orders | None] = queue.SimpleQueue()
-    stopped = threading.Event()
     try:
         job = job or pickle.loads(pipe.recv_bytes())
-        job.envs.pipes = env_pipes
-        threading.Thread(target=_listen, args=(pipe, parent, inbox, stopped), daemon=True).start()
+        job.envs.pipes, inbox = env_pipes, _Inbox(pipe, parent)
         with contextlib.closing(GradientWorker(job)) as worker:
-            _work(worker, Applier(store, worker.policy), pipe, inbox, stopped)
+            _work(worker, store, pipe, inbox)
     except BaseException as error:
         with contextlib.suppress(OSError):
             pipe.send_bytes(dumps(Failure(index, error)))
 
 
-def _work(
-    worker: GradientWorker,
-    applier: Applier,
-    pipe: Connection,
-    inbox: "queue.SimpleQueue[Orders | None]",
-    stopped: threading.Event,
-) -> None:
-    store, is_first = applier.store, True
+def _work(worker: GradientWorker, store: Store, pipe: Connection, inbox: _Inbox) -> None:
+    applier = Applier(store, worker.policy, worker.settings.shortcuts)
     # A lone worker reports each rollout, so that the clock has no say in when it hears back, and a seed repeats the run.
     report_steps = REPORT_STEPS if len(store.applied) > 1 else 1
+    inbox.orders.put(worker.job.orders)  # They stand in for the answer to an earlier report.
     while worker.steps_left > 0:
         staleness: list[int] = []
         deadline, size = time.monotonic() + REPORT_SECONDS, min(report_steps, worker.steps_left)
         while not staleness or (worker.unreported < size and time.monotonic() < deadline):
             update = worker.compute(store.weights, store.buffers, store.version())
-            if stopped.is_set():
+            if inbox.is_closed.is_set():
                 return
             staleness.append(applier.apply(worker.job.index, update))
-        orders = worker.orders if is_first else inbox.get()
-        if orders is None:
+        if (orders := inbox.orders.get()) is None:
             return
-        report, is_first = worker.report(staleness), False
-        pipe.send_bytes(dumps(report))
+        pipe.send_bytes(dumps(report := worker.report(staleness)))
         worker.adopt(orders, report)
-    stopped.wait()
+    inbox.is_closed.wait()

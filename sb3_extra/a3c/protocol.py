@@ -5,7 +5,7 @@ import io
 import pickle
 import traceback
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import Any, NamedTuple, NoReturn
 
 import cloudpickle
 import numpy as np
@@ -17,7 +17,6 @@ from torch import nn
 from sb3_extra.a3c.envs import EnvShare
 from sb3_extra.a3c.settings import A3CSettings
 from sb3_extra.a3c.statistics import Moments
-from sb3_extra.a3c.store import step_hooks
 from sb3_extra.envs.adapter import Adapter
 from sb3_extra.envs.copies import EnvPickler
 from sb3_extra.envs.dict_obs import join_obs, take_rows
@@ -49,12 +48,12 @@ class _Pickler(EnvPickler):
         if isinstance(value, ResultsWriter):
             return object, ()  # Any placeholder will do for a monitor's open file, since the worker puts a relay there.
         if isinstance(value, nn.Parameter):
-            hooks = list((value._backward_hooks or {}).values())
-            return _rebuild_parameter, (value.data, value.requires_grad, hooks)
+            return _rebuild_parameter, (value.data, value.requires_grad, list((value._backward_hooks or {}).values()))
         if isinstance(value, th.Tensor):
             return value.detach().cpu().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         if isinstance(value, th.optim.Optimizer):
-            return object.__new__, (type(value),), value.__getstate__() | step_hooks(value)
+            hooks = {name: part for name, part in vars(value).items() if name.startswith("_optimizer_step_")}
+            return object.__new__, (type(value),), value.__getstate__() | hooks
         return super().reducer_override(value)
 
 
@@ -115,8 +114,8 @@ class Steps(NamedTuple):
         infos = [info for part in columns.pop("infos") for info in part]
         return cls(infos=infos, **{name: join_obs(column) for name, column in columns.items()})
 
-    def rows(self, start: int, stop: int | None = None) -> "Steps":
-        return Steps(*(take_rows(column, slice(start, stop)) for column in self))
+    def since(self, start: int) -> "Steps":
+        return Steps(*(take_rows(column, slice(start, None)) for column in self))
 
 
 @dataclass
@@ -168,20 +167,3 @@ class Lost(NamedTuple):
     """A worker ended without a word."""
 
     reason: str
-
-
-class Transport(Protocol):
-    #: Whether a worker may rightly wait any length of time for a CPU to start on.
-    queues_workers: bool
-
-    def start(self, job: Job) -> None: ...
-
-    def receive(self, timeout: float) -> tuple[int, Report | Failure | Lost] | None:
-        """The next message and its worker's index. Workers take turns when several are ready."""
-
-    def reply(self, index: int, orders: Orders) -> None: ...
-
-    def kill(self, index: int) -> None: ...
-
-    def close(self) -> None:
-        """End all workers."""

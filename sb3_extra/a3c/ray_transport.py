@@ -10,7 +10,6 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch as th
@@ -29,19 +28,37 @@ def import_ray() -> Any:
 
 
 @contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    """For what Ray has no option for."""
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+@contextlib.contextmanager
 def loopback_only() -> Iterator[None]:
     """Ray nodes that are started meanwhile use 127.0.0.1, and contact nothing outside the machine.
 
     Left to itself, Ray finds its address by a route to 8.8.8.8. Even with the dashboard and usage statistics off, it
     starts a process that asks the clouds' metadata services where it runs, and it has no switch for that.
     """
-    ray = import_ray()
-    with (
-        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0"),
-        mock.patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False, create=True),
-        mock.patch.object(ray._private.node.Node, "start_api_server", lambda *args, **kwargs: None, create=True),
-    ):
-        yield
+    internals = import_ray()._private
+    variables = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        with (
+            _replaced(internals.ray_constants, "ENABLE_RAY_CLUSTER", False),
+            _replaced(internals.node.Node, "start_api_server", lambda *args, **kwargs: None),
+        ):
+            yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
 
 
 def _own_sessions() -> contextlib.AbstractContextManager[Any]:
@@ -52,7 +69,7 @@ def _own_sessions() -> contextlib.AbstractContextManager[Any]:
     if sys.platform != "linux":
         return contextlib.nullcontext()
     services = import_ray()._private.services
-    return mock.patch.object(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True))
+    return _replaced(services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=True))
 
 
 class RayWorker:
@@ -80,8 +97,6 @@ class RayWorker:
 
 class RayTransport:
     """Uses the process's Ray if there is one, and leaves it running. Otherwise it joins or starts one until ``close``."""
-
-    queues_workers = True
 
     def __init__(self, applier: Applier, n_workers: int, address: str | None) -> None:
         self.ray, self.applier, self.store = import_ray(), applier, applier.store

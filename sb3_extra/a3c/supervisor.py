@@ -5,7 +5,9 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 
-from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, Transport, WorkerError
+from sb3_extra.a3c.local_transport import LocalTransport
+from sb3_extra.a3c.protocol import Failure, Job, Lost, Report, WorkerError
+from sb3_extra.a3c.ray_transport import RayTransport
 from sb3_extra.a3c.settings import A3CSettings
 
 # The longest that the parent goes without calling its callbacks, which may have a signal to act on.
@@ -13,7 +15,7 @@ POLL_SECONDS = 0.5
 
 
 class Supervisor:
-    def __init__(self, transport: Transport, make_job: Callable[[int], Job]) -> None:
+    def __init__(self, transport: LocalTransport | RayTransport, make_job: Callable[[int], Job]) -> None:
         self.transport, self.make_job = transport, make_job
         self.restarts: Counter[int] = Counter()
         #: Seconds spent waiting for reports. Time in callbacks is left out, since workers stand still in it.
@@ -28,37 +30,36 @@ class Supervisor:
 
     def next_report(self, settings: A3CSettings) -> tuple[int, Report] | None:
         """A report and its worker's index, or None if there was none for a while. Each needs a reply."""
-        self.max_restarts, self.timeout = settings.max_restarts, settings.worker_timeout
         before = time.monotonic()
         index, message = self.transport.receive(POLL_SECONDS) or (-1, None)
         self.clock += min(time.monotonic() - before, 2 * POLL_SECONDS)  # The machine may have slept.
         if isinstance(message, Failure):
             message.reraise()
         if isinstance(message, Lost):
-            self._replace(index, message.reason)
+            self._replace(index, message.reason, settings.max_restarts)
         elif message is not None:
             self.last_heard[index] = self.clock
             self.starting.discard(index)
-        if self.timeout is not None:
-            self._replace_silent(self.clock - self.timeout)
+        if (timeout := settings.worker_timeout) is not None:
+            for silent in self._silent_since(self.clock - timeout):
+                self._replace(silent, f"was silent for `worker_timeout={timeout:g}` seconds", settings.max_restarts)
         return (index, message) if isinstance(message, Report) else None
 
-    def _replace_silent(self, since: float) -> None:
+    def _silent_since(self, since: float) -> list[int]:
+        """While others work, an actor that has not begun may only be waiting for Ray to find it a CPU."""
         silent = [index for index, heard in self.last_heard.items() if heard < since]
-        others_work = len(silent) < len(self.last_heard)
-        for index in silent:
-            if not (others_work and index in self.starting and self.transport.queues_workers):
-                self._replace(index, f"was silent for `worker_timeout={self.timeout:g}` seconds")
+        may_wait = isinstance(self.transport, RayTransport) and len(silent) < len(self.last_heard)
+        return [index for index in silent if not (may_wait and index in self.starting)]
 
-    def _replace(self, index: int, reason: str) -> None:
+    def _replace(self, index: int, reason: str, max_restarts: int) -> None:
         self.transport.kill(index)
-        if self.restarts[index] >= self.max_restarts:
+        if self.restarts[index] >= max_restarts:
             raise WorkerError(
-                f"A3C worker {index} {reason}, and has been replaced `max_restarts={self.max_restarts}` times already. "
+                f"A3C worker {index} {reason}, and has been replaced `max_restarts={max_restarts}` times already. "
                 "The model keeps what it has learned. Look for a crash or a hang in the environment, or a lack of memory."
             )
         self.restarts[index] += 1
         warnings.warn(
-            f"A3C worker {index} {reason}. Starting replacement {self.restarts[index]} of {self.max_restarts}.", stacklevel=2
+            f"A3C worker {index} {reason}. Starting replacement {self.restarts[index]} of {max_restarts}.", stacklevel=2
         )
         self.start(index)

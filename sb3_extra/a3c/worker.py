@@ -14,6 +14,8 @@ from sb3_extra.base.policy_runner import PolicyRunner, chunks, cut_off_obs, scal
 from sb3_extra.envs.dict_obs import join_obs, map_obs, take_rows
 from sb3_extra.envs.finite import FiniteGuard
 from sb3_extra.envs.idle import IDLE_KEY
+from sb3_extra.envs.layers import games
+from sb3_extra.envs.self_play import SelfPlayer
 from sb3_extra.nets.memory import Sequences
 from sb3_extra.rl.policy_gradient import AdvantageNormalizer, Targets, clip_gradient, generalized_advantages
 
@@ -39,8 +41,7 @@ class GradientWorker:
         th.set_num_threads(1)
         th.set_flush_denormal(True)
         set_random_seed(job.seed)
-        self.job = job
-        self.policy = job.policy
+        self.job, self.policy = job, job.policy
         parameters: list[th.Tensor] = list(self.policy.parameters())
         self.weights = pack(parameters)
         for parameter, view in zip(parameters, views(self.weights, parameters), strict=True):
@@ -49,13 +50,16 @@ class GradientWorker:
         self.steps: list[Steps] = []
         self.monitor_rows: list[tuple[int, dict]] = []
         self.env = job.envs.build(self.monitor_rows)
+        for game in games(self.env):
+            game.join(SelfPlayer(self.policy, job.adapter.act), game.pool, job.adapter.opponent, to_train=True)
         self.runner = PolicyRunner(self.policy, job.orders.settings.shortcuts)
+        self.runner.check()  # Once is enough, since no callback can reach a worker's policy.
         self.state, self.normalize_advantages = self.runner.blank_state(self.env.num_envs), AdvantageNormalizer()
         self.guard = FiniteGuard(self.env, unwrap_vec_normalize(self.env), job.envs.first_index)
         self.statistics = Statistics(self.env)
         self.adopt(job.orders)
         self.env.seed(job.seed)
-        self.obs = map_obs(np.array, self.guard.reset(job.orders.num_timesteps))
+        self.obs = self.guard.reset(job.orders.num_timesteps)
 
     @property
     def unreported(self) -> int:
@@ -63,7 +67,7 @@ class GradientWorker:
 
     def adopt(self, orders: Orders, unanswered: Report | None = None) -> None:
         """:param unanswered: A report that the parent had not read when it gave these orders."""
-        self.orders, self.settings, self.num_timesteps = orders, orders.settings, orders.num_timesteps
+        self.settings, self.num_timesteps = orders.settings, orders.num_timesteps
         self.statistics.set(orders.statistics)
         for tensor, values in zip(self.scaling, orders.scaling, strict=True):
             tensor.numpy()[...] = values
@@ -96,7 +100,6 @@ class GradientWorker:
     def _collect(self) -> Rollout:
         """Run a rollout, and append it to ``steps``."""
         runner, settings, n_envs, adapter = self.runner, self.settings, self.env.num_envs, self.job.adapter
-        runner.check()
         first_obs, states, rows, all_infos, cuts = self.obs, [self.state], [], [], {}
         for step in range(settings.n_steps):
             masks = None if adapter.mask_source is None else adapter.current_masks(self.env)
@@ -111,7 +114,7 @@ class GradientWorker:
                     cuts[step * n_envs + index] = last_obs, None if self.state is None else self.state[[index]]
                 if self.state is not None:
                     self.state[index] = 0
-            rows.append((actions, clipped_actions, self.obs, rewards.copy(), dones.copy(), masks))
+            rows.append((actions, clipped_actions, self.obs, rewards, dones, masks))
             states.append(self.state)
             all_infos += infos
         *columns, all_masks = (None if column[0] is None else join_obs(column) for column in zip(*rows, strict=True))

@@ -17,11 +17,12 @@ from sb3_extra.common.settings import Configurable, copy_nested
 from sb3_extra.envs.adapter import Adapter, AnyEnv, check_actions, vectorize
 from sb3_extra.envs.dict_obs import space_parts
 from sb3_extra.envs.finite import FiniteGuard
-from sb3_extra.envs.games import Learner, Opponent
+from sb3_extra.envs.games import Opponent
 from sb3_extra.envs.images import LARGE_SIDE, ImageSize, Pictures, image_side
 from sb3_extra.envs.layers import find_layer, games
 from sb3_extra.envs.mask_sources import find_masks
 from sb3_extra.envs.masks import MASK_KEY, MASK_SOURCES, WAY_OUT, MaskSetting
+from sb3_extra.envs.self_play import Pool, SelfPlayer
 from sb3_extra.envs.translated import VecTranslated
 from sb3_extra.envs.translation import ARRAYS, Actions, Observations, with_wide_counts
 from sb3_extra.nets.extractors import FittedCNN, FittedCombinedExtractor
@@ -45,8 +46,6 @@ class AdaptingAlgorithm(Configurable):
     image_size: Any = _SetOnce()
     opponent: Any = _SetOnce()
 
-    #: Whether the episodes run in this process, where a game can ask the policy for its opponent's moves.
-    _can_play_itself: ClassVar[bool] = True
     #: Whether the default network for large images is a narrow one on a CPU.
     _fits_cnn_to_device: ClassVar[bool] = True
 
@@ -126,6 +125,7 @@ class AdaptingAlgorithm(Configurable):
             self._mask_source(),
             self._preprocesses_atari,
             tuple(self._agents),
+            self.opponent,
         )
 
     def _widen_counts(self) -> None:
@@ -155,17 +155,15 @@ class AdaptingAlgorithm(Configurable):
         if self._look_for_masks(may_reset=False) and (layer := find_layer(self.env, VecTranslated)) is not None:
             layer.keep_masks(self._last_obs, self.env.unwrapped.reset_infos)
 
-    def _join_games(self) -> None:
-        """Let a game that this model trains in ask it for the opponents' moves."""
-        assert self.env is not None
-        for game in games(self.env):
-            if self.opponent is None and not self._can_play_itself:
-                raise ValueError(f"{type(self).__name__} can't play against itself. Pass `opponent=`, or use Rainbow.")
-            game.join(self._learner_in_games, self.opponent)
+    def _join_games(self, env: VecEnv | None = None) -> None:
+        """Give this model's opponents to the games that it trains in, or to those of another environment to evaluate in."""
+        own = [] if self.env is None else games(self.env)
+        for game in own if env is None else games(env):
+            game.join(self._self_player, own[0].pool if own else Pool(), self.opponent, to_train=env is None)
 
     @functools.cached_property
-    def _learner_in_games(self) -> Learner:
-        return Learner(self.policy, self.adapter.act)
+    def _self_player(self) -> SelfPlayer:
+        return SelfPlayer(self.policy, self.adapter.act)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         self._join_games()
@@ -205,13 +203,13 @@ class AdaptingAlgorithm(Configurable):
 
     def _adapt(self, source: AnyEnv) -> VecEnv:
         """The way of every environment after the constructor's."""
-        env = self.adapter.translate(self.adapter.vectorize(source, self.opponent))
+        env = self.adapter.translate(self.adapter.vectorize(source))
         check_for_correct_spaces(env, self.observation_space, self.action_space)
         return self.adapter.add_masks(env)
 
     def wrap_env(self, env: AnyEnv) -> VecEnv:
         """Any environment as this model sees its own: a ``VecEnv`` with its spaces and masks, as SB3's evaluation needs."""
-        venv = self._adapt(env)
+        self._join_games(venv := self._adapt(env))
         if self.action_masks is None and not self.adapter.uses_masks and not self.num_timesteps:
             # The model has yet to see an `info` of its own environment, which may hold masks.
             found = find_masks(venv, self.adapter.actions, may_reset=not self._preprocesses_atari)
@@ -252,4 +250,4 @@ class AdaptingAlgorithm(Configurable):
         return self.policy.predict(observation, state, episode_start, deterministic)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "adapter", "opponent", "_learner_in_games"]
+        return [*super()._excluded_save_params(), "adapter", "opponent", "_self_player"]

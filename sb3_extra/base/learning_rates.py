@@ -35,7 +35,7 @@ class CriticLearningRate(BaseCallback):
         self._hook = optimizer.register_step_pre_hook(self._set_rate)
 
     def _set_rate(self, optimizer: th.optim.Optimizer, *_: Any) -> None:
-        rate = self.schedule(max(self.model._current_progress_remaining, 0.0))
+        rate = self.schedule(max(1 - self.model.num_timesteps / self.locals["total_timesteps"], 0.0))
         update_learning_rate(optimizer, rate)
         self.logger.record("train/critic_learning_rate", rate)
 

@@ -1,11 +1,11 @@
 """Run an actor-critic policy on NumPy batches: act, estimate values, and find the gradient of the loss."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common import policies
 from torch import nn
 
@@ -19,7 +19,10 @@ from sb3_extra.nets.memory import Memory, Sequences
 from sb3_extra.nets.obs_scaler import observe
 from sb3_extra.rl.policy_gradient import Scores, Targets, policy_gradient_loss
 
-_DIFFER_IN_TRAINING = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn.RReLU)
+
+def _differs_in_training(module: nn.Module) -> bool:
+    """Of torch's own modules, the norms with running statistics and the random ones."""
+    return isinstance(module, nn.RReLU) or type(module).__module__.endswith((".batchnorm", ".instancenorm", ".dropout"))
 
 
 def cut_off_obs(info: dict[str, Any]) -> Any:
@@ -72,7 +75,7 @@ class PolicyRunner:
             self.policy.set_training_mode(False)
         if (descents := self.shortcuts.check(*optimizers)) is not self._descents:  # The policy has changed.
             self._descents = descents
-            self._has_modes = any(isinstance(module, _DIFFER_IN_TRAINING) for module in self.policy.modules())
+            self._has_modes = any(map(_differs_in_training, self.policy.modules()))
         self._acting = self.shortcuts.forward(self._act)
 
     @property
@@ -103,22 +106,24 @@ class PolicyRunner:
         return raw.copy(), actions.copy(), None if state is None else state.copy()
 
     def _act(self, obs: Any, masks: th.Tensor | None) -> tuple[th.Tensor, th.Tensor | None, th.Tensor | None]:
-        raw, state = self.ours.choose(obs, False, masks) if self.ours else (self.policy._predict(obs), None)
+        if self.ours:
+            raw, state = self.ours.choose(obs, False, masks)
+        else:  # As in SB3's A2C, whose distributions take any action but a Discrete one as a flat row.
+            raw, state = self.policy(obs)[0], None
+            raw = raw if isinstance(self.policy.action_space, spaces.Discrete) else raw.reshape(len(raw), -1)
         return raw, self.action_map(raw) if raw.is_cpu else None, state
 
-    def _prepared(self, function: Callable[..., Any], is_regular: bool) -> Callable[..., Any]:
-        """A function of tensors as one of arrays.
+    def _run(self, function: Callable[..., Any], is_regular: bool, *inputs: Any) -> Any:
+        """Call a function of tensors with arrays.
 
         :param is_regular: Whether the same shapes will keep coming, so that a recording pays.
         """
-        return self.shortcuts.update(function) if is_regular else partial(self._call_plainly, function)
-
-    def _call_plainly(self, function: Callable[..., Any], *inputs: Any) -> Any:
-        device = self.policy.device
-        return function(*map_leaves(lambda leaf: None if leaf is None else to_device(leaf, device), inputs))
+        if is_regular:
+            return self.shortcuts.update(function)(*inputs)
+        return function(*map_leaves(lambda leaf: None if leaf is None else to_device(leaf, self.policy.device), inputs))
 
     def values(self, inputs: Any, is_regular: bool) -> np.ndarray:
-        return self._prepared(self._values, is_regular)(inputs).cpu().numpy().astype(np.float64)
+        return self._run(self._values, is_regular, inputs).cpu().numpy().astype(np.float64)
 
     @th.no_grad()
     def _values(self, obs: Any) -> th.Tensor:
@@ -131,7 +136,7 @@ class PolicyRunner:
         switches = not self.can_take_chunks and len(actions) > 1  # BatchNorm has no statistics for a single step.
         if switches:
             self.policy.set_training_mode(True)
-        result = self._prepared(self._gradient, is_regular)(inputs, actions, masks, targets)
+        result = self._run(self._gradient, is_regular, inputs, actions, masks, targets)
         if switches:
             self.policy.set_training_mode(False)
         return result

@@ -206,6 +206,7 @@ class Adapter:
     :param mask_source: "method", "info", "observation", or None without masks.
     :param preprocesses_atari: Whether an Atari game gets the standard preprocessing.
     :param agents: A team's agents, if each one's observation holds its index among them.
+    :param opponent: Plays the other agents of a PettingZoo environment.
     """
 
     observation_space: spaces.Space
@@ -215,6 +216,7 @@ class Adapter:
     mask_source: str | None = None
     preprocesses_atari: bool = False
     agents: tuple[str, ...] = ()
+    opponent: Opponent = None
 
     @classmethod
     def fit(cls, env: VecEnv, n_bins: int, image_size: ImageSize) -> "Adapter":
@@ -234,10 +236,10 @@ class Adapter:
     def uses_masks(self) -> bool:
         return self.mask_source is not None
 
-    def vectorize(self, source: Any, opponent: Opponent = None) -> VecEnv:
+    def vectorize(self, source: Any) -> VecEnv:
         """:func:`vectorize`, with an Atari game or a team made as the model's own was."""
         if not self.preprocesses_atari:
-            return vectorize(source, None, False, opponent, bool(self.agents))
+            return vectorize(source, None, False, self.opponent, bool(self.agents))
         shape: Any = (self.pictures.own_space if self.pictures else self.observations.space).shape
         size = shape[-2:] if len(shape) > 1 else None
         if not isinstance(source, str) and (game := raw_game(source := _make(source, size, True))) is not None:

@@ -1,5 +1,6 @@
 """What PettingZoo's two kinds of environment share: agents with one policy, and so with the same spaces."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +15,13 @@ AGENT_KEY = "agent_index"
 def has_agents(env: Any) -> bool:
     """Whether this is one of PettingZoo's environments."""
     return not isinstance(env, gym.Env | gym.vector.VectorEnv) and hasattr(env, "possible_agents") and hasattr(env, "step")
+
+
+def agent_layers(env: Any) -> Iterator[Any]:
+    """Each of PettingZoo's wrappers from the outside in, and then its environment."""
+    while has_agents(env):
+        yield env
+        env = vars(env).get("env", vars(env).get("aec_env"))  # A wrapper's `getattr` would look into what it wraps.
 
 
 def shared_spaces(env: Any) -> tuple[spaces.Space, spaces.Space]:

@@ -11,8 +11,9 @@ from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecNormalize
 
+from sb3_extra.envs.agents import agent_layers
 from sb3_extra.envs.dict_obs import by_key
-from sb3_extra.envs.games import Benchmark, Game
+from sb3_extra.envs.games import Benchmark, Game, Seat
 from sb3_extra.envs.teams import Team
 from sb3_extra.envs.translated import VecTranslated
 from sb3_extra.envs.vector import GymVecEnv
@@ -65,18 +66,28 @@ def gym_parts(env: VecEnv) -> list[Any]:
     return [base.vector] if isinstance(base, GymVecEnv) else members(env)
 
 
+def _with_agent_layers(layers: list[Any]) -> list[Any]:
+    games = [layer.game for layer in layers if isinstance(layer, Seat | Team)]
+    return layers + [layer for game in games for layer in agent_layers(game)]
+
+
 def cores(env: VecEnv) -> list[Any]:
-    """The innermost environments that live in this process. A ``VectorEnv`` counts as one."""
-    return [[*gym_layers(part)][-1] for part in gym_parts(env)]
+    """The innermost environments that live in this process, and PettingZoo's layers inside them. A ``VectorEnv`` is one."""
+    return _with_agent_layers([[*gym_layers(part)][-1] for part in gym_parts(env)])
 
 
 def all_layers(env: VecEnv) -> list[Any]:
     """Every wrapper and environment that lives in this process."""
-    return [*vec_layers(env), *(layer for part in gym_parts(env) for layer in gym_layers(part))]
+    return _with_agent_layers([*vec_layers(env), *(layer for part in gym_parts(env) for layer in gym_layers(part))])
 
 
 def games(env: VecEnv) -> list[Game]:
     return [layer for layer in all_layers(env) if isinstance(layer, Game)]
+
+
+def is_self_play(env: VecEnv | None) -> bool:
+    """Whether it is a game whose other players are the model's own present and earlier policies."""
+    return env is not None and any(game.is_self_play for game in games(env))
 
 
 def team_of(env: VecEnv) -> Team | None:

@@ -40,7 +40,7 @@ class Team(gym.vector.VectorEnv):
     """
 
     def __init__(self, env: Any, names_agents: bool | None = None) -> None:
-        self.team, self.render_mode = env, getattr(env.unwrapped, "render_mode", None)
+        self.game, self.render_mode = env, getattr(env.unwrapped, "render_mode", None)
         self.metadata = {**env.metadata, "autoreset_mode": AutoresetMode.SAME_STEP}
         space, self.single_action_space = shared_spaces(env)
         self.indices = {agent: index for index, agent in enumerate(env.possible_agents)}
@@ -74,17 +74,17 @@ class Team(gym.vector.VectorEnv):
         return build(self.single_observation_space, stack), [dict(infos.get(agent, {})) for agent in agents]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        observations, infos = self.team.reset(seed=seed, options=options)
+        observations, infos = self.game.reset(seed=seed, options=options)
         #: The row of each agent that is present, and the return of each that has acted.
         self.rows: dict[Any, int] = {}
         self.returns: dict[Any, float] = {}
         self.length = 0
-        self._seat(self.team.agents)
+        self._seat(self.game.agents)
         return self._batch(observations, infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, Any]:
         acted = dict(self.rows)
-        observations, paid, terminations, truncations, infos = self.team.step(
+        observations, paid, terminations, truncations, infos = self.game.step(
             {agent: row(actions, index) for agent, index in acted.items()}
         )
         rewards, terminated, truncated = np.zeros(self.num_envs), np.ones(self.num_envs, bool), np.zeros(self.num_envs, bool)
@@ -96,13 +96,13 @@ class Team(gym.vector.VectorEnv):
             self.row_counts[index] += 1
             self.agent_counts[agent] += 1
             truncated[index] = truncations[agent]
-            terminated[index] = terminations[agent] or not (truncations[agent] or agent in self.team.agents)
+            terminated[index] = terminations[agent] or not (truncations[agent] or agent in self.game.agents)
             ends[index] = {}
             if terminated[index] or truncated[index]:
                 del self.rows[agent]
                 last = {"final_obs": self._own(agent, observations)} if agent in observations else {}
                 ends[index] = copy.deepcopy(last | {"final_info": infos.get(agent, {})})
-        self._seat([agent for agent in self.team.agents if agent not in acted and not terminations.get(agent)])
+        self._seat([agent for agent in self.game.agents if agent not in acted and not terminations.get(agent)])
         if self.rows:
             batch, row_infos = self._batch(observations, infos)
         else:
@@ -116,7 +116,7 @@ class Team(gym.vector.VectorEnv):
         return batch, rewards, terminated, truncated, [info | ends[index] for index, info in enumerate(row_infos)]
 
     def render(self) -> Any:
-        return [self.team.render()]
+        return [self.game.render()]
 
     def close_extras(self, **kwargs: Any) -> None:
-        self.team.close()
+        self.game.close()

@@ -70,7 +70,7 @@ class VecTranslated(VecEnvWrapper):
     def keep_masks(self, obs: Any, infos: list[dict[str, Any]]) -> None:
         """Note the masks that came with each environment's newest observation."""
         if self.mask_source == "observation":
-            self.current_masks = self.own_actions.masks(self.own_actions.masks_in(obs), self.num_envs)
+            self.current_masks = self.own_actions.masks_in(obs)
         elif self.mask_source == "info":
             try:
                 self.current_masks = [info[MASK_KEY] for info in infos]

@@ -201,6 +201,14 @@ class Actions:
         batch = build(self.own_space, lambda path, _: self.grids[path].to_env(rows[:, self.columns[path]]))
         return row(batch, 0) if bins.ndim == 1 else batch
 
+    def random(self, generator: np.random.Generator, mask: Any) -> Any:
+        """One of the environment's actions, drawn uniformly from those that the mask allows, or from all without one."""
+        draws = 1 + generator.random(sum(self.sizes))
+        if mask is not None:
+            draws *= self.masks(mask, 1)[0]
+        bins = np.array([draws[start : start + size].argmax() for start, size in zip(self._starts, self.sizes, strict=True)])
+        return self.to_env(bins) if self.is_needed else self.grids[()].to_env(bins[None])[0]
+
     def nearest(self, action: Any) -> np.ndarray:
         """The bins (batch, n) that are nearest to one of the environment's actions, or to a batch of them."""
         return np.hstack([grid.nearest(pick(action, path)) for path, grid in self.grids.items()])

@@ -1,12 +1,13 @@
 """Action distributions as plain tensor operations, which cost a fraction of ``torch.distributions`` on small batches.
 
-Each takes the output of the policy's last layer. A *raw* action has shape (batch, dimensions), counts from 0 and
-is not clipped: it is what the log-probability is taken of. :class:`ActionMap` makes it fit the environment.
+Each takes the output of the policy's last layer. ``mode`` and ``sample`` give raw actions, which have the shape (batch,
+dimensions), count from 0 and are not clipped. ``score`` gives their log-probabilities and the entropies, both of shape
+(batch,). :class:`ActionMap` makes raw actions fit the environment.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -17,15 +18,6 @@ from torch.nn import functional as F
 _HALF_LOG_TAU = 0.5 * math.log(math.tau)
 # The logit of an illegal action. It is finite, so that its probability of 0 times its logarithm is 0.
 _ILLEGAL = -1e30
-
-
-class ActionDistribution(Protocol):
-    def mode(self) -> th.Tensor: ...
-
-    def sample(self) -> th.Tensor: ...
-
-    def score(self, actions: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        """The log-probability of each raw action and the entropy, both of shape (batch,)."""
 
 
 class Categorical:

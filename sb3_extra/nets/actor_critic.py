@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_extra.envs.dict_obs import by_key, space_parts
-from sb3_extra.nets.action_heads import ActionDistribution, ActionMap, Bernoulli, Categorical, Gaussian, flat_space
+from sb3_extra.nets.action_heads import ActionMap, Bernoulli, Categorical, Gaussian, flat_space
 from sb3_extra.nets.activations import get_activation
 from sb3_extra.nets.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
 from sb3_extra.nets.memory import Memory, Sequences
@@ -149,7 +149,7 @@ class ActorCriticPolicy(StoredPolicy, policies.ActorCriticPolicy):
             raise ValueError("A policy with memory takes Sequences here. Call `predict`, and train it with A3C or REINFORCE.")
         return self.memory(obs, lambda batch: extractor(self.preprocess(batch)))
 
-    def _head(self, latent_pi: th.Tensor, masks: th.Tensor | None = None) -> ActionDistribution:
+    def _head(self, latent_pi: th.Tensor, masks: th.Tensor | None = None) -> Bernoulli | Categorical | Gaussian:
         output = self.action_net(latent_pi)
         if self._is_binary:
             return Bernoulli(output, masks)
@@ -232,8 +232,8 @@ class ActorCriticPolicy(StoredPolicy, policies.ActorCriticPolicy):
 
     def deterministic_action(self, obs: Any, masks: th.Tensor | None = None) -> Any:
         """``predict(obs, deterministic=True)`` for a batch, in torch operations alone. A memory's next state comes second."""
-        raw, state = self.choose(obs, True, masks)
-        return self.action_map(raw) if state is None else (self.action_map(raw), state)
+        actions, state = self._answer(True, obs, masks)
+        return actions if state is None else (actions, state)
 
     def predict(
         self,

@@ -137,7 +137,7 @@ class REINFORCE(PolicyGradientAlgorithm):
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             callback.update_locals(locals())
             go_on = callback.on_step()
-            tape.steps.append((obs, actions, rewards.copy(), masks))
+            tape.steps.append((obs, actions, rewards, masks))
             if True in dones.tolist():
                 self._end_episodes(tape, state, dones, infos)
             if len(tape.steps) >= longest and len(tape.steps) - min(tape.starts.values(), default=math.inf) >= longest:

@@ -43,8 +43,8 @@ class AdvantageNormalizer:
         if how == "running":
             scaled, rate = advantages / unit, -math.expm1(-advantages.size / _MEMORY)
             self.weight += rate * (1 - self.weight)
-            self.mean += rate / self.weight * (float(scaled.mean()) - self.mean)
-            self.square += rate / self.weight * (float(np.square(scaled).mean()) - self.square)
+            self.mean += rate / self.weight * (float(scaled.sum()) / scaled.size - self.mean)
+            self.square += rate / self.weight * (float(np.square(scaled).sum()) / scaled.size - self.square)
             return (scaled - self.mean) / (math.sqrt(max(self.square - self.mean**2, 0)) + 1e-8)
         if how and advantages.size > 1:
             return (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8 * unit)

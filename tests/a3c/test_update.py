@@ -59,7 +59,7 @@ def replay_in_a2c(reference, steps):
         (spaces.Discrete(3), 1, {"use_rms_prop": True}),
         (spaces.Box(-1, 1, (2,)), 2, {"use_rms_prop": False, "normalize_advantage": True, "max_grad_norm": 100}),
         (spaces.MultiDiscrete([2, 3]), 1, {"policy_kwargs": {"optimizer_class": th.optim.SGD}, "gae_lambda": 1.0}),
-        (spaces.MultiBinary(2), 3, {"policy_kwargs": {"optimizer_class": th.optim.Adamax}}),  # Not stepped as one tensor.
+        (spaces.MultiBinary(2), 3, {"policy_kwargs": {"optimizer_class": th.optim.Adamax}}),
     ],
 )
 def test_one_workers_updates_equal_a2cs(space, n_envs, settings):
@@ -101,7 +101,10 @@ def test_one_workers_updates_equal_a2cs(space, n_envs, settings):
 def test_a_stale_gradient_takes_a_shorter_step(tolerance, shares):
     policy = A3C("MlpPolicy", RandomEnv, policy_kwargs={"optimizer_class": th.optim.SGD}).policy
     store = Store(policy, 1)
-    applier, update = Applier(store, policy), Update(np.ones(len(store.weights), np.float32), np.zeros(0), 0, 0.1, tolerance)
+    applier, update = (
+        Applier(store, policy, True),
+        Update(np.ones(len(store.weights), np.float32), np.zeros(0), 0, 0.1, tolerance),
+    )
     for staleness, share in enumerate(shares):
         before = store.weights.clone()
         assert applier.apply(0, update) == staleness
@@ -153,7 +156,7 @@ def test_vec_normalize_sees_every_workers_samples(stack_first):
 def test_all_workers_step_one_optimizer():
     policy = A3C("MlpPolicy", RandomEnv).policy
     store, reference = Store(policy, 2), copy_to_cpu(policy)
-    appliers = [Applier(store, copy_to_cpu(policy)) for _ in range(2)]
+    appliers = [Applier(store, copy_to_cpu(policy), shortcuts) for shortcuts in (True, False)]
     for worker, gradient in zip((0, 1, 1, 0, 1), th.randn(5, len(store.weights)), strict=True):
         appliers[worker].apply(worker, Update(gradient.numpy(), np.zeros(0), store.version(), 0.01, None))
         for parameter, part in zip(parameters := list(reference.parameters()), views(gradient, parameters), strict=True):

@@ -1,5 +1,7 @@
 """PettingZoo's teams and games."""
 
+import threading
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -7,8 +9,9 @@ from stable_baselines3.common.callbacks import ConvertCallback
 
 import sb3_extra
 from sb3_extra import A3C, DQN, REINFORCE, SDAC, Rainbow
-from sb3_extra.envs import games as games_module
+from sb3_extra.envs import self_play
 from sb3_extra.envs.layers import games, member_view
+from sb3_extra.envs.translation import row
 from sb3_extra.evaluation.playing import Player
 from tests.envs import same_weights
 from tests.saving.test_resume import crashed
@@ -112,13 +115,17 @@ def tic_tac_toe():
     return pytest.importorskip("pettingzoo.classic.tictactoe.tictactoe").env()
 
 
+def connect_four():
+    return pytest.importorskip("pettingzoo.classic.connect_four.connect_four").env()
+
+
 def first_free(obs):
     return int(obs["action_mask"].argmax())
 
 
 @pytest.fixture
 def quick_pool(monkeypatch):
-    monkeypatch.setattr(games_module, "_FIRST_INTERVAL", 4)
+    monkeypatch.setattr(self_play, "_FIRST_INTERVAL", 4)
 
 
 def test_a_transition_runs_from_a_players_move_to_its_next(quick_pool):
@@ -132,7 +139,7 @@ def test_a_transition_runs_from_a_players_move_to_its_next(quick_pool):
     assert {*gained[rewards == 1, 1]} == {0} and {*gained[rewards == -1, 1]} == {1}
     scored = [info["episode"] for info in infos if "wins_vs_pool" in info.get("episode", {})]
     assert scored and all(each["wins_vs_pool"] - each["losses_vs_pool"] == each["r"] for each in scored)
-    assert len(games(model.env)[0].pool.weights) == 300 // 32
+    assert len(games(model.env)[0].pool.members) == 300 // 32
 
 
 def test_a_policy_is_never_judged_against_itself(quick_pool):
@@ -146,10 +153,10 @@ def test_an_earlier_self_plays_by_its_own_weights(quick_pool):
     game, obs = games(model.env)[0], model.replay_buffer.transitions(np.arange(60)).observations
     obs = {key: part.numpy() for key, part in obs.items()}
     moves = []
-    for weights in (game.pool.weights[0], game.pool.weights[-1]):
-        moves.append(game.learner.with_weights(weights).predict(obs, deterministic=True)[0].tolist())
+    for weights in (game.pool.members[0], game.pool.members[-1]):
+        moves.append([game.self_player.move(weights, row(obs, index), None, None)[0] for index in range(60)])
         model.policy.load_state_dict(dict(zip(model.policy.state_dict(), weights, strict=True)))
-        assert moves[-1] == model.policy.predict(obs, deterministic=True)[0].tolist()
+        assert moves[-1] == model.predict(obs, deterministic=True)[0].tolist()
     assert moves[0] != moves[1]
 
 
@@ -161,15 +168,28 @@ def test_a_fixed_opponent_takes_the_place_of_self_play(cls, is_model):
     assert model.ep_info_buffer and all("wins_vs_opponent" in episode for episode in model.ep_info_buffer)
 
 
-def test_what_cannot_be_played_is_refused():
-    with pytest.raises(ValueError, match="opponent="):
-        A3C("MlpPolicy", tic_tac_toe).learn(8)
+def test_a3c_plays_itself_and_is_judged_against_its_pool(quick_pool):
+    model = A3C("MlpPolicy", tic_tac_toe, n_workers=1, **SMALL).learn(160)
+    assert {"wins_vs_pool" in episode for episode in model.ep_info_buffer} == {True, False}
+    assert any("wins_vs_pool" in each.info for each in Player(model, model.wrap_env(tic_tac_toe)).play(20, 0))
+
+
+@pytest.mark.parametrize("make", [tic_tac_toe, Roles])
+def test_a_zip_takes_an_opponent_again(make, tmp_path):
+    opponent = first_free if make is tic_tac_toe else lambda obs: 1
+    DQN("MlpPolicy", make, opponent=opponent, **QUICK).save(tmp_path / "model")
+    model = sb3_extra.load(tmp_path / "model", make, opponent=opponent).learn(20)
+    assert model.ep_info_buffer and all("wins_vs_opponent" in episode for episode in model.ep_info_buffer)
+    assert any("wins_vs_opponent" in each.info for each in Player(model, model.wrap_env(make)).play(20, 0))
+
+
+def test_an_opponent_needs_a_game():
     with pytest.raises(ValueError, match="PettingZoo"):
         DQN("MlpPolicy", "CartPole-v1", opponent=first_free)
 
 
 @pytest.mark.filterwarnings("error:New episodes start")
-@pytest.mark.parametrize("make", [tic_tac_toe, Shifts])
+@pytest.mark.parametrize("make", [tic_tac_toe, connect_four, Shifts])
 def test_a_run_resumes_exactly(make, quick_pool, tmp_path):
     resumed = sb3_extra.resume(crashed(Rainbow("MlpPolicy", make(), **QUICK), tmp_path), make())
     assert same_weights(resumed, Rainbow("MlpPolicy", make(), **QUICK).learn(200))
@@ -185,6 +205,10 @@ def test_a_resumed_run_needs_its_opponent_again(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:New episodes start")
 def test_the_pool_outlasts_a_game_that_cannot_be_saved(quick_pool, tmp_path):
-    make = pytest.importorskip("pettingzoo.classic.connect_four.connect_four").env
+    def make():
+        game = connect_four()
+        game.unwrapped.handle = threading.Lock()
+        return game
+
     resumed = sb3_extra.resume(crashed(DQN("MlpPolicy", make, **QUICK), tmp_path), make)
     assert games(resumed.env)[0].pool.n_steps == 200
