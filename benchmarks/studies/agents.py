@@ -74,9 +74,9 @@ def judge_sellers(model: Any) -> str:
 
 
 def spread() -> ParallelEnv:
-    from mpe2 import simple_spread_v3
+    from mpe2.simple_spread import simple_spread
 
-    return simple_spread_v3.parallel_env()
+    return simple_spread.parallel_env()
 
 
 def judge_spread(model: Any) -> str:
