@@ -59,6 +59,12 @@ def checksums(env: VecEnv) -> list[dict[str, int]]:
     return [{name: zlib.crc32(pickle.dumps(value)) for name, value in layer.items() if is_plain(value)} for layer in layers]
 
 
+def _changes(env: VecEnv, as_made: list[dict[str, int]]) -> list[dict[str, Any]]:
+    """For each layer, the plain attributes whose :func:`checksums` are no longer these."""
+    layers = zip(_layers(members(env)[0]), checksums(env), as_made, strict=False)
+    return [{name: layer[name] for name in now if now[name] != before.get(name)} for layer, now, before in layers]
+
+
 @dataclass
 class RowRelay:
     """Stands in for a monitor's file, which only the parent writes."""
@@ -85,10 +91,7 @@ class EnvShare:
         self.first_index = index * size
         part = slice(None) if is_single(env) else slice(self.first_index, self.first_index + size)
         self.factory = source_of(env) if as_made else None
-        self.changes = [
-            {name: layer[name] for name in now if now[name] != made.get(name)}
-            for layer, now, made in (zip(_layers(members(env)[0]), checksums(env), as_made, strict=False) if as_made else ())
-        ]
+        self.changes = _changes(env, as_made) if as_made else []
         self.members = [] if self.factory else members(env)[part]
         self.pipes = list(_pipes(base)[part]) if isinstance(base, SubprocVecEnv) else []
         self.whole = None if isinstance(base, DummyVecEnv | SubprocVecEnv) else base

@@ -98,8 +98,9 @@ class AdaptingAlgorithm(Configurable):
         check_actions(actions.own_space, supported_action_spaces, type(self).__name__)
         self._own_observation_space = observations.own_space if observations.is_needed else None
         self._own_picture_space = None if adapter.pictures is None else adapter.pictures.own_space
-        self._own_action_space, self._action_bins = actions.own_space if actions.is_needed else None, actions.n_bins
-        self._preprocesses_atari, self._agents, env = adapter.preprocesses_atari, adapter.agents, adapter.translate(env)
+        self._own_action_space = actions.own_space if actions.is_needed else None
+        self._action_bins, self._preprocesses_atari, self._agents = actions.n_bins, adapter.preprocesses_atari, adapter.agents
+        env = adapter.translate(env)
         if self.action_masks is None:
             # An environment that the user holds is not reset before she asks for it, since it may be a real device.
             self._found_masks = find_masks(env, actions, may_reset=isinstance(source, str) and not self._preprocesses_atari)

@@ -149,24 +149,21 @@ def vectorize(
     :param opponent: Plays the other agents of a PettingZoo environment.
     :param names_agents: As for :class:`Team`.
     """
-    venv: VecEnv
     made = _make(source, image_size, preprocesses_atari)
-    if isinstance(env := _as_one_agent(made, opponent, names_agents), VecEnv):
+    env = _as_one_agent(made, opponent, names_agents)
+    venv: VecEnv
+    if isinstance(env, VecEnv):
         venv = _without_supersuits_wrapper(env)
-        warn_of_text(venv.observation_space)
     elif type(env) is gym.vector.SyncVectorEnv:
-        warn_of_text(env.single_observation_space)
         venv = WindowVecEnv([partial(make_member, member) for member in env.envs])
     elif isinstance(env, gym.vector.VectorEnv):
         venv = GymVecEnv(env)
-        warn_of_text(venv.single_observation_space)
     else:
-        member = make_member(env)
-        warn_of_text(env.observation_space)
-        venv = WindowVecEnv([lambda: member])
+        venv = WindowVecEnv([partial(make_member, env)])
         venv.is_single = True
         if env is made and made is not source:
             venv.source = partial(_make, source, image_size, preprocesses_atari)
+    warn_of_text(getattr(env, "single_observation_space", env.observation_space))
     _bound_clipped_actions(venv)
     return venv
 
@@ -224,13 +221,15 @@ class Adapter:
 
         :param n_bins: The choices for each dimension of a Box inside a Dict or Tuple action.
         """
-        space, is_game = Observations(env.observation_space).space, game_of(env) is not None
-        pictures = None if is_game and image_size is None else Pictures.fit(space, image_size)
+        space, is_atari_game = Observations(env.observation_space).space, game_of(env) is not None
+        pictures = None if is_atari_game and image_size is None else Pictures.fit(space, image_size)
+        # An environment that another model has adapted keeps what was done to it.
         if pictures is None and (layer := find_layer(env, VecPictures)) and layer.observation_space == env.observation_space:
             pictures = layer.pictures
         actions = _translated_actions(env) or Actions(env.action_space, n_bins)
         agents = tuple(map(str, team.indices)) if (team := team_of(env)) is not None and team.names_agents else ()
-        return cls(pictures.space if pictures else space, _own_observations(env), pictures, actions, None, is_game, agents)
+        space = space if pictures is None else pictures.space
+        return cls(space, _own_observations(env), pictures, actions, preprocesses_atari=is_atari_game, agents=agents)
 
     @property
     def uses_masks(self) -> bool:

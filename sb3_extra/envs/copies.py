@@ -93,16 +93,23 @@ def _fill_vec_env(env: VecEnv, state: dict[str, Any]) -> None:
         env.class_attributes = dict(inspect.getmembers(type(env)))
 
 
+class _Recipe(tuple):
+    """What an object's ``__reduce_ex__`` gave. To copy this makes that object."""
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return tuple(self)
+
+
 def _rebuild(recipe: tuple[Any, ...]) -> Any:
-    env = copy._reconstruct(None, None, *recipe)  # type: ignore[attr-defined]
-    if _is_stock(type(env)):
-        vars(env)["_own"] = set()
-        return env
-    twin = copy._reconstruct(None, None, *recipe)  # type: ignore[attr-defined]
-    # What differs between two that were made alike is each one's own, such as a port or a simulator's client id.
-    labels = {name: value for name, value in vars(env).items() if type(value) in (int, str)}
-    vars(env)["_own"] = {name for name, value in labels.items() if vars(twin).get(name) != value}
-    getattr(twin, "close", lambda: None)()
+    """The environment as its constructor makes it. ``_own`` names the attributes that it must keep."""
+    env: Any = copy.copy(_Recipe(recipe))
+    own = set()
+    if not _is_stock(type(env)):
+        # What differs between two that were made alike is each one's own, such as a port or a simulator's client id.
+        twin = copy.copy(_Recipe(recipe))
+        own = {name for name, value in vars(env).items() if type(value) in (int, str) and vars(twin).get(name) != value}
+        getattr(twin, "close", lambda: None)()  # EzPickle also serves parts that are no environment.
+    vars(env)["_own"] = own
     return env
 
 

@@ -35,12 +35,13 @@ def _split(info: Any, n_envs: int) -> list[dict[str, Any]]:
         return [dict(each) for each in info]
     infos: list[dict[str, Any]] = [{} for _ in range(n_envs)]
     for key, value in info.items():
-        if not str(key).startswith("_"):
-            is_batch = isinstance(value, list | tuple) or np.ndim(value) > 0
-            rows = _split(value, n_envs) if isinstance(value, dict) else value
-            rows = rows if isinstance(value, dict) or (is_batch and len(value) == n_envs) else [value] * n_envs
-            for index in np.flatnonzero(info.get(f"_{key}", np.ones(n_envs))):
-                infos[index][key] = rows[index].copy() if isinstance(rows[index], np.ndarray) else rows[index]
+        if str(key).startswith("_") or key == "final_obs":  # That one is nested as the observations are.
+            continue
+        rows = _split(value, n_envs) if isinstance(value, dict) else value
+        if not (isinstance(rows, list | tuple) or np.ndim(rows)) or len(rows) != n_envs:
+            rows = [value] * n_envs
+        for index in np.flatnonzero(info.get(f"_{key}", np.ones(n_envs))):
+            infos[index][key] = rows[index].copy() if isinstance(rows[index], np.ndarray) else rows[index]
     return infos
 
 
@@ -95,8 +96,6 @@ class GymVecEnv(VecEnv):
         obs, rewards, terminated, truncated, info = self.vector.step(self.actions)
         if np.shape(rewards) != (self.num_envs,):
             raise RewardError(rewards[0])
-        final = info.get("final_obs") if isinstance(info, dict) else None
-        info = info if final is None else {key: value for key, value in info.items() if key != "final_obs"}
         obs, rewards, infos = self._read(obs), np.where(self.idle, 0, rewards), _split(info, self.num_envs)
         ended = np.logical_or(terminated, truncated) & ~self.idle
         self.returns += rewards if self.clipper is None else self.clipper.rewards_before_clipping
@@ -104,20 +103,13 @@ class GymVecEnv(VecEnv):
         for index in self.idle.nonzero()[0].tolist():
             self.reset_infos[index] = infos[index]
             infos[index] = {IDLE_KEY: True, "terminal_observation": self._row(self.obs, index)}
-        for index in ended.nonzero()[0]:
+        for index in ended.nonzero()[0].tolist():
             last = self._row(obs, index)
             if self.mode is AutoresetMode.SAME_STEP:
-                self.reset_infos[index], mixed = infos[index], infos[index]
-                own = mixed.pop("final_obs", mixed.pop("terminal_observation", last)) if final is None else row(final, index)
-                # A vector wrapper writes the episode beside `final_info`. Without that, the mask is the next episode's.
-                kept = {key: value for key, value in mixed.items() if key != MASK_KEY}
-                last, infos[index] = self._read(own), kept.pop("final_info", kept)
-                infos[index] |= {"episode": mixed["episode"]} if "episode" in mixed else {}
-            episode = {"r": float(self.returns[index]), "l": int(self.lengths[index]), "t": time.time() - self.started}
+                self.reset_infos[index] = infos[index]
+                last, infos[index] = self._before_reset(info, index, last)
             infos[index] |= {"terminal_observation": last, "TimeLimit.truncated": not terminated[index]}
-            if self.clipper is not None or ("episode" not in infos[index] and not isinstance(self.vector, Team)):
-                infos[index]["episode"] = episode
-        self.returns[ended] = self.lengths[ended] = 0
+            self._end_episode(index, infos[index])
         dones = ended | self.idle
         if self.mode is AutoresetMode.NEXT_STEP:
             # Until the new episode shows, the state before the last stands in for it: that one has a legal action.
@@ -130,6 +122,23 @@ class GymVecEnv(VecEnv):
             self.reset_infos = [new if is_new else old for old, new, is_new in news]
         self.obs = obs
         return map_obs(np.copy, obs), rewards.astype(np.float32), dones, infos
+
+    def _before_reset(self, batch_info: Any, index: int, obs: Any) -> tuple[Any, dict[str, Any]]:
+        """The last observation and ``info`` of an episode, from a step that has also begun the next one."""
+        mixed = self.reset_infos[index]
+        if isinstance(batch_info, dict) and "final_obs" in batch_info:
+            obs = row(batch_info["final_obs"], index)
+        else:  # A list of infos. SuperSuit's have SB3's key.
+            obs = mixed.pop("final_obs", mixed.pop("terminal_observation", obs))
+        # Outside `final_info`, a mask is the next episode's. A vector wrapper writes this episode's statistics there.
+        info = mixed.get("final_info", {key: value for key, value in mixed.items() if key != MASK_KEY})
+        return self._read(obs), info | ({"episode": mixed["episode"]} if "episode" in mixed else {})
+
+    def _end_episode(self, index: int, info: dict[str, Any]) -> None:
+        """Report it, unless a wrapper has or it is only one agent's part. Beneath a clipper, ours is the whole score."""
+        if self.clipper is not None or ("episode" not in info and not isinstance(self.vector, Team)):
+            info["episode"] = {"r": float(self.returns[index]), "l": int(self.lengths[index]), "t": time.time() - self.started}
+        self.returns[index] = self.lengths[index] = 0
 
     @staticmethod
     def _row(obs: Any, index: int) -> Any:
