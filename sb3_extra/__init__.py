@@ -13,6 +13,7 @@ _HOMES = {
     "PrioritizedReplayBuffer": "sb3_extra.buffers",
     "FittedCNN": "sb3_extra.nets.extractors",
     "ImpalaCNN": "sb3_extra.nets.extractors",
+    "PooledCNN": "sb3_extra.nets.extractors",
     "RenderedPixels": "sb3_extra.envs.pixels",
     "StateDependentStdPolicy": "sb3_extra.nets.actor_critic",
     "DecayingActionNoise": "sb3_extra.exploration.noise",
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from sb3_extra.nets.actor_critic import StateDependentStdPolicy as StateDependentStdPolicy
     from sb3_extra.nets.extractors import FittedCNN as FittedCNN
     from sb3_extra.nets.extractors import ImpalaCNN as ImpalaCNN
+    from sb3_extra.nets.extractors import PooledCNN as PooledCNN
     from sb3_extra.reinforce import REINFORCE as REINFORCE
     from sb3_extra.saving.load import load as load
     from sb3_extra.sdac import SDAC as SDAC

@@ -18,7 +18,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import benchmarks.envs  # noqa: F401 (It registers Inventory.)
 import sb3_extra
-from sb3_extra.cli.evaluate import worst_tenth
+from sb3_extra.evaluation.history import Evaluation
 from sb3_extra.evaluation.playing import Player
 from sb3_extra.rl.risk import quantiles_of
 
@@ -53,8 +53,8 @@ class Haul(gym.Env):
 def tail(algorithm: str, cvar: float, seed: int, steps: int) -> dict[str, Any]:
     make = partial(Haul, discrete=algorithm != "SDAC")
     model = getattr(sb3_extra, algorithm)("MlpPolicy", make(), cvar=cvar, seed=seed).learn(steps)
-    returns = [episode.score for episode in Player(model, make_vec_env(make, 100)).play(2000, seed=10_000)]
-    scores = {"mean": round(np.mean(returns), 2), "worst_tenth": round(worst_tenth(returns), 2)}
+    result = Evaluation.of(Player(model, make_vec_env(make, 100)).play(2000, seed=10_000), cvar=0.1)
+    scores = {"mean": round(result.score, 2), "worst_tenth": round(result.tail, 2)}
     return {"algorithm": algorithm, "cvar": cvar, "seed": seed} | scores
 
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import torch as th
-from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 
 import sb3_extra
 from benchmarks.suite.tasks import SUITES, Task
+from sb3_extra.base.algorithm import ExtraAlgorithm
 
 # No training run has an episode with one of the seeds from here on.
 _FIRST_SCORING_SEED = 1_000_000
@@ -32,12 +32,12 @@ class Job(NamedTuple):
         return folder / f"{self.task.replace('/', '-')}-seed{self.seed}.json"
 
 
-def play(model: BaseAlgorithm, env: gym.Env, task: Task, seed: int) -> float:
+def play(model: ExtraAlgorithm, env: gym.Env, task: Task, seed: int) -> float:
     """The score of one deterministic episode."""
-    obs, total, succeeded, is_over = env.reset(seed=seed)[0], 0.0, False, False
-    state = None
+    obs, info = env.reset(seed=seed)
+    state, total, succeeded, is_over = None, 0.0, False, False
     while not is_over:
-        action, state = model.predict(obs, state, deterministic=True)
+        action, state = model.predict(obs, state, deterministic=True, action_masks=info.get("action_mask"))
         obs, reward, terminated, truncated, info = env.step(action)
         total, succeeded, is_over = total + float(reward), succeeded or info.get("success", False), terminated or truncated
     return float(succeeded) if task.by_success else total

@@ -15,17 +15,16 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_extra.common.checks import check_choice, check_int
 from sb3_extra.common.settings import Configurable, copy_nested
 from sb3_extra.envs.adapter import Adapter, AnyEnv, check_actions, vectorize
-from sb3_extra.envs.dict_obs import space_parts
 from sb3_extra.envs.finite import FiniteGuard
 from sb3_extra.envs.games import Opponent
-from sb3_extra.envs.images import LARGE_SIDE, ImageSize, Pictures, image_side
+from sb3_extra.envs.images import ImageSize, Pictures
 from sb3_extra.envs.layers import find_layer, games
 from sb3_extra.envs.mask_sources import find_masks
 from sb3_extra.envs.masks import MASK_KEY, MASK_SOURCES, WAY_OUT, MaskSetting
 from sb3_extra.envs.self_play import Pool, SelfPlayer
 from sb3_extra.envs.translated import VecTranslated
 from sb3_extra.envs.translation import ARRAYS, Actions, Observations, with_wide_counts
-from sb3_extra.nets.extractors import FittedCNN, FittedCombinedExtractor
+from sb3_extra.nets.extractors import with_pooled_cnn
 
 
 class _SetOnce:
@@ -46,8 +45,8 @@ class AdaptingAlgorithm(Configurable):
     image_size: Any = _SetOnce()
     opponent: Any = _SetOnce()
 
-    #: Whether the default network for large images is a narrow one on a CPU.
-    _fits_cnn_to_device: ClassVar[bool] = True
+    #: Whether the default network for images is a ``PooledCNN``.
+    _pools_images: ClassVar[bool] = True
 
     # What a zip stores of the adapter. An own space is None where it is the same as the model's.
     _own_observation_space: spaces.Space | None = None
@@ -56,7 +55,8 @@ class AdaptingAlgorithm(Configurable):
     _preprocesses_atari = False
     #: Where masks were found, with ``action_masks=None``.
     _found_masks: str | None = None
-    _has_narrow_cnn = False
+    #: The width of that network, which follows the device that the model was made on.
+    _cnn_width: int | None = None
     _agents: Sequence[str] = ()
 
     def __init__(
@@ -85,8 +85,8 @@ class AdaptingAlgorithm(Configurable):
         super().__init__(policy, env, *args, **kwargs)
         if env is not None:
             self._widen_counts()
-            has_large_image = any(image_side(part) >= LARGE_SIDE for part in space_parts(self.observation_space).values())
-            self._has_narrow_cnn = has_large_image and self._fits_cnn_to_device and self.device.type == "cpu"
+            if self._pools_images:
+                self._cnn_width = 16 if self.device.type == "cpu" else 32
 
     def _adapt_first(self, source: AnyEnv, supported_action_spaces: tuple[type[spaces.Space], ...]) -> VecEnv:
         """Settle how this model sees environments."""
@@ -138,12 +138,9 @@ class AdaptingAlgorithm(Configurable):
         super()._resolve_settings()
 
     def _policy_arguments(self) -> dict[str, Any]:
-        """A copy of ``policy_kwargs``, with the size of the default network for images."""
-        arguments = copy_nested(self.policy_kwargs)
-        extractor = arguments.get("features_extractor_class") or getattr(self.policy_class, "default_extractor", None)
-        if self._has_narrow_cnn and extractor in (FittedCNN, FittedCombinedExtractor):
-            arguments["features_extractor_kwargs"] = {"narrow": True} | (arguments.get("features_extractor_kwargs") or {})
-        return arguments
+        """A copy of ``policy_kwargs``, with the default network for images."""
+        default = getattr(self.policy_class, "default_extractor", None)
+        return with_pooled_cnn(copy_nested(self.policy_kwargs), default, self._cnn_width)
 
     def _start_episodes(self) -> None:
         """Reset the environments, leaving any unfinished episodes behind."""

@@ -1,7 +1,7 @@
 """The loop that SDAC and the DQN family share: collect, store, replay."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -23,7 +23,7 @@ from sb3_extra.common.parts import Part
 from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.envs.finite import FiniteGuard
 from sb3_extra.envs.idle import IDLE_KEY
-from sb3_extra.exploration.bursts import Bursts
+from sb3_extra.exploration.holds import Holds
 from sb3_extra.fast.descent import Descent
 from sb3_extra.fast.runtime import training_runtime, wants_a_gpu, wants_threads
 from sb3_extra.fast.shortcuts import Shortcuts
@@ -85,12 +85,12 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
 
     def __init__(self, *args: Any, device: Any = "auto", **kwargs: Any) -> None:
         self._collector, self._replay, self._learner = Collector(), Replay(), Learner()
-        self._bursts, self._return_scale, self._chooses_device = Bursts.none(), ReturnScale(), device == "auto"
+        self._holds, self._return_scale, self._chooses_device = Holds(), ReturnScale(), device == "auto"
         super().__init__(*args, device=device, **kwargs)
 
     def _parts(self) -> dict[str, Part]:
         parts: dict[str, Part] = {"collector": self._collector, "replay": self._replay, "learner": self._learner}
-        return super()._parts() | parts | {"bursts": self._bursts, "return_scale": self._return_scale}
+        return super()._parts() | parts | {"holds": self._holds, "return_scale": self._return_scale}
 
     @property
     def _uses_costs(self) -> bool:
@@ -314,14 +314,15 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
         """The actions for the environments, and as they are stored."""
         return self._sample_action(learning_starts, action_noise, n_envs)
 
-    def _with_bursts(
-        self, choose: Callable[[], np.ndarray], rate: float, warming_up: bool, at_once: Sequence[bool] = ()
-    ) -> np.ndarray:
-        """The bins to collect with: those of ``choose``, or a burst's. The warm-up is all bursts."""
-        if not rate and not any(at_once):
+    def _with_bursts(self, choose: Callable[[], np.ndarray], warming_up: bool) -> np.ndarray:
+        """The bins to collect with: those of ``choose``, or a burst's. The warm-up is all bursts.
+
+        The caller has moved ``_holds`` on to this step.
+        """
+        if not (rate := self.settings.burst_rate):
             return choose()
         rate = 1.0 if warming_up else rate * self._annealing_remaining
-        return self._bursts.interrupt(choose, self._grid, self.n_envs, rate, self._collector.masks, at_once)
+        return self._holds.with_bursts(choose, self._grid, rate, self._collector.masks)
 
     def _store_transition(
         self,

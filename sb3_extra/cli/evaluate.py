@@ -28,12 +28,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print one JSON object and nothing else")
 
 
-def worst_tenth(returns: list[float]) -> float:
-    """The mean of the lowest tenth. An episode that the border runs through counts in part."""
-    count = len(returns) / 10
-    return sum(value * min(max(count - rank, 0), 1) for rank, value in enumerate(sorted(returns))) / count
-
-
 def _evaluate(args: argparse.Namespace) -> dict[str, Any]:
     found, path = find_model(args)
     import numpy as np

@@ -21,6 +21,3 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, (tuple, list)):
         return getattr(tree, "_make", type(tree))([map_leaves(function, part) for part in tree])
     return function(tree)
-
-
-leaves = flatten

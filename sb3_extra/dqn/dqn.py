@@ -14,7 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_parameters_by_name
 
-from sb3_extra.buffers import Batch, Step
+from sb3_extra.buffers import Batch
 from sb3_extra.common.parts import Part
 from sb3_extra.common.settings import own_arguments
 from sb3_extra.dqn.networks import Head, best_bins, outputs_of
@@ -37,7 +37,6 @@ from sb3_extra.envs.images import ImageSize, has_channels_last, image_side
 from sb3_extra.envs.masks import MaskSetting
 from sb3_extra.exploration.counts import Counts
 from sb3_extra.exploration.epsilon import epsilon_greedy
-from sb3_extra.exploration.stuck import Stuck
 from sb3_extra.fast.descent import Descent, move_target
 from sb3_extra.nets.predicting import to_batch
 from sb3_extra.nets.recurrent import WithMemory
@@ -78,8 +77,6 @@ class DQN(DistributionalAlgorithm):
     :param exploration_decay: How epsilon falls.
     :param exploration_eval_eps: The epsilon of ``predict(deterministic=False)``. None is the training one.
     :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
-    :param burst_when_stuck: After an episode whose return equals the worst so far, the next is all bursts. The chance of
-        that falls from 1 likewise.
     :param untried_bonus: While collecting, favour the actions that have been tried least in this very observation. It
         falls likewise.
     :param min_anneal_steps: Exploration and the priorities' exponent follow a run of at least so many steps, so that a
@@ -91,7 +88,8 @@ class DQN(DistributionalAlgorithm):
     :param weight_decay: Each update takes this share, times the learning rate, from every weight, as AdamW does.
     :param max_grad_value: Clip each element of the gradient, before its norm.
     :param normalize_observations: True scales vectors, and byte images under 16 cells a side, by their mean and deviation,
-        which are saved with the policy. "standard" leaves all images alone, and "range" scales by the extremes.
+        which are saved with the policy. "standard" leaves all images alone, and "range" scales by the extremes. "recent"
+        follows the newest quarter of the run, and also subtracts a larger picture's background.
     :param normalize_returns: Learn a scalar value or quantiles in a unit that follows the range of the returns.
     :param sequence_length: With an LSTM policy, the steps of a replayed stretch (32). Half of them go into the batch.
     :param burn_in: The steps before a stretch that the LSTM runs through first (16).
@@ -117,8 +115,7 @@ class DQN(DistributionalAlgorithm):
     default_timesteps = 200_000
     settings_class: ClassVar[type[DQNSettings]] = DQNSettings
     _steps_per_update = 4
-    _fits_cnn_to_device = False
-    _default_width: ClassVar[int] = 64
+    _pools_images = False
     settings: DQNSettings
     policy: DQNPolicy
     exploration_schedule: Schedule
@@ -171,7 +168,6 @@ class DQN(DistributionalAlgorithm):
         exploration_decay: Literal["linear", "exponential"] = "linear",
         exploration_eval_eps: float | None = None,
         burst_rate: float = 0.0,
-        burst_when_stuck: bool = False,
         untried_bonus: float = 0.0,
         min_anneal_steps: int = 0,
         cut_returns: bool = False,
@@ -180,7 +176,7 @@ class DQN(DistributionalAlgorithm):
         image_shift: int = 0,
         weight_decay: float = 0.0,
         max_grad_value: float | None = None,
-        normalize_observations: bool | Literal["standard", "range", "all"] = False,
+        normalize_observations: bool | Literal["standard", "recent", "range", "all"] = False,
         normalize_returns: bool = False,
         sequence_length: int | None = None,
         burn_in: int | None = None,
@@ -210,9 +206,13 @@ class DQN(DistributionalAlgorithm):
             supported_action_spaces=(spaces.Discrete, spaces.MultiDiscrete),
         )
         self._give(arguments)
-        self.exploration_rate, self._n_calls, self._stuck = 0.0, 0, Stuck()
+        self.exploration_rate, self._n_calls = 0.0, 0
         if _init_setup_model:
             self._setup_model()
+
+    def _default_width(self) -> int:
+        """Of the hidden layers, unless ``net_arch`` is given."""
+        return 64
 
     def _task_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The defaults in which a preset differs."""
@@ -243,7 +243,7 @@ class DQN(DistributionalAlgorithm):
         if self.settings.normalize_returns and not builds_our_network(self.policy_class):
             raise ValueError("`normalize_returns` needs the stock Q-network, and this policy builds its own. Leave it out.")
         if issubclass(self.policy_class, DQNPolicy):
-            return switched_on | {"default_width": self._default_width}
+            return switched_on | {"default_width": self._default_width()}
         for name in [*switched_on, *["cost_limit"] * self._uses_costs]:
             raise ValueError(f"`{name}` needs a policy that derives from sb3_extra.dqn.MlpPolicy, not from SB3's.")
         return {}
@@ -275,8 +275,6 @@ class DQN(DistributionalAlgorithm):
         settings = self.settings
         self.policy.cvar = settings.cvar
         self._counts = (self._counts or Counts.none(self._grid)) if settings.untried_bonus else None
-        if not settings.burst_when_stuck:
-            self._stuck = Stuck()
         scale, temperature = settings.munchausen_alpha, settings.munchausen_tau
         self._head = Head(self._grid, self._support, settings.cvar)
         self._update_settings = UpdateSettings(
@@ -293,17 +291,8 @@ class DQN(DistributionalAlgorithm):
             Shift(settings.image_shift, has_channels_last(self.observation_space)) if settings.image_shift else None,
         )
 
-    def _start_episodes(self) -> None:
-        super()._start_episodes()
-        self._stuck = Stuck(self._stuck.worst)
-
     def _parts(self) -> dict[str, Part]:
-        return super()._parts() | {"stuck": self._stuck} | ({} if self._counts is None else {"counts": self._counts})
-
-    def _on_transition(self, step: Step) -> None:
-        super()._on_transition(step)
-        if self.settings.burst_when_stuck:
-            self._stuck.step(step.rewards, step.dones, self._annealing_remaining)
+        return super()._parts() | ({} if self._counts is None else {"counts": self._counts})
 
     def _best_bins(self, bonus: np.ndarray | None) -> np.ndarray:
         choose = self._shortcuts.forward(best_bins, self.policy, self.policy.q_net, self._head, True)
@@ -319,7 +308,9 @@ class DQN(DistributionalAlgorithm):
             slots = counts.find(self._last_obs)
             bonus = counts.bonus(slots, self.settings.untried_bonus * self._annealing_remaining)
         choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._collector.masks)
-        bins = self._with_bursts(choose, self.settings.burst_rate, warming_up, self._stuck.is_exploring)
+        if self.settings.burst_rate:
+            self._holds.step(n_envs, self._grid.n_dims)
+        bins = self._with_bursts(choose, warming_up)
         if counts is not None:
             counts.add(slots, bins)
         actions = self._grid.to_env(bins)

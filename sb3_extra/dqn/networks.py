@@ -11,20 +11,17 @@ from typing import NamedTuple
 
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.nn import functional as F
 
 from sb3_extra.envs.action_grid import ActionGrid
-from sb3_extra.nets.extractors import FittedCNN, ImpalaCNN
+from sb3_extra.nets.extractors import IMAGE_EXTRACTORS
 from sb3_extra.nets.grid_policy import ActingNetwork
 from sb3_extra.rl.legal import among_legal
 from sb3_extra.rl.risk import quantile_tail_mean, tail_mean
 from sb3_extra.rl.support import AtomWeights, Support, ValueUnit
-
-#: These end in a hidden layer, so by default none follows them.
-IMAGE_EXTRACTORS = (NatureCNN, FittedCNN, ImpalaCNN)
 
 
 class NoisyLinear(nn.Linear):

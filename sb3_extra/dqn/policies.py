@@ -11,10 +11,10 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_extra.dqn.networks import IMAGE_EXTRACTORS, Head, QNetwork, best_bins
+from sb3_extra.dqn.networks import Head, QNetwork, best_bins
 from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.nets.activations import get_activation
-from sb3_extra.nets.extractors import FittedCNN, FittedCombinedExtractor
+from sb3_extra.nets.extractors import IMAGE_EXTRACTORS, FittedCNN, FittedCombinedExtractor
 from sb3_extra.nets.grid_policy import GridPolicy
 from sb3_extra.nets.recurrent import WithMemory
 from sb3_extra.rl.support import Support, ValueUnit

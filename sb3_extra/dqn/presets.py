@@ -18,6 +18,7 @@ from sb3_extra.envs.adapter import AnyEnv
 from sb3_extra.envs.dict_obs import space_parts
 from sb3_extra.envs.games import Opponent
 from sb3_extra.envs.images import LARGE_SIDE, ImageSize, image_side, is_image
+from sb3_extra.envs.layers import is_self_play
 from sb3_extra.envs.masks import MaskSetting
 from sb3_extra.training.schedules import LinearDecay
 
@@ -31,42 +32,37 @@ _VECTORS: dict[str, Any] = {
     "target_update_interval": 32,
     "exploration_initial_eps": 0.5,
     "burst_rate": 0.005,
-    "burst_when_stuck": True,
     "untried_bonus": 1.5,
     "cut_returns": True,
     "advantage_learning": 0.7,
     "layer_norm": True,
     "normalize_observations": "all",
-    "weight_decay": 0.0,
+    "weight_decay": 0.2,
 }
-_SMALL_IMAGES = _VECTORS | {
+_IMAGES = _VECTORS | {
     "learning_rate": LinearDecay(1.5e-3, 7.5e-5),
     "learning_starts": 2000,
+    "batch_size": 32,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
     "advantage_learning": 0.9,
-    "weight_decay": 0.2,
 }
-_LARGE_IMAGES = _SMALL_IMAGES | {
-    "learning_rate": LinearDecay(5e-4, 1e-4),
-    "learning_starts": 1600,
-    "batch_size": 32,
-    "advantage_learning": 0.0,
-    "weight_decay": 0.0,
-}
+# The opponent keeps changing, so returns are short, and no action is held to what it once seemed worth.
+_SELF_PLAY = {"learning_rate": LinearDecay(3e-3, 7.5e-5), "batch_size": 64, "n_steps": 3, "advantage_learning": 0.0}
 # A smaller board would lose too much of its meaning.
 _LEAST_SIDE_TO_SHIFT = 10
-# An image moves by one cell for each so many of its side, which at 84 pixels is DrQ's 4.
-_SIDE_PER_SHIFT = 20
 _STEPS_PER_ROLLOUT = 32
+
+
+def _has_large_image(space: spaces.Space) -> bool:
+    return any(image_side(part) >= LARGE_SIDE for part in space_parts(space).values())
 
 
 def _for_space(space: spaces.Space) -> tuple[dict[str, Any], int]:
     """The defaults, and the steps of ``learn()``."""
-    parts = space_parts(space).values()
-    if any(image_side(part) >= LARGE_SIDE for part in parts):
-        return _LARGE_IMAGES, 2_000_000
-    return (_SMALL_IMAGES, 500_000) if any(map(is_image, parts)) else (_VECTORS, DQN.default_timesteps)
+    if _has_large_image(space):
+        return _IMAGES | {"normalize_observations": "recent"}, 2_000_000
+    return (_IMAGES, 500_000) if any(map(is_image, space_parts(space).values())) else (_VECTORS, DQN.default_timesteps)
 
 
 class _BudgetBySpace:
@@ -85,7 +81,7 @@ class Preset(DQN):
     """
 
     default_timesteps: ClassVar[Any] = _BudgetBySpace()
-    _default_width, _fits_cnn_to_device = 128, True
+    _pools_images = True
     #: What tells one preset from another.
     _switches: ClassVar[dict[str, Any]] = {}
     _distribution: ClassVar[Literal["categorical"] | None] = None
@@ -137,7 +133,6 @@ class Preset(DQN):
         exploration_decay: Literal["linear", "exponential"] = "linear",
         exploration_eval_eps: float | None = None,
         burst_rate: float | None = None,
-        burst_when_stuck: bool | None = None,
         untried_bonus: float | None = None,
         min_anneal_steps: int = 20_000,
         cut_returns: bool | None = None,
@@ -146,7 +141,7 @@ class Preset(DQN):
         image_shift: int | None = None,
         weight_decay: float | None = None,
         max_grad_value: float | None = None,
-        normalize_observations: bool | Literal["standard", "range", "all"] | None = None,
+        normalize_observations: bool | Literal["standard", "recent", "range", "all"] | None = None,
         normalize_returns: bool | None = None,
         sequence_length: int | None = None,
         burn_in: int | None = None,
@@ -161,17 +156,28 @@ class Preset(DQN):
         if distribution == "auto":
             distribution = self._distribution
         super().__init__(**own_arguments(locals()))
+        if self.env is not None and _has_large_image(self.observation_space):
+            self._steps_per_update = 2
+
+    @property
+    def _plays_itself(self) -> bool:
+        return self.env is not None and is_self_play(self.env) and not _has_large_image(self.observation_space)
+
+    def _default_width(self) -> int:
+        return 256 if self._plays_itself else 128
 
     def _task_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         distribution, side = given.get("distribution"), image_side(self.observation_space)
         defaults = _for_space(self.observation_space)[0] | {"double_q": False, "dueling": False} | self._switches
+        defaults |= _SELF_PLAY if self._plays_itself else {}
         defaults["train_freq"] = max(_STEPS_PER_ROLLOUT // self.n_envs, 1)
         # The Huber loss would learn something between the mean and the median.
         defaults |= {"loss": None if distribution else "mse", "normalize_returns": distribution != "categorical"}
         # With as many choices as the image has cells along a side, an action may name a cell, which a shift would blur.
-        shifts = self._can_shift() and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(self.action_space).width
-        defaults["image_shift"] = max(side // _SIDE_PER_SHIFT, 1) if shifts else 0
-        if not shifts or names_an_optimizer(given.get("policy_kwargs", {})):
+        is_map = self._can_shift() and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(self.action_space).width
+        # A shift would move a large picture against the background that is subtracted from it.
+        defaults["image_shift"] = int(is_map and side < LARGE_SIDE)
+        if names_an_optimizer(given.get("policy_kwargs", {})):
             defaults["weight_decay"] = 0.0
         if given.get("munchausen"):  # It widens the gaps too, and the two shares together would exceed 1.
             defaults["advantage_learning"] = 0.0

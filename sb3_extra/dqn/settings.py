@@ -33,7 +33,6 @@ class DQNSettings(OffPolicySettings):
     exploration_final_eps: Share
     exploration_decay: Literal["linear", "exponential"]
     exploration_eval_eps: Annotated[float | None, number(0, 1)]
-    burst_when_stuck: bool
     untried_bonus: Annotated[float, number(0)]
     min_anneal_steps: Annotated[int, integer(0)]
 

@@ -149,10 +149,6 @@ class ActionGrid(nn.Module):
             return masks.reshape(-1, self.n_dims, self.width)
         return masks.index_select(1, self.columns.flatten()).reshape(-1, self.n_dims, self.width) & (self.padding == 0)
 
-    def allows(self, bins: np.ndarray, masks: np.ndarray) -> np.ndarray:
-        """Whether each row's bins are all legal."""
-        return np.logical_and.reduce(np.take_along_axis(masks, bins + self._columns[:, 0], axis=1), axis=1)
-
     def random(self, n: int, masks: np.ndarray | None = None) -> np.ndarray:
         """Uniform bins, among the legal ones if there are masks."""
         if masks is None:

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common import policies
 from stable_baselines3.common.distributions import DiagGaussianDistribution, Distribution
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 from torch.nn import functional as F
@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from sb3_extra.envs.dict_obs import by_key, space_parts
 from sb3_extra.nets.action_heads import ActionMap, Bernoulli, Categorical, Gaussian, flat_space
 from sb3_extra.nets.activations import get_activation
-from sb3_extra.nets.extractors import FittedCNN, FittedCombinedExtractor, ImpalaCNN
+from sb3_extra.nets.extractors import IMAGE_EXTRACTORS, FittedCNN, FittedCombinedExtractor
 from sb3_extra.nets.memory import Memory, Sequences
 from sb3_extra.nets.obs_scaler import make_scaler
 from sb3_extra.nets.predicting import Predictor
@@ -73,7 +73,7 @@ class ActorCriticPolicy(StoredPolicy, policies.ActorCriticPolicy):
             observation_space,
             flat_space(action_space),
             lr_schedule,
-            [] if net_arch is None and extractor in (FittedCNN, ImpalaCNN, NatureCNN) else net_arch,
+            [] if net_arch is None and extractor in IMAGE_EXTRACTORS else net_arch,
             get_activation(activation_fn),
             features_extractor_class=extractor,
             features_extractor_kwargs=extractor_kwargs,

@@ -25,7 +25,7 @@ class ReturnScale(FieldState):
     def is_due(self, n_updates: int, n_stored: int) -> bool:
         """Whether to fit before these updates. A fit reads much of the buffer, so fits get rarer as it fills."""
         if is_due := self.updates_until_refit <= 0:
-            self.updates_until_refit = max(50, n_stored // 100)
+            self.updates_until_refit = max(100, n_stored // 50)
         self.updates_until_refit -= n_updates
         return is_due
 

@@ -1,4 +1,4 @@
-"""How SDAC picks actions while it collects."""
+"""How SDAC picks actions while it collects for the published update."""
 
 from dataclasses import dataclass
 
@@ -8,33 +8,6 @@ from sb3_extra.common.parts import FieldState
 from sb3_extra.sdac.networks import RULED_OUT
 
 NOVELTY, SAMPLE, ARGMAX = range(3)
-# For one action dimension. Several that all push astray for long wreck an episode, so they share these steps.
-_LONGEST_HOLD = 60
-
-
-@dataclass
-class HeldLevels(FieldState):
-    """The random numbers behind each environment's draws from the policy, held for k steps with a chance of 0.61 / k ** 2.
-
-    Every single action is still a draw from the policy, but the errors of successive ones add up and don't cancel.
-    """
-
-    levels: np.ndarray
-    left: list[int]
-
-    @classmethod
-    def none(cls) -> "HeldLevels":
-        return cls(np.zeros((0, 0), np.float32), [])
-
-    def step(self, n_envs: int, n_dims: int) -> np.ndarray:
-        """The levels (n_envs, n_dims), above 0 and up to 1, at which to invert the policy's CDF."""
-        if len(self.left) != n_envs:
-            self.levels, self.left = np.zeros((n_envs, n_dims), np.float32), [0] * n_envs
-        for index, left in enumerate(self.left):
-            self.left[index] = (left or min(int(np.random.zipf(2)), max(_LONGEST_HOLD // n_dims, 1))) - 1
-            if not left:
-                self.levels[index] = 1 - np.random.random(n_dims)
-        return self.levels
 
 
 @dataclass

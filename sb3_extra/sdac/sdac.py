@@ -19,6 +19,7 @@ from sb3_extra.buffers import Batch, Step
 from sb3_extra.common.parts import Part
 from sb3_extra.common.settings import own_arguments
 from sb3_extra.envs.adapter import AnyEnv
+from sb3_extra.envs.games import Opponent
 from sb3_extra.envs.images import ImageSize
 from sb3_extra.envs.masks import MaskSetting
 from sb3_extra.evaluation.thresholds import time_limit
@@ -36,7 +37,7 @@ from sb3_extra.sdac.default_settings import (
     task_defaults,
 )
 from sb3_extra.sdac.episodes import Horizon, check_goal_rewards, has_goals
-from sb3_extra.sdac.exploration import Explorer, HeldLevels
+from sb3_extra.sdac.exploration import Explorer
 from sb3_extra.sdac.networks import Actor, Critics
 from sb3_extra.sdac.objectives import HIGHEST_TEMPERATURE, MOST_DIMS_TO_LEAP, RETURN_UNIT, MeanReturn, Published
 from sb3_extra.sdac.policies import (
@@ -114,6 +115,7 @@ class SDAC(DistributionalAlgorithm):
         seen, and False ignores them.
     :param image_size: The side, or (height, width), to which pictures are shrunk. None is 84 for large ones, and False
         leaves them.
+    :param opponent: In a PettingZoo game, a model or a function from an observation to an action, in place of self-play.
     :param cvar: Train and act for the mean of this worst share of the returns from each state on. 1 is the mean.
     :param cost_limit: Learn the best return whose mean episode cost, the sum of ``info["cost"]``, is within this limit.
     :param bfloat16: Compute the hidden layers of the critics in bfloat16. None does so where the CPU gains from it.
@@ -185,6 +187,7 @@ class SDAC(DistributionalAlgorithm):
         burn_in: int | None = None,
         action_masks: MaskSetting = None,
         image_size: ImageSize = None,
+        opponent: Opponent = None,
         cvar: float = 1.0,
         cost_limit: float | None = None,
         bfloat16: bool | None = None,
@@ -216,6 +219,7 @@ class SDAC(DistributionalAlgorithm):
             seed=seed,
             action_masks=action_masks,
             image_size=image_size,
+            opponent=opponent,
             action_bins=n_bins,
             support_multi_env=True,
             sde_support=False,
@@ -223,7 +227,7 @@ class SDAC(DistributionalAlgorithm):
         self._give(arguments | ({"target_entropy": None} if target_entropy == "auto" else {}))
         #: The size of one unit of ``v_min``, ``v_max`` and ``terminal_bonus``.
         self._unit = 1.0
-        self._horizon, self._levels = Horizon(), HeldLevels.none()
+        self._horizon = Horizon()
         #: The settings that were left out, and so follow the horizon.
         self._following: list[str] = []
         self._chose_hindsight = False
@@ -285,7 +289,7 @@ class SDAC(DistributionalAlgorithm):
         self._follow_settings()
 
     def _parts(self) -> dict[str, Part]:
-        parts: dict[str, Part] = {"horizon": self._horizon, "levels": self._levels, "novelty": self.policy.novelty}
+        parts: dict[str, Part] = {"horizon": self._horizon, "novelty": self.policy.novelty}
         return super()._parts() | parts | ({} if self._explorer is None else {"explorer": self._explorer})
 
     def change_settings(self, **changes: Any) -> None:
@@ -374,7 +378,8 @@ class SDAC(DistributionalAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         grid, warming_up = self._grid, self.num_timesteps < learning_starts
         choose = partial(grid.random, n_envs, self._collector.masks) if warming_up else self._explore
-        bins = self._with_bursts(choose, self.settings.burst_rate, warming_up)
+        self._holds.step(n_envs, grid.n_dims)
+        bins = self._with_bursts(choose, warming_up)
         if grid.is_continuous and bins.dtype.kind != "f":
             bins = np.clip(bins + np.random.random(bins.shape) - 0.5, 0, grid.sizes - 1)
         if action_noise is not None:
@@ -389,8 +394,7 @@ class SDAC(DistributionalAlgorithm):
     def _explore(self) -> np.ndarray:
         policy, settings, inputs = self.policy, self.settings, (self._collector.network_input, self._collector.masks)
         if self._explorer is None:
-            levels = self._levels.step(self.n_envs, self._grid.n_dims)
-            return self._shortcuts.forward(policy.sample_bins)(*inputs, levels).cpu().numpy()
+            return self._shortcuts.forward(policy.sample_bins)(*inputs, self._holds.levels).cpu().numpy()
         logits = self._shortcuts.forward(policy.logits, policy.actor)(*inputs).cpu().numpy()
         return self._explorer.choose(logits, settings.exploration_modes, settings.exploration_interval, settings.novelty_rate)  # type: ignore[arg-type]
 

@@ -13,7 +13,6 @@ from sb3_extra.buffers import TransitionBuffer
 from sb3_extra.dqn import MlpPolicy
 from sb3_extra.envs.action_grid import ActionGrid
 from sb3_extra.exploration.counts import Counts
-from sb3_extra.exploration.stuck import Stuck
 from sb3_extra.training.schedules import LinearDecay
 from tests.envs import DICT, IMAGE, VECTOR, Counter, RandomEnv, policy_for, tiny
 
@@ -130,25 +129,6 @@ def test_a_run_that_goes_on_still_explores(settings, least, most):
     model.burst_rate = 0.04  # Often enough to count
     model.learn(800, reset_num_timesteps=False)
     assert least < 1 - np.bincount(env.actions[200:]).max() / len(env.actions[200:]) < most
-
-
-def test_an_episode_that_ties_the_worst_is_followed_by_one_for_exploring():
-    stuck, flags = Stuck(), []
-    for total in (-5, -5, -5, -5, -3, -7, -5, -7):
-        stuck.step(np.array([1.0, 0.0]), np.array([False, False]), 1.0)
-        stuck.step(np.array([total - 1.0, 0.0]), np.array([True, False]), 1.0)
-        flags.append(stuck.is_exploring.copy())
-    assert flags == [[bool(flag), False] for flag in (0, 1, 0, 1, 0, 0, 0, 1)]
-
-
-@pytest.mark.parametrize("rewards_vary", [False, True])
-def test_only_a_model_that_is_stuck_gives_episodes_to_bursts(rewards_vary):
-    env = TransformObservation(Counter(spaces.Discrete(1000), length=5), lambda obs: obs * 0, None)
-    env = TransformReward(env, lambda reward: reward + rewards_vary * np.random.random())
-    model = tiny(DQN, env, burst_when_stuck=True, min_anneal_steps=10**9, **GREEDY).learn(30)
-    actions = model.replay_buffer.actions[:30].reshape(6, 5)
-    assert (actions[:, 0] != actions[0, 0]).tolist()[:3] == [False, False, not rewards_vary]
-    assert (actions[[2, 4]] != actions[0, 0]).all() != rewards_vary
 
 
 def test_the_learning_rate_falls_over_each_call():

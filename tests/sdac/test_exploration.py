@@ -1,12 +1,10 @@
 import gymnasium as gym
-import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 
 from sb3_extra import SDAC
 from sb3_extra.exploration.novelty import Novelty
-from sb3_extra.sdac.exploration import HeldLevels
 from sb3_extra.sdac.sampling import draw_whole
 from tests.envs import RandomEnv, tiny
 
@@ -30,17 +28,6 @@ def test_the_bonus_fades_as_states_recur_and_favours_none_of_many_numbers():
         return novelty(th.randn(1000, n_numbers)).std()
 
     assert spread(3, 100_000) < spread(3, 1000) / 10 and spread(50, 1000) < spread(3, 1000) / 5
-
-
-def test_held_levels_are_uniform_and_last_by_the_zeta_distribution():
-    np.random.seed(0)
-    held = HeldLevels.none()
-    levels = np.array([held.step(20, 2).copy() for _ in range(2000)])
-    assert np.quantile(levels, [0.1, 0.5, 0.9]) == pytest.approx([0.1, 0.5, 0.9], abs=0.03)
-    changes = np.diff(levels, axis=0) != 0
-    assert (changes[..., 0] == changes[..., 1]).all() and 1 / changes.mean() == pytest.approx(
-        np.minimum(np.random.zipf(2, 10**5), 30).mean(), rel=0.1
-    )
 
 
 def test_a_whole_draw_never_takes_a_bin_without_probability():

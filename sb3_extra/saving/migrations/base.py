@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from sb3_extra.saving.migrations.chain import MOVED, PLAIN, Record, SavedModel, record, record_class, step, upgrade
 from sb3_extra.saving.secrets import without_secrets
 
@@ -74,8 +72,6 @@ def _to_format_2(saved: SavedModel) -> None:
             ends=(0.0, 0.0) if ends is None else tuple(ends.tolist()),
             reward_unit=data.pop("_reward_unit", 1.0),
         )
-        if data.get("_bursts") is None:
-            data.pop("_bursts", None)
     if saved.algorithm == "SDAC":
         data |= {"batch_norm": False, "cut_returns": False, "_action_bins": data["n_bins"]}
     if saved.algorithm in ("A3C", "REINFORCE"):
@@ -100,18 +96,16 @@ def _format_2_defaults(algorithm: str | None) -> dict[str, Any]:
         defaults |= dict.fromkeys(("prioritized_replay", "compile", "_is_informed", "_had_demonstrations"), False)
         defaults |= {"cvar": 1.0, "burst_rate": 0.0, "_annealing_remaining": 1.0, "_calibrated_weights": 0.0}
         defaults["_return_scale"] = _return_scale(updates_until_refit=0, ends=(0.0, 0.0), reward_unit=1.0)
-        defaults["_bursts"] = record("sb3_extra.common.exploration.bursts.Bursts", bins=np.zeros((0, 0), np.int64), left=[])
     if algorithm == "SDAC":
         defaults |= {"bfloat16": None, "_n_critics": 2, "_may_search": False, "_search_rate": 0.0, "_explorer": None}
     if algorithm == "DQN":
         defaults |= dict.fromkeys(("double_q", "dueling", "noisy", "munchausen", "normalize_observations"), False)
-        defaults |= dict.fromkeys(("burst_when_stuck", "cut_returns", "layer_norm"), False)
+        defaults |= dict.fromkeys(("cut_returns", "layer_norm"), False)
         defaults |= dict.fromkeys(("untried_bonus", "learning_rate_decay", "advantage_learning", "weight_decay"), 0.0)
         defaults |= dict.fromkeys(("distribution", "n_atoms", "loss", "noisy_std", "munchausen_alpha", "munchausen_tau"))
         defaults |= dict.fromkeys(("exploration_eval_eps", "max_grad_value", "_counts"))
         defaults |= {"n_steps": 1, "exploration_decay": "linear", "min_anneal_steps": 0, "image_shift": 0}
         defaults |= {"_remaining_at_start": 1.0, "_n_calls": 0}
-        defaults["_stuck"] = record("sb3_extra.common.exploration.stuck.Stuck", worst=None, returns=[], is_exploring=[])
     if algorithm == "REINFORCE":
         path = "sb3_extra.common.rl.policy_gradient.AdvantageNormalizer"
         defaults |= {"_normalize_advantages": record(path, mean=0.0, square=0.0, weight=0.0), "_episode_length": 100.0}

@@ -37,7 +37,8 @@ def _settle_dqn(data: dict[str, Any], weights: dict[str, Any], optimizer: dict[s
     ):
         if switch and data[name] is None:
             data[name] = value
-    data["_part_states"]["stuck"] = dict(data.pop("_stuck"))
+    for name in ("_stuck", "burst_when_stuck"):
+        data.pop(name, None)
     if (counts := data.pop("_counts")) is not None:
         data["_part_states"]["counts"] = dict(counts)
 

@@ -13,7 +13,7 @@ def _adapter(saved: SavedModel) -> None:
     data = saved.data
     data.pop("_has_hinted_at_masks", None)
     data["_found_masks"] = "method" if data.pop("_uses_masks") and data["action_masks"] is None else None
-    data |= {"image_size": False, "_own_picture_space": None, "_preprocesses_atari": False, "_has_narrow_cnn": False}
+    data |= {"image_size": False, "_own_picture_space": None, "_preprocesses_atari": False, "_cnn_width": None}
     data["_agents"] = ()
 
 

@@ -45,7 +45,7 @@ def _add_the_plan(state: dict[str, Any]) -> None:
     state.clear()
     state.update({name: old[name] for name in ("start", "next_evaluation", "stop_reason", "history", "candidates", "varied")})
     state.update(plan=_made("state.Plan", stops=True), elapsed=old["seconds"], n_episodes=len(old["recent"]))
-    state.update(returns=[([], []) for _ in old["history"]], rivals={}, pending=[])
+    state.update(returns=[([], []) for _ in old["history"]], baselines={}, pending=[])
 
 
 @step(2, f"{_PACKAGE}.snapshots.Snapshot")

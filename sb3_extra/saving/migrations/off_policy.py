@@ -19,9 +19,9 @@ def _to_format_3(saved: SavedModel) -> None:
         "collector": {"memory": data.pop("_last_state")},
         "replay": {"fingerprint": data.pop("_buffer_fingerprint"), "had_demonstrations": data.pop("_had_demonstrations")},
         "learner": {"remaining_at_start": data.pop("_remaining_at_start", 1.0)},
-        "bursts": dict(data.pop("_bursts")),
         "return_scale": dict(data.pop("_return_scale")),
     }
+    data.pop("_bursts", None)  # A burst that was under way ends.
     _name_the_range(data)
     data["favor_recent"] = False
     if data["prioritized_replay"] and data["priority_beta"] is None and "beta" not in data.get("replay_buffer_kwargs", {}):

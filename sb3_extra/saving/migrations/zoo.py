@@ -42,6 +42,14 @@ def _sdac_names_its_update(saved: SavedConfig) -> None:
 
 
 @step(2, SavedConfig)
+def _drop_the_parts_that_are_gone(saved: SavedConfig) -> None:
+    if saved.algorithm in ("sdac", *_DQN_RATES):
+        saved.settings.pop("batch_norm" if saved.algorithm == "sdac" else "burst_when_stuck", None)
+    if saved.algorithm == "sdac" and saved.settings.get("burst_rate", 0) is None:
+        del saved.settings["burst_rate"]
+
+
+@step(2, SavedConfig)
 def _scaling_by_the_extremes_gets_its_name(saved: SavedConfig) -> None:
     if saved.is_dated and saved.algorithm in ("sdac", *_DQN_RATES) and saved.settings.get("normalize_observations") is True:
         saved.settings["normalize_observations"] = "range"
