@@ -161,7 +161,7 @@ class Preset(DQN):
 
     @property
     def _plays_itself(self) -> bool:
-        return self.env is not None and is_self_play(self.env) and not _has_large_image(self.observation_space)
+        return is_self_play(self.env) and not _has_large_image(self.observation_space)
 
     def _default_width(self) -> int:
         return 256 if self._plays_itself else 128
@@ -177,7 +177,8 @@ class Preset(DQN):
         is_map = self._can_shift() and side >= _LEAST_SIDE_TO_SHIFT and side > ActionGrid(self.action_space).width
         # A shift would move a large picture against the background that is subtracted from it.
         defaults["image_shift"] = int(is_map and side < LARGE_SIDE)
-        if names_an_optimizer(given.get("policy_kwargs", {})):
+        # A policy class of the user's may build an optimizer of its own.
+        if self.policy_class not in self.policy_aliases.values() or names_an_optimizer(given.get("policy_kwargs", {})):
             defaults["weight_decay"] = 0.0
         if given.get("munchausen"):  # It widens the gaps too, and the two shares together would exceed 1.
             defaults["advantage_learning"] = 0.0

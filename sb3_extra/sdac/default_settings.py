@@ -98,7 +98,6 @@ def task_defaults(update: str, observation_space: spaces.Space, action_space: sp
         "layer_norm": True,
         "normalize_observations": "recent",
         "novelty_bonus": 10.0,
-        "favor_recent": True,
     }
 
 

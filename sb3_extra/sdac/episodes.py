@@ -22,7 +22,7 @@ class Horizon(FieldState):
     """How many steps the default discount looks ahead, which is ``1 / (1 - gamma)``.
 
     A short horizon is learned sooner and more precisely, and a long episode is more likely to need a long one. A time limit
-    of T steps gives ``T ** 1.5 / 125``. Where none is stated, the longest episode stands for it, once one has been truncated
+    of T steps gives ``T ** 1.25 / 25``. Where none is stated, the longest episode stands for it, once one has been truncated
     or has ended on its lowest reward. An episode that ends on its highest reward must be in sight from its start.
     """
 
@@ -37,7 +37,7 @@ class Horizon(FieldState):
     @property
     def steps(self) -> int:
         limit = self.stated_limit or self.longest * self.is_limited
-        wanted = max(limit**1.5 / 125 if limit else _USUAL_HORIZON, self.longest_to_prize)
+        wanted = max(limit**1.25 / 25 if limit else _USUAL_HORIZON, self.longest_to_prize)
         return min(_HORIZONS, key=lambda horizon: abs(horizon - min(wanted, self.most)))
 
     def defaults(self) -> dict[str, Any]:

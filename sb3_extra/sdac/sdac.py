@@ -82,7 +82,6 @@ class SDAC(DistributionalAlgorithm):
         the default, it makes half as many.
     :param n_steps: The length of the returns. It is 1 with a buffer that can't do more.
     :param cut_returns: End a return before an action that the policy would no longer take.
-    :param favor_recent: Replay a transition with a chance that falls linearly with its age.
     :param actor_learning_rate: None is ``learning_rate``.
     :param n_bins: Bins for each dimension of a Box action.
     :param n_atoms: Atoms of the return distribution.
@@ -175,7 +174,6 @@ class SDAC(DistributionalAlgorithm):
         novelty_bonus: float | None = None,
         normalize_observations: bool | Literal["standard", "recent", "range", "all"] | None = None,
         cut_returns: bool = False,
-        favor_recent: bool | None = None,
         exploration_modes: tuple[float, ...] | None = None,
         exploration_interval: int | None = None,
         novelty_rate: float | None = None,
@@ -242,7 +240,7 @@ class SDAC(DistributionalAlgorithm):
 
     def _look_at_task(self, env: VecEnv, given: Mapping[str, Any]) -> None:
         """Settle the defaults that need the environment itself. A loaded model has them from its zip."""
-        needs_own_buffer = any(given[name] for name in ("prioritized_replay", "favor_recent", "optimize_memory_usage"))
+        needs_own_buffer = any(given[name] for name in ("prioritized_replay", "optimize_memory_usage"))
         needs_own_buffer |= given["n_steps"] not in (None, 1) or issubclass(self.policy_class, WithMemory)
         needs_own_buffer |= self.adapter.uses_masks or self._uses_costs
         if self.replay_buffer_class is None and not needs_own_buffer and has_goals(env):

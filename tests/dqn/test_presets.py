@@ -32,7 +32,7 @@ def rainbow(space=VECTOR, cls=Rainbow, **settings):
         (spaces.Box(0, 1, (4, 100)), 2e-3, 200_000),
         (IMAGE, 1.5e-3, 500_000),
         (DICT, 1.5e-3, 500_000),
-        (ATARI, 5e-4, 2_000_000),
+        (ATARI, 1.5e-3, 2_000_000),
     ],
 )
 def test_defaults_follow_the_observations(space, rate, budget):

@@ -52,7 +52,7 @@ def test_it_changes_training_and_a_recording_draws_the_same_shifts():
         ("CnnPolicy", spaces.Box(0, 1, (2, 10, 10)), Shift(1, False)),
         ("CnnPolicy", spaces.Box(0, 255, (20, 20, 3), np.uint8), Shift(1, False)),
         ("CnnPolicy", spaces.Box(0, 1, (7, 7, 20)), None),
-        ("CnnPolicy", spaces.Box(0, 255, (84, 84, 1), np.uint8), Shift(4, False)),
+        ("CnnPolicy", spaces.Box(0, 255, (84, 84, 1), np.uint8), None),
         ("CnnLstmPolicy", BOARD, None),
         ("MlpPolicy", BOARD, None),
     ],

@@ -36,7 +36,7 @@ def filming(env: VecEnv, path: Path) -> Iterator[Callable[[], None]]:
     def add_frame() -> None:
         nonlocal writer
         try:
-            frame = env.env_method("render", indices=0)[0]
+            frame = env.get_images()[0]
         except NotImplementedError:
             frame = None
         except Exception as error:
