@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import torch as th
-from stable_baselines3.common.monitor import Monitor
 
 import sb3_extra
 from benchmarks.suite.tasks import SUITES, Task
@@ -33,25 +32,29 @@ class Job(NamedTuple):
 
 
 def play(model: ExtraAlgorithm, env: gym.Env, task: Task, seed: int) -> float:
-    """The score of one deterministic episode."""
+    """The score of one deterministic episode, which on Atari is a whole game."""
     obs, info = env.reset(seed=seed)
-    state, total, succeeded, is_over = None, 0.0, False, False
-    while not is_over:
+    state, succeeded = None, False
+    while True:
         action, state = model.predict(obs, state, deterministic=True, action_masks=info.get("action_mask"))
-        obs, reward, terminated, truncated, info = env.step(action)
-        total, succeeded, is_over = total + float(reward), succeeded or info.get("success", False), terminated or truncated
-    return float(succeeded) if task.by_success else total
+        obs, _, terminated, truncated, info = env.step(action)
+        succeeded = succeeded or info.get("success", False)
+        if "episode" in info:
+            return float(succeeded if task.by_success else info["episode"]["r"])
+        if terminated or truncated:  # A life is lost.
+            obs, info = env.reset()
 
 
 def run(job: Job) -> dict[str, Any]:
     task = SUITES[job.algorithm][job.task]
     arguments = {name: ast.literal_eval(value) for name, value in (each.split("=", 1) for each in job.arguments)}
-    env: Monitor = Monitor(gym.make(task.env_id, **task.env_kwargs))
+    env = sb3_extra.make_env(task.env_id, **task.env_kwargs)
     started = time.process_time()
     model = getattr(sb3_extra, job.algorithm)(task.policy, env, seed=job.seed, device="cpu", **arguments).learn(job.steps)
-    seconds, fresh = time.process_time() - started, gym.make(task.env_id, **task.env_kwargs)
+    seconds, fresh = time.process_time() - started, sb3_extra.make_env(task.env_id, **task.env_kwargs)
     scores = [play(model, fresh, task, _FIRST_SCORING_SEED + episode) for episode in range(task.episodes)]
-    returns, tenths = np.array(env.get_episode_rewards()), (np.cumsum(env.get_episode_lengths()) - 1) * 10 // job.steps
+    returns, lengths = (np.array(env.get_wrapper_attr(name)) for name in ("episode_returns", "episode_lengths"))
+    tenths = (lengths.cumsum() - 1) * 10 // job.steps
     curve = [float(returns[tenths == tenth].mean()) if tenth in tenths else None for tenth in range(10)]
     return job._asdict() | {"score": float(np.mean(scores)), "cpu_seconds": seconds, "training_returns": curve}
 

@@ -35,6 +35,12 @@ def _with_images(name: str, *figures: Any, **options: Any) -> Task:
     return Task(f"benchmarks.suite.pictures:{name}", *figures, policy="CnnPolicy", **options)
 
 
+def _atari(game: str, steps: int, random: float, aim: float) -> dict[str, Task]:
+    """Without sticky actions, as in the published figures."""
+    env_kwargs = {"repeat_action_probability": 0.0, "max_episode_steps": 10_000}
+    return {f"{game}-{steps // 1000}k": Task(f"ALE/{game}-v5", steps, random, aim, policy="CnnPolicy", env_kwargs=env_kwargs)}
+
+
 def _by_name(*tasks: Task) -> dict[str, Task]:
     return {task.env_id.rpartition(":")[2]: task for task in tasks}
 
@@ -90,5 +96,12 @@ SUITES = {
                 ("SpaceInvaders", 4, 70),
             )
         ),
-    ),
+    )
+    # At 100,000 steps the aims are the scores of data-efficient Rainbow.
+    | _atari("Pong", 100_000, -20.7, -9.7)
+    | _atari("Boxing", 100_000, -5, -0.3)
+    | _atari("Breakout", 100_000, 1.7, 9.2)
+    | _atari("Freeway", 100_000, 0, 20.9)
+    | _atari("Pong", 400_000, -20.7, 15),
 }
+SUITES["DuelingDoubleDQN"] = {"Catch-v0": SUITES["Rainbow"]["Catch-v0"]} | _atari("Pong", 200_000, -20.7, 0)

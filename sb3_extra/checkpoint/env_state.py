@@ -30,8 +30,18 @@ _AS_GIVEN = ("source", "first_checksums", "render_mode")
 _STAND_INS = {"WindowVecEnv": "DummyVecEnv", "PatchedTimeLimit": "TimeLimit"}
 
 
+def _local_names(layer: Any) -> list[str]:
+    """Also those of pygame's surfaces and fonts, which can't be pickled and only serve to draw."""
+    return [name for name, value in vars(layer).items() if name in _LOCAL or type(value).__module__.startswith("pygame.")]
+
+
+def _state(layer: Any) -> dict[str, Any]:
+    skipped = {*_local_names(layer), *_LENT}
+    return {name: value for name, value in vars(layer).items() if name not in skipped}
+
+
 def _states(layers: list[Any]) -> list[dict[str, Any]]:
-    return [{name: value for name, value in vars(layer).items() if name not in (*_LOCAL, *_LENT)} for layer in layers]
+    return list(map(_state, layers))
 
 
 def _names(layers: list[Any]) -> list[str]:
@@ -178,6 +188,6 @@ class EnvWatch:
             with contextlib.suppress(Exception):  # A simulator's handle can refuse to be pickled in any way that it likes.
                 attributes = objects.dump(states := _states(kept), kept, (EzPickle,) if is_exact else (), secrets)
                 if not is_exact or is_same(states, objects.load(attributes, kept, secrets), {}):
-                    classes = [(type(layer), [name for name in _LOCAL if name in vars(layer)]) for layer in kept]
+                    classes = [(type(layer), _local_names(layer)) for layer in kept]
                     return EnvState(names, cloudpickle.dumps(classes), attributes, is_exact, not secrets, in_place, arguments)
         return EnvState(names, arguments=arguments)

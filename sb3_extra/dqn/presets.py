@@ -41,7 +41,6 @@ _VECTORS: dict[str, Any] = {
 }
 _IMAGES = _VECTORS | {
     "learning_rate": LinearDecay(1.5e-3, 7.5e-5),
-    "learning_starts": 2000,
     "batch_size": 32,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
@@ -156,8 +155,6 @@ class Preset(DQN):
         if distribution == "auto":
             distribution = self._distribution
         super().__init__(**own_arguments(locals()))
-        if self.env is not None and _has_large_image(self.observation_space):
-            self._steps_per_update = 2
 
     @property
     def _plays_itself(self) -> bool:

@@ -67,7 +67,9 @@ def ends_on_penalty(episodes: Sequence[Episode], limit: int | None = None, other
 
 
 def penalty_in(state: EvaluationState, episodes: Sequence[Episode], limit: int | None) -> str | None:
-    """:func:`ends_on_penalty`, by all that a run has seen."""
+    """:func:`ends_on_penalty`, by all that a run has seen. To lose a game of several players is no such penalty."""
+    if any(name.startswith("losses_vs_") for episode in episodes for name in episode.info):
+        return None
     return ends_on_penalty(episodes, max(limit or 0, state.longest), state.baseline_episodes())
 
 

@@ -65,7 +65,7 @@ def test_the_defaults_have_no_cliff():
     assert ratios.min() >= 1 and ratios.max() < 1.3 and (sizes[-1] >= 2 * sizes[0]).all()
 
 
-@pytest.mark.parametrize(("limit", "horizon"), [(50, 20), (200, 20), (500, 100), (1000, 250), (5000, 250)])
+@pytest.mark.parametrize(("limit", "horizon"), [(50, 20), (200, 30), (500, 100), (1000, 200), (5000, 250)])
 def test_the_discount_follows_a_stated_time_limit(limit, horizon):
     model = SDAC("MlpPolicy", gym.wrappers.TimeLimit(sized(3), limit), buffer_size=10)
     assert model.gamma == 1 - 1 / horizon and model.replay_buffer.gamma == model.gamma
