@@ -26,7 +26,7 @@ FRESH_SEED = 2_000_000
 
 
 def play(agent: Agent, envs: list[VecEnv], first_seed: int) -> list[float]:
-    """The return, or success on a goal task, of one deterministic episode in each environment."""
+    """The return of one deterministic episode in each environment."""
     model, observations, returns = agent.model, {}, []
     for index, env in enumerate(envs):
         if model.get_vec_normalize_env() is not None:
@@ -39,7 +39,7 @@ def play(agent: Agent, envs: list[VecEnv], first_seed: int) -> list[float]:
         for row, index in enumerate(playing):
             observations[index], _, _, infos = envs[index].step(actions[row : row + 1])
             if "episode" in infos[0]:
-                returns.append(infos[0].get("is_success", infos[0]["episode"]["r"]))
+                returns.append(infos[0]["episode"]["r"])
                 del observations[index]
         if state is not None:
             state = tuple(part[:, np.isin(playing, list(observations))] for part in state)
@@ -70,8 +70,6 @@ class Meter(BaseCallback):
         #: For each point of the curve, the CPU seconds and the standard deviation of the episodes' returns.
         self.details: list[list[float]] = []
         self.reached: dict[str, float] | None = None
-        #: From here on, a short run is past its warm-up and its compilation, and shows its pace.
-        self.halfway: dict[str, float] | None = None
         self.finished = False
         self.next_eval = spec["eval_every"]
         self.wall_zero, self.cpu_zero = time.perf_counter(), _cpu_seconds()
@@ -92,8 +90,6 @@ class Meter(BaseCallback):
 
     def _on_step(self) -> bool:
         spec = self.spec
-        if self.halfway is None and 2 * self.num_timesteps >= spec["steps"]:
-            self.halfway = self.reading()
         if self.envs and self.num_timesteps >= self.next_eval:
             self.next_eval += spec["eval_every"]
             now = self.reading()
@@ -103,7 +99,7 @@ class Meter(BaseCallback):
             self.details.append([now["cpu_seconds"], round(float(np.std(returns)), 2)])
             self.curve.append([now["steps"], now["seconds"], round(mean, 2)])
             print(*self.curve[-1], file=sys.stderr, flush=True)
-            if self.reached is None and spec["threshold"] is not None and mean >= spec["threshold"]:
+            if self.reached is None and mean >= spec["threshold"]:
                 self.reached = now
         self.finished = (
             (self.reached is not None and not spec["keep_going"])
@@ -132,18 +128,15 @@ def measure(spec: dict[str, Any], checkpoints: str | None = None) -> dict[str, A
         episodes = TASKS[spec["task"]].final_episodes if meter.envs else 0
         envs = [*meter.envs, *(agent.make_eval_env() for _ in range(episodes - len(meter.envs)))]
         final = round(score(agent, envs, FRESH_SEED), 3) if envs else None
-    probes = TASKS[spec["task"]].probes
-    actions = agent.model.predict(np.float32(probes)[:, None], deterministic=True)[0] if probes else None
     peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return {
         "spec": spec,
         "processor": processor(),
         "gpu": th.cuda.get_device_name() if str(getattr(agent.model, "device", "")).startswith("cuda") else None,
         "reached": meter.reached,
-        "halfway": meter.halfway,
         "total": total,
         "final_score": final,
         "peak_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
         "curve": meter.curve,
         "curve_details": meter.details,
-    } | ({} if actions is None else {"actions": [round(float(action), 2) for action in actions.ravel()]})
+    }

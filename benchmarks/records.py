@@ -10,41 +10,42 @@ from pathlib import Path
 from typing import NamedTuple
 
 RESULTS = Path(__file__).parent / "results"
+RACE_RESULTS = RESULTS / "races"
 DOCS = Path(__file__).parent.parent / "docs"
+
+OURS = "sb3-extra"
 
 Runs = list[dict]
 #: The runs of each task, by the agent's name and then by seed.
-Groups = dict[str, dict[str, Runs]]
+Races = dict[str, dict[str, Runs]]
 
 _NAMES = {
-    "zoo.sac": "SB3",
-    "zoo.dqn": "SB3",
-    "zoo.ppo_lstm": "SB3",
-    "stable_baselines3.SAC": "SB3",
-    "stable_baselines3.DQN": "SB3",
-    "stable_baselines3.TD3": "TD3",
+    "sb3_extra.SDAC": OURS,
+    "sb3_extra.Rainbow": OURS,
+    "zoo.sac": "SB3's SAC",
+    "zoo.dqn": "SB3's DQN",
+    "zoo.ppo": "SB3's PPO",
     "zoo.tqc": "TQC",
     "zoo.qrdqn": "QR-DQN",
-    "sb3_contrib.CrossQ": "CrossQ",
     "sbx.sac": "SBX",
     "sbx.dqn": "SBX",
     "tianshou.sac": "Tianshou",
     "tianshou.rainbow": "Tianshou",
     "rltools.SAC": "RLtools",
 }
-PEERS = tuple(dict.fromkeys(_NAMES.values()))
 
 
-def read_runs(folder: Path = RESULTS) -> Groups:
-    """A peer goes by its name in ``PEERS``, and ours by its class's. A run's label follows, after a colon."""
-    groups: Groups = defaultdict(lambda: defaultdict(list))
-    for run in sorted(
-        (json.loads(path.read_text()) for path in folder.glob("*/*-seed*.json")), key=lambda run: run["spec"]["seed"]
-    ):
-        agent, label = run["spec"]["agent"], run["spec"]["label"]
-        name = _NAMES.get(agent, agent.removeprefix("sb3_extra."))
-        groups[run["spec"]["task"]][f"{name}: {label}" if label else name].append(run)
-    return {task: dict(agents) for task, agents in groups.items()}
+def read_races(folder: Path = RACE_RESULTS) -> Races:
+    """The runs of the agents that have a name above. Those with a label are variants, and are left out."""
+    races: Races = defaultdict(lambda: defaultdict(list))
+    runs = [json.loads(path.read_text()) for path in sorted(folder.glob("*/*-seed*.json"))]
+    for run in runs:
+        if run["spec"]["agent"] in _NAMES and not run["spec"]["label"]:
+            races[run["spec"]["task"]][_NAMES[run["spec"]["agent"]]].append(run)
+    for task, agents in races.items():
+        if len({(run["processor"], run.get("gpu")) for own in agents.values() for run in own}) > 1:
+            raise ValueError(f"The runs on {task} are from several processors. Delete their files, and run them on one.")
+    return {task: dict(agents) for task, agents in races.items()}
 
 
 def processor() -> str:
@@ -61,27 +62,16 @@ class Cost(NamedTuple):
 
     value: float
     missed: bool
-    estimated: bool = False
 
     def __format__(self, _: str) -> str:
-        return f"{'>' * self.missed}{'≈' * self.estimated}{self.value:,.{int(self.value < 10)}f}"
+        return f"{'>' * self.missed}{self.value:,.{int(self.value < 10)}f}"
 
 
-def cost(run: dict, measure: str, score: float) -> Cost:
-    """Until the first evaluation of at least ``score``. The final one counts, unless ``score`` is the run's own threshold.
+def median_cost(runs: Runs, measure: str = "cpu_seconds") -> Cost:
+    """Until the first evaluation that reached the threshold. It is a bound if longer runs of the misses could change it.
 
     :param measure: "steps" or "cpu_seconds".
     """
-    if score == run["spec"]["threshold"]:
-        return Cost((run["reached"] or run["total"])[measure], run["reached"] is None)
-    for index, (steps, _, reached) in enumerate(run["curve"]):
-        if reached >= score:
-            return Cost(steps if measure == "steps" else run["curve_details"][index][0], False)
-    return Cost(run["total"][measure], run["final_score"] < score)
-
-
-def median_cost(runs: Runs, measure: str, score: float) -> Cost:
-    """It is a bound if longer runs of the misses could change it."""
-    costs = [cost(run, measure, score) for run in runs]
+    costs = [Cost((run["reached"] or run["total"])[measure], run["reached"] is None) for run in runs]
     least = statistics.median(each.value for each in costs)
     return Cost(least, least != statistics.median(math.inf if each.missed else each.value for each in costs))

@@ -1,4 +1,4 @@
-"""Redraw the tables and the figure of the results page from the result files.
+"""Redraw the tables and the figure of the README and the results page from the result files.
 
 python -m benchmarks.report
 """
@@ -6,220 +6,112 @@ python -m benchmarks.report
 import math
 import re
 import statistics
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks.records import DOCS, PEERS, Cost, Groups, Runs, median_cost, read_runs
-from benchmarks.tasks import TASKS, Aim
-from sb3_extra.zoo.compare.figure import add_legend, draw_runs
+from benchmarks.plan import RACES
+from benchmarks.records import DOCS, OURS, RESULTS, Races, median_cost, read_races
+from benchmarks.suite.table import read_results, shares_by_task, table
+from benchmarks.suite.tasks import GROUPS
+from benchmarks.tasks import TASKS
+from sb3_extra.zoo.compare.figure import add_legend
 from sb3_extra.zoo.compare.summary import markdown
-from sb3_extra.zoo.compare.traces import Trace
 
-#: The one processor whose times are reported. A run on any other counts for its steps and its score.
-TIMED_ON = "AMD EPYC, family 26"
+#: The suite's results for each algorithm.
+Scores = dict[str, list[dict[str, Any]]]
+
+#: The race that stands beside a group of the suite's tasks.
+_RACE_OF = {
+    ("SDAC", "small tasks"): "Pendulum-v1",
+    ("SDAC", "MuJoCo and Box2D"): "HalfCheetah-v5",
+    ("Rainbow", "vectors"): "LunarLander-v3",
+}
 _COLUMNS = 4
-#: As far as every run of a peer got.
-_CHEETAH_STEPS = 40_000
 
 
-def measured(groups: Groups) -> Iterator[tuple[str, Aim, dict[str, Runs]]]:
-    """Each task with an aim on which our defaults have run."""
-    for task, facts in TASKS.items():
-        if facts.aim is not None and facts.aim.algorithm in groups.get(task, {}):
-            yield task, facts.aim, groups[task]
+def interval(shares: list[list[float]]) -> tuple[float, float]:
+    """The 95% interval of the mean share, from drawing the tasks anew, and a seed of each."""
+    rng = np.random.default_rng(0)
+    one_seed_each = np.array([rng.choice(task, (10_000, len(shares))) for task in shares])
+    drawn = np.take_along_axis(one_seed_each, rng.integers(len(shares), size=(1, 10_000, len(shares))), 0)[0]
+    return tuple(np.quantile(drawn.mean(1), [0.025, 0.975]))
 
 
-def shown(score: float) -> str:
-    return f"{score:,.0f}" if abs(score) >= 20 else f"{score:.3g}"
+def _race_cells(task: str | None, races: Races) -> list[str]:
+    if task is None:
+        return [""] * 4
+    costs = {name: median_cost(runs) for name, runs in races[task].items()}
+
+    def quickest(prefix: str) -> str:
+        names = [name for name in costs if name != OURS and name.startswith(prefix)]
+        best = min(names, key=lambda name: costs[name].value, default=None)
+        return "not run" if best is None else f"{costs[best]} s, {best.removeprefix(prefix)}"
+
+    return [f"{task.rpartition('-')[0]} to {TASKS[task].threshold:,}", f"{costs[OURS]} s", quickest(""), quickest("SB3's ")]
 
 
-def median_final(runs: Runs) -> float:
-    return statistics.median(run["final_score"] for run in runs)
-
-
-def budget(runs: Runs) -> int:
-    return max(run["spec"]["steps"] for run in runs)
-
-
-def goal(task: str, agents: dict[str, Runs]) -> float | None:
-    """The score of a race: the task's threshold, or else what SB3 ended at, if that is more than it began with."""
-    if "SB3" not in agents:
-        return None
-    if (threshold := TASKS[task].threshold) is not None:
-        return threshold
-    first, final = statistics.median(run["curve"][0][2] for run in agents["SB3"]), median_final(agents["SB3"])
-    return final if final > first else None
-
-
-def races(groups: Groups) -> Iterator[tuple[str, Aim, dict[str, Runs], float]]:
-    for task, aim, agents in measured(groups):
-        if (score := goal(task, agents)) is not None:
-            yield task, aim, agents, score
-
-
-def _timed(runs: Runs) -> Runs:
-    return [run for run in runs if run["processor"] == TIMED_ON and not run.get("gpu")]
-
-
-def pace(agents: dict[str, Runs], name: str) -> float | None:
-    """CPU seconds for a step, from short runs with the label ``speed``, or else from whole runs."""
-
-    def since_halfway(run: dict) -> float:
-        start, end = run.get("halfway") or {"cpu_seconds": 0, "steps": 0}, run["total"]
-        return (end["cpu_seconds"] - start["cpu_seconds"]) / (end["steps"] - start["steps"])
-
-    runs = _timed(agents.get(f"{name}: speed", [])) or _timed(agents.get(name, []))
-    return statistics.median(map(since_halfway, runs)) if runs else None
-
-
-def seconds(agents: dict[str, Runs], name: str, score: float) -> Cost | None:
-    """An agent's CPU seconds to a score. Unless all its runs were timed, that is their steps at its pace."""
-    runs = agents[name]
-    if _timed(runs) == runs:
-        return median_cost(runs, "cpu_seconds", score)
-    if (step := pace(agents, name)) is None:
-        return None
-    steps = median_cost(runs, "steps", score)
-    warm_up = int(runs[0]["spec"]["settings"].get("learning_starts", 0))
-    return Cost((steps.value - warm_up) * step, steps.missed, estimated=True)
-
-
-def ratio(ours: Cost | None, theirs: Cost | None) -> str:
-    """How many times ours goes into theirs, unless that is a bound which doesn't say who leads."""
-    if ours is None or theirs is None or (ours.missed and theirs.missed):
-        return "-"
-    times = theirs.value / ours.value
-    if (theirs.missed and times < 1) or (ours.missed and times > 1):
-        return "-"
-    mark = "<" * ours.missed + ">" * theirs.missed + "≈" * (ours.estimated or theirs.estimated)
-    return f"{mark}{times:,.{int(times < 10)}f}"
-
-
-def _rival(runs: Runs) -> str:
-    name = runs[0]["spec"]["agent"].rpartition(".")[2]
-    return "RecurrentPPO" if name == "ppo_lstm" else name.upper()
-
-
-def headline_table(groups: Groups) -> str:
+def headline_table(scores: Scores, races: Races) -> str:
     rows = []
-    for task, aim, agents in measured(groups):
-        runs, race = agents[aim.algorithm], ["-"] * 3
-        if (score := goal(task, agents)) is not None:
-            sides = aim.algorithm, "SB3"
-            race = [
-                f"{_rival(agents['SB3'])} to {shown(score)}",
-                ratio(*(median_cost(agents[side], "steps", score) for side in sides)),
-                ratio(*(seconds(agents, side, score) for side in sides)),
-            ]
-        elif "SB3" in agents:
-            race[0] = f"{_rival(agents['SB3'])} ends at {shown(median_final(agents['SB3']))}"
-        ours = aim.algorithm + " with LSTM" * bool(aim.policy)
-        rows.append([task, ours, f"{budget(runs):,}", f"{shown(median_final(runs))} ({len(runs)})", *race])
-    return markdown(
-        ["Task", "Defaults of", "Steps", "Final score (seeds)", "Against SB3's", "Times fewer steps", "Times sooner"], rows
-    )
+    for algorithm in ("SDAC", "Rainbow"):
+        measured = shares_by_task(algorithm, scores[algorithm])
+        for group, tasks in GROUPS[algorithm].items():
+            shares = [measured[name] for name in tasks if name in measured]
+            mean, (low, high) = statistics.mean(map(statistics.mean, shares)), interval(shares)
+            figures = f"{mean:.2f} ({low:.2f} to {high:.2f})", f"{min(map(min, shares)):.2f}"
+            race = _race_cells(_RACE_OF.get((algorithm, group)), races)
+            rows.append([f"{algorithm}: {group} ({len(shares)})", *figures, *race])
+    return markdown(["Tasks", "Share of the aim", "Worst run", "Race", "Ours", "Quickest peer", "SB3"], rows)
 
 
-def score_table(groups: Groups) -> str:
+def race_table(races: Races) -> str:
+    def cell(task: str, name: str) -> str:
+        runs = races[task][name]
+        return f"{median_cost(runs)} ({median_cost(runs, 'steps')})"
+
     rows = []
-    for task, aim, agents in measured(groups):
-        runs = agents[aim.algorithm]
-        finals = [run["final_score"] for run in runs]
-        verdict = "met" if median_final(runs) >= aim.score and budget(runs) <= aim.steps else "**missed**"
-        if verdict != "met" and budget(runs) < aim.steps:
-            verdict = f"not run to {aim.steps:,}"
-        spread = " to ".join(dict.fromkeys(map(shown, (min(finals), max(finals)))))
-        rows.append([task, f"{shown(aim.score)}, {verdict}", f"{spread} ({len(runs)})"])
-    return markdown(["Task", "Aim", "Final scores (seeds)"], rows)
+    for task in RACES:
+        peers = sorted(races[task].keys() - {OURS}, key=lambda name: median_cost(races[task][name]).value)
+        own = ", ".join(f"{median_cost([run])}" for run in races[task][OURS])
+        others = ", ".join(f"{name} {cell(task, name)}" for name in peers)
+        rows.append([task, f"{TASKS[task].threshold:,}", cell(task, OURS), own, others])
+    return markdown(["Task", "Score", "Ours", "Each of our seeds", "Peers, the quickest first"], rows)
 
 
-def unraced(groups: Groups) -> str:
-    alone = [task for task, _, agents in measured(groups) if "SB3" not in agents]
-    return f"No peer was run on {', '.join(alone)}." if alone else ""
-
-
-def peer_table(groups: Groups) -> str:
-    def cell(agents: dict[str, Runs], name: str, score: float) -> str:
-        steps, time = median_cost(agents[name], "steps", score), seconds(agents, name, score)
-        return f"{steps}" if time is None else f"{steps} ({time})"
-
-    rows = [
-        [
-            task,
-            cell(agents, aim.algorithm, score),
-            cell(agents, "SB3", score),
-            ", ".join(f"{name} {cell(agents, name, score)}" for name in PEERS[1:] if name in agents),
-        ]
-        for task, aim, agents, score in races(groups)
-    ]
-    return markdown(["Task", "Ours", "SB3", "Others"], rows)
-
-
-def cheetah_table(groups: Groups) -> str:
-    agents, rows = groups["HalfCheetah-v5"], []
-    for name in ("SDAC", *PEERS):
-        if step := pace(agents, name):
-            scores = [score for run in agents.get(name, []) for steps, _, score in run["curve"] if steps == _CHEETAH_STEPS]
-            rows.append([name, f"{1 / step:,.0f}", shown(statistics.median(scores)) if scores else "-"])
-    return markdown(["HalfCheetah-v5", "Steps per second", f"Score at {_CHEETAH_STEPS:,} steps"], rows)
-
-
-def _beats(theirs: Cost | None, ours: Cost | None) -> bool:
-    return theirs is not None and ours is not None and not theirs.missed and theirs.value < ours.value
-
-
-def losses(groups: Groups) -> str:
-    """Where a peer's median is ahead of ours."""
-    lines = []
-    for title, cost_of in {
-        "Fewer steps": lambda agents, name, score: median_cost(agents[name], "steps", score),
-        "Less time": seconds,
-    }.items():
-        lost = []
-        for task, aim, agents, score in races(groups):
-            costs = {name: cost_of(agents, name, score) for name in (aim.algorithm, *PEERS) if name in agents}
-            if winners := [name for name, cost in costs.items() if _beats(cost, costs[aim.algorithm])]:
-                lost.append(f"{', '.join(winners)} on {task}")
-        lines += [f"- **{title}** than ours: {'; '.join(lost)}."] * bool(lost)
-    return "\n".join(lines)
-
-
-def draw(groups: Groups) -> Figure:
-    panels = list(measured(groups))
-    rows = math.ceil(len(panels) / _COLUMNS)
-    figure = Figure(figsize=(3.4 * _COLUMNS, 0.7 + 2.4 * rows), layout="constrained")
-    for index, (task, aim, agents) in enumerate(panels):
-        axes = figure.add_subplot(rows, _COLUMNS, index + 1, title=task)
-        for number, name in reversed(list(enumerate((aim.algorithm, *PEERS)))):
-            traces = [Trace(*np.array(run["curve"]).T, run["final_score"]) for run in agents.get(name, [])]
-            if traces:
-                draw_runs(axes, traces, "steps", name if number else "sb3-extra's defaults", f"C{number}")
-        axes.axhline(aim.score, color="black", linestyle=":", linewidth=1, label="our aim")
-        # An untrained policy can score so far below the rest that it would flatten them.
-        low, high = np.quantile([y for line in axes.lines for y in line.get_ydata()], [0.03, 1])
-        low, high = min(low, aim.score), max(high, aim.score)
-        axes.set(xlim=(0, budget(agents[aim.algorithm])), ylim=(low - (high - low) / 20, high + (high - low) / 20))
-    add_legend(figure, "interquartile mean of the score, and each seed faintly")
+def draw(races: Races) -> Figure:
+    """Each race's seconds, with a dot for each seed."""
+    figure = Figure(figsize=(3.2 * _COLUMNS, 0.5 + 1.9 * math.ceil(len(RACES) / _COLUMNS)), layout="constrained")
+    for index, task in enumerate(RACES):
+        title = f"{task} to {TASKS[task].threshold:,}"
+        axes = figure.add_subplot(math.ceil(len(RACES) / _COLUMNS), _COLUMNS, index + 1, xscale="log", xlim=(0.2, 600))
+        names = sorted(races[task], key=lambda name: -median_cost(races[task][name]).value)
+        for row, name in enumerate(names):
+            color = "C1" if name == OURS else "C0"
+            axes.barh(row, median_cost(races[task][name]).value, color=color, alpha=0.5)
+            for cost in (median_cost([run]) for run in races[task][name]):
+                label = "a seed that was stopped short" if cost.missed else "a seed"
+                axes.plot(cost.value, row, ">" if cost.missed else ".", color="black", label=label)
+        axes.set_title(title, fontsize=10)
+        axes.set_yticks(range(len(names)), names)
+        axes.xaxis.set_major_formatter("{x:g} s")
+    add_legend(figure, "CPU seconds of training until the score is reached. A bar is the median.")
     return figure
 
 
-def redrawn(page: Path, groups: Groups) -> str:
-    tables = {
-        "headline": headline_table,
-        "scores": score_table,
-        "peers": peer_table,
-        "cheetah": cheetah_table,
-        "losses": losses,
-        "unraced": unraced,
-    }
+def redrawn(page: Path, scores: Scores, races: Races) -> str:
+    tables = {"headline": headline_table(scores, races), "races": race_table(races)}
+    tables |= {algorithm: table(algorithm, results) for algorithm, results in scores.items()}
     marked = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
-    return marked.sub(lambda match: f"{match[1]}\n{tables[match[2]](groups)}\n\n{match[3]}", page.read_text(encoding="utf-8"))
+    return marked.sub(lambda match: f"{match[1]}\n{tables[match[2]]}\n\n{match[3]}", page.read_text(encoding="utf-8"))
+
+
+def read_scores() -> Scores:
+    return {algorithm: read_results(RESULTS / "suite" / algorithm) for algorithm in GROUPS}
 
 
 if __name__ == "__main__":
-    results, path = read_runs(), DOCS / "results.md"
-    path.write_text(redrawn(path, results), encoding="utf-8")
-    draw(results).savefig(DOCS / "results.png", dpi=80)
+    for path in (DOCS.parent / "README.md", DOCS / "results.md"):
+        path.write_text(redrawn(path, read_scores(), read_races()), encoding="utf-8")
+    draw(read_races()).savefig(DOCS / "results.png", dpi=80)

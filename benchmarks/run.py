@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any
 
-from benchmarks.records import RESULTS
+from benchmarks.records import RACE_RESULTS
 from benchmarks.tasks import TASKS
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
@@ -33,10 +33,9 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     add("--eval-every", type=int, help="steps between evaluations (default: the task's)")
     add("--eval-episodes", type=int, help="episodes per evaluation, 0 to measure speed alone (default: the task's)")
     add("--keep-going", action="store_true", help="train on after the threshold")
-    add("--aim", action="store_true", help="train for exactly the steps of the task's aim")
     add("--one-process", action="store_true", help="run them all in this process, which saves the imports")
     add("--checkpoints", type=Path, metavar="FOLDER", help="write checkpoints of our agents there, a folder for each run")
-    add("--out", type=Path, default=RESULTS)
+    add("--out", type=Path, default=RACE_RESULTS)
     return parser.parse_args(argv)
 
 
@@ -48,12 +47,12 @@ def make_spec(args: argparse.Namespace, task_id: str, seed: int, agent: str) -> 
         "task": task_id,
         "seed": seed,
         "settings": dict(item.split("=", 1) for item in args.set),
-        "steps": args.steps or (task.aim.steps if args.aim and task.aim else task.budget),
+        "steps": args.steps or task.budget,
         "seconds": args.seconds,
         "threshold": task.threshold if args.threshold is None else args.threshold,
         "eval_every": args.eval_every or task.eval_every,
         "eval_episodes": task.eval_episodes if args.eval_episodes is None else args.eval_episodes,
-        "keep_going": args.keep_going or args.aim,
+        "keep_going": args.keep_going,
     }
 
 

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ import pytest
 import sb3_extra
 from benchmarks import plan, report, run
 from benchmarks.envs import Inventory, TrapRoad
-from benchmarks.records import median_cost
+from benchmarks.records import DOCS, median_cost, read_races
 
 
 def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
@@ -24,93 +23,41 @@ def test_the_runner_measures_once_and_refuses_to_mix_settings(tmp_path, capsys):
         run.main([*command, "--set", "gamma=0.5"])
 
 
-def result(steps, reached=True, processor=report.TIMED_ON, gpu=None, seconds=1.0, final=-1000, agent="zoo.sac", **more):
-    return {
-        "spec": {"agent": agent, "settings": {}, "threshold": None, "steps": steps},
-        "processor": processor,
-        "gpu": gpu,
-        "curve": [[steps, 0, 1000 if reached else -1000]],
-        "curve_details": [[seconds, 0]],
-        "total": {"steps": steps, "cpu_seconds": seconds},
-        "final_score": final,
-    } | more
-
-
-def cells(table):
-    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()[2:]]
+def result(steps, reached=True, processor="one"):
+    total = {"steps": steps, "cpu_seconds": 1.0}
+    spec = {"agent": "zoo.sac", "label": "", "task": "Pendulum-v1"}
+    return {"spec": spec, "processor": processor, "reached": total if reached else None, "total": total}
 
 
 def test_a_figure_that_depends_on_a_miss_is_shown_as_a_bound():
     def median(*values):
-        return median_cost([result(abs(value), value > 0) for value in values], "steps", 0)
+        return median_cost([result(abs(value), value > 0) for value in values], "steps")
 
     assert [format(median(*values)) for values in ((10, 20, -90), (10, -20, 90), (-10, 20, 30))] == ["20", ">20", ">20"]
-    hit, miss = median(10), median(-30)
-    assert [report.ratio(hit, miss), report.ratio(miss, hit), report.ratio(miss, miss)] == [">3.0", "<0.3", "-"]
-    assert report.ratio(median(40), miss) == report.ratio(miss, median(40)) == "-"
 
 
-def test_a_run_has_reached_the_score_that_it_ended_at():
-    ended_at_5 = [result(10, reached=False, final=5)]
-    assert [format(median_cost(ended_at_5, "steps", score)) for score in (5, 6)] == ["10", ">10"]
+def test_times_are_compared_on_one_processor_only(tmp_path):
+    (tmp_path / "task").mkdir()
+    for seed, processor in enumerate(("one", "another")):
+        (tmp_path / f"task/agent-seed{seed}.json").write_text(json.dumps(result(1, processor=processor)))
+    with pytest.raises(ValueError, match="several processors"):
+        read_races(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("final", "race", "n_races"), [(1500, ["SAC to 1,500", "3.0", "1.0"], 1), (600, ["SAC ends at 600", "-", "-"], 0)]
-)
-def test_there_is_no_race_to_a_score_that_sb3_began_with(final, race, n_races):
-    groups = {"Ant-v5": {"SDAC": [result(100, final=2000)], "SB3": [result(300, final=final)]}}
-    assert cells(report.headline_table(groups))[0][-3:] == race
-    assert len(cells(report.peer_table(groups))) == n_races
+def test_the_interval_covers_the_spread_of_tasks_and_of_seeds():
+    assert report.interval([[0.5, 0.5]] * 3) == (0.5, 0.5)
+    for shares in ([[0.0], [1.0]] * 50, [[0.0, 1.0]] * 100):
+        assert report.interval(shares) == pytest.approx((0.4, 0.6), abs=0.011)
 
 
-def test_times_are_compared_on_one_processor_only():
-    def race(ours, **others):
-        agents = {"SDAC": [ours], "SB3": [result(300, processor="another", seconds=50)], **others}
-        return cells(report.headline_table({"Pendulum-v1": agents}))[0][-2:]
-
-    speed = {"SB3: speed": [result(20, seconds=35, halfway={"steps": 10, "cpu_seconds": 30})]}
-    assert race(result(100)) == race(result(100, gpu="a GPU"), **speed) == ["3.0", "-"]
-    assert race(result(100, seconds=2), SB3=[result(300, seconds=50)]) == ["3.0", "25"]
-    assert race(result(100, seconds=2), **speed) == ["3.0", "≈75"]
+def test_every_race_of_the_plan_has_its_result():
+    assert [line for line in plan.commands() if not plan.is_done(line)] == []
 
 
-def test_a_peer_that_is_ahead_is_named_unless_it_stopped_short():
-    agents = {
-        "SDAC": [result(100, seconds=5)],
-        "SB3": [result(50, seconds=9)],
-        "TQC": [result(10, reached=False)],
-        "RLtools": [result(200, seconds=2)],
-    }
-    assert report.losses({"Pendulum-v1": agents}).splitlines() == [
-        "- **Fewer steps** than ours: SB3 on Pendulum-v1.",
-        "- **Less time** than ours: RLtools on Pendulum-v1.",
-    ]
-
-
-@pytest.mark.parametrize(
-    ("steps", "final", "verdict"),
-    [(6000, -150, "met"), (6000, -250, "**missed**"), (9000, -150, "**missed**"), (3000, -250, "not run to 6,000")],
-)
-def test_an_aim_is_met_only_within_its_steps(steps, final, verdict):
-    groups = {"Pendulum-v1": {"SDAC": [result(steps, final=final + change) for change in (-90, 0, 90)]}}
-    assert cells(report.score_table(groups)) == [["Pendulum-v1", f"-200, {verdict}", f"{final - 90} to {final + 90} (3)"]]
-
-
-def test_a_task_without_a_peer_is_named():
-    groups = {"Pendulum-v1": {"SDAC": [result(1)], "SB3": [result(1)]}, "Ant-v5": {"SDAC": [result(1)]}}
-    assert report.unraced(groups) == "No peer was run on Ant-v5."
-
-
-def test_the_plan_gives_each_run_a_file_of_its_own_and_has_the_settings_that_were_run():
-    specs = [plan.spec_of(line) for line in plan.commands()]
-    planned = {run.result_path(run.RESULTS, spec): spec for spec in specs}
-    assert len(planned) == len(specs)
-    for path in filter(Path.exists, planned):
-        measured = json.loads(path.read_text())["spec"]
-        measured["settings"].pop("device", None)
-        assert all(measured[key] == planned[path][key] for key in ("settings", "seconds", "threshold")), path
-        assert measured["steps"] <= planned[path]["steps"], path
+@pytest.mark.parametrize("page", [DOCS / "results.md", DOCS.parent / "README.md"], ids=lambda page: page.name)
+def test_the_tables_are_those_of_the_result_files(page):
+    text = page.read_text(encoding="utf-8")
+    assert "<!-- table:" in text and report.redrawn(page, report.read_scores(), read_races()) == text
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The suite's results as one table."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import mean, median
@@ -23,14 +24,22 @@ def _line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
 
 
+def shares_by_task(algorithm: str, results: list[dict[str, Any]]) -> dict[str, list[float]]:
+    """Each run's share of the way from a random policy to the aim. It counts up to 1, so no task makes up for another."""
+    shares = defaultdict(list)
+    for run in results:
+        shares[run["task"]].append(min(max(SUITES[algorithm][run["task"]].share(run["score"]), 0), 1))
+    return dict(shares)
+
+
 def table(algorithm: str, results: list[dict[str, Any]]) -> str:
-    """Markdown. A share is of the way from a random policy to the aim, and counts up to 1, so no task makes up for another."""
+    """In Markdown."""
     lines, means, worsts = [_line(_HEADER), _line(["---"] * len(_HEADER))], [], []
+    all_shares = shares_by_task(algorithm, results)
     for name, task in SUITES[algorithm].items():
         if not (runs := sorted((run for run in results if run["task"] == name), key=lambda run: run["seed"])):
             continue
-        scores = [run["score"] for run in runs]
-        shares = [min(max(task.share(score), 0), 1) for score in scores]
+        scores, shares = [run["score"] for run in runs], all_shares[name]
         means.append(mean(shares))
         worsts.append(min(shares))
         figures = ", ".join(map(_score, scores)), _score(median(scores)), _score(task.aim)
