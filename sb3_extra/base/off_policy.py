@@ -148,7 +148,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
     def _on_settings_changed(self, names: set[str]) -> None:
         super()._on_settings_changed(names)
         self._collector.reads_costs = self._uses_costs
-        if names & {"gamma", "n_steps", "cut_returns", "priority_beta", "sequence_length", "burn_in"}:
+        if names & {"gamma", "n_steps", "cut_returns", "favor_recent", "priority_beta", "sequence_length", "burn_in"}:
             self._replay.follow(self._buffer_plan())
         if names & {"shortcuts", "compile", "cvar"}:
             self._forget_recordings()

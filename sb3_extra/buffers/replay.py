@@ -51,6 +51,8 @@ class TransitionBuffer(ReplayBuffer):
     :param frame_stacking: ``(n_frames, axis)`` of a stacked observation, or a dict of those by key.
     """
 
+    #: Whether a row's chance of being drawn grows linearly from the oldest to the newest.
+    favor_recent = False
     # These tables exist from the first step that has something for them.
     #: (rows, n_envs, 2, choices): the legal actions before and after each step.
     action_masks: np.ndarray | None = None
@@ -193,6 +195,9 @@ class TransitionBuffer(ReplayBuffer):
         return self.gather(self.draw_positions(n_batches * batch_size), env, n_batches)
 
     def draw_positions(self, n: int) -> np.ndarray:
+        if self.favor_recent:
+            ages = np.minimum(*np.random.randint(0, self.size(), (2, n)))
+            return self._in_any_env((self.pos - 1 - ages) % self.buffer_size)
         return self._in_any_env(np.random.randint(0, self.size(), n))
 
     def chances(self, positions: np.ndarray) -> np.ndarray | float:

@@ -14,7 +14,11 @@ from sb3_extra.envs.images import is_image
 from sb3_extra.envs.translation import leaves
 from sb3_extra.training.schedules import LinearDecay
 
+#: For a Box whose actions are the bins themselves, as under the published update or inside a mixed action, and for one whose
+#: actions also lie between them.
+FIXED_BINS, _INTERPOLATED_BINS = 31, 16
 _PUBLISHED: dict[str, Any] = {
+    "n_bins": FIXED_BINS,
     "learning_rate": 1e-3,
     "batch_size": 64,
     "tau": 0.02,
@@ -91,6 +95,7 @@ def task_defaults(update: str, observation_space: spaces.Space, action_space: sp
         return _PUBLISHED | {"action_embedding": "square_wave" if isinstance(action_space, spaces.Box) else "one_hot"}
     width, has_images = _width(observation_space, action_space), any(map(is_image, space_parts(observation_space).values()))
     return {
+        "n_bins": _INTERPOLATED_BINS if isinstance(action_space, spaces.Box) else FIXED_BINS,
         "learning_rate": LinearDecay(0.24 / width, 0.024 / width),
         "batch_size": _NARROWEST if has_images else _in_sixteens(0.75 * width),
         "tau": 6.4 / width,
@@ -98,6 +103,7 @@ def task_defaults(update: str, observation_space: spaces.Space, action_space: sp
         "layer_norm": True,
         "normalize_observations": "recent",
         "novelty_bonus": 10.0,
+        "favor_recent": True,
     }
 
 

@@ -27,6 +27,7 @@ from sb3_extra.fast.descent import Descent
 from sb3_extra.nets.recurrent import WithMemory
 from sb3_extra.risk.distribution import DistributionalAlgorithm
 from sb3_extra.sdac.default_settings import (
+    FIXED_BINS,
     default_budget,
     default_n_critics,
     default_net_arch,
@@ -82,8 +83,9 @@ class SDAC(DistributionalAlgorithm):
         the default, it makes half as many.
     :param n_steps: The length of the returns. It is 1 with a buffer that can't do more.
     :param cut_returns: End a return before an action that the policy would no longer take.
+    :param favor_recent: Replay a transition with a chance that falls linearly with its age.
     :param actor_learning_rate: None is ``learning_rate``.
-    :param n_bins: Bins for each dimension of a Box action.
+    :param n_bins: Bins for each dimension of a Box action. None is 16 where actions may lie between the bins, and else 31.
     :param n_atoms: Atoms of the return distribution.
     :param v_min: The lowest atom, in units of ``reward_scale``. None follows the returns seen.
     :param v_max: The highest atom, likewise.
@@ -158,7 +160,7 @@ class SDAC(DistributionalAlgorithm):
         *,
         update: Literal["pathwise", "published"] | None = None,
         actor_learning_rate: float | Schedule | None = None,
-        n_bins: int = 31,
+        n_bins: int | None = None,
         n_atoms: int = 64,
         v_min: float | None = None,
         v_max: float | None = None,
@@ -174,6 +176,7 @@ class SDAC(DistributionalAlgorithm):
         novelty_bonus: float | None = None,
         normalize_observations: bool | Literal["standard", "recent", "range", "all"] | None = None,
         cut_returns: bool = False,
+        favor_recent: bool | None = None,
         exploration_modes: tuple[float, ...] | None = None,
         exploration_interval: int | None = None,
         novelty_rate: float | None = None,
@@ -218,7 +221,7 @@ class SDAC(DistributionalAlgorithm):
             action_masks=action_masks,
             image_size=image_size,
             opponent=opponent,
-            action_bins=n_bins,
+            action_bins=FIXED_BINS if n_bins is None else n_bins,
             support_multi_env=True,
             sde_support=False,
         )
@@ -240,7 +243,7 @@ class SDAC(DistributionalAlgorithm):
 
     def _look_at_task(self, env: VecEnv, given: Mapping[str, Any]) -> None:
         """Settle the defaults that need the environment itself. A loaded model has them from its zip."""
-        needs_own_buffer = any(given[name] for name in ("prioritized_replay", "optimize_memory_usage"))
+        needs_own_buffer = any(given[name] for name in ("prioritized_replay", "favor_recent", "optimize_memory_usage"))
         needs_own_buffer |= given["n_steps"] not in (None, 1) or issubclass(self.policy_class, WithMemory)
         needs_own_buffer |= self.adapter.uses_masks or self._uses_costs
         if self.replay_buffer_class is None and not needs_own_buffer and has_goals(env):

@@ -247,6 +247,8 @@ class Replay:
         at_once = self._count_that_fits(batch_size)
         if isinstance(buffer, PrioritizedReplayBuffer):
             buffer.progress_remaining, at_once = remaining, min(at_once, _PRIORITIZED_BATCHES_AT_ONCE)
+        elif isinstance(buffer, TransitionBuffer):
+            buffer.favor_recent = self.plan.settings.favor_recent and not self.is_offline
         for done in range(0, n_batches, at_once):
             errors, marks = _Findings(), _Findings()
             for batch in self._batches(min(at_once, n_batches - done), batch_size):

@@ -43,6 +43,7 @@ class OffPolicySettings(Settings):
     optimize_memory_usage: Annotated[bool, FIXED]
     n_steps: Annotated[int, integer(1)]
     cut_returns: bool
+    favor_recent: bool
     prioritized_replay: Annotated[bool, FIXED]
     priority_alpha: Annotated[float | None, number(0), FIXED]
     priority_beta: Annotated[float | None, number(0, 1)]
@@ -72,6 +73,9 @@ class OffPolicySettings(Settings):
             raise ValueError(
                 f"{buffer.__name__} {does}, but `prioritized_replay` is {self.prioritized_replay}. Leave one of them out."
             )
+        if self.favor_recent and (self.prioritized_replay or not issubclass(buffer, TransitionBuffer)):
+            other = "`prioritized_replay`" if self.prioritized_replay else buffer.__name__
+            raise ValueError(f"{other} draws transitions in its own way. Set `favor_recent` to False.")
         self.refuse_unused(self.prioritized_replay, "`prioritized_replay=True`", "priority_alpha", "priority_beta")
         for name, value in (("alpha", self.priority_alpha), ("beta", self.priority_beta)):
             if value is not None and name in arguments:
@@ -81,7 +85,7 @@ class OffPolicySettings(Settings):
 def within_the_buffer(defaults: Mapping[str, Any], given: Mapping[str, Any], has_memory: bool) -> dict[str, Any]:
     """An algorithm's defaults, with those for replay giving way to what the chosen buffer can do."""
     custom = _buffer_class("replay_buffer_class", given.get("replay_buffer_class"))
-    fitted = {"prioritized_replay": False, **defaults}
+    fitted = {"prioritized_replay": False, "favor_recent": False, **defaults}
     arguments = given.get("replay_buffer_kwargs", {})
     if has_memory:
         fitted |= {"sequence_length": 32, "burn_in": 16}
@@ -89,8 +93,9 @@ def within_the_buffer(defaults: Mapping[str, Any], given: Mapping[str, Any], has
         fitted["prioritized_replay"] = issubclass(custom, PrioritizedReplayBuffer)
     if given.get("prioritized_replay", fitted["prioritized_replay"]):
         # Any lower exponent leaves the learned distribution bent towards the large errors.
-        fitted["priority_beta"] = None if "beta" in arguments else 1.0
+        fitted |= {"favor_recent": False, "priority_beta": None if "beta" in arguments else 1.0}
     if custom is not None and not issubclass(custom, TransitionBuffer):
+        fitted["favor_recent"] = False
         if not issubclass(custom, NStepReplayBuffer):
             return fitted | {"n_steps": 1}
         fitted["cut_returns"] = False

@@ -144,6 +144,16 @@ def test_sampling_frequencies_and_weights_match_the_priorities():
         np.testing.assert_allclose(batch.weights[:, 0], weights / weights.max(), rtol=1e-3)
 
 
+@pytest.mark.parametrize("n_rows", [3, 7])
+def test_favoring_recent_rows_makes_the_chance_grow_linearly_from_the_oldest(n_rows):
+    np.random.seed(0)
+    buffer = TransitionBuffer(10, VECTOR, spaces.Discrete(99), "cpu", n_envs=2)
+    fill(buffer, n_rows)
+    buffer.favor_recent, size = True, buffer.size()
+    shares = np.bincount(buffer.sample(50_000).actions[:, 0] // 2)[-size:] / 50_000
+    np.testing.assert_allclose(shares, (2 * np.arange(size) + 1) / size**2, atol=0.01)
+
+
 def test_new_transitions_get_the_top_priority_also_over_old_ones():
     buffer = PrioritizedReplayBuffer(5, VECTOR, spaces.Discrete(99), "cpu", alpha=1, eps=1e-12)
     fill(buffer, 4)

@@ -23,6 +23,7 @@ def _to_format_3(saved: SavedModel) -> None:
     }
     data.pop("_bursts", None)  # A burst that was under way ends.
     _name_the_range(data)
+    data["favor_recent"] = False
     if data["prioritized_replay"] and data["priority_beta"] is None and "beta" not in data.get("replay_buffer_kwargs", {}):
         data["priority_beta"] = 0.4
 
