@@ -91,8 +91,8 @@ GROUPS = {
         "not tuned on": _by_name(
             Task("InvertedPendulum-v5", 15_000, 5, 950),
             Task("InvertedDoublePendulum-v5", 20_000, 50, 9_100),
-            Task("gymnasium_robotics:FetchReach-v4", 10_000, 0.17, 0.9, 50, **_GOALS),
-            Task("Humanoid-v5", 200_000, 100, 5_700),
+            Task("gymnasium_robotics:PointMaze_Medium-v3", 50_000, 0.16, 0.9, 30, **_GOALS),
+            Task("Humanoid-v5", 200_000, 118, 5_700),
         ),
     },
     "Rainbow": {
@@ -121,7 +121,7 @@ GROUPS = {
             **_atari("Pong", 400_000, -20.7, 15),
         },
         "not tuned on": {
-            **_by_name(_minatar("Freeway", 0.1, 52)),
+            **_by_name(_minatar("Freeway", 0.3, 52)),
             **_atari("Boxing", 100_000, 0.1, 9),  # DrQ's, since data-efficient Rainbow is no better than chance.
             **_atari("Breakout", 100_000, 1.7, 9.2),
             **_atari("Freeway", 100_000, 0, 20.9),

@@ -32,7 +32,7 @@ _ACTOR_CRITIC = _OFF_POLICY | {"tau": _log(2e-3, 5e-2)}
 _SDAC = _ACTOR_CRITIC | {
     "learning_rate": _log(3e-4, 6e-3),
     "tau": _log(5e-3, 0.2),
-    "n_bins": [11, 31, 51],
+    "n_bins": [11, 16, 31, 51],
     "entropy_floor": [[0.25, 0.0], [0.5, 0.0], [1.0, 0.0]],
 }
 _VALUES = _OFF_POLICY | {"batch_size": [32, 64, 128], "tau": _log(0.02, 1.0), "target_update_interval": _log(10, 10_000)}
