@@ -15,6 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from sb3_extra.common.checks import check_choice, check_int
 from sb3_extra.common.settings import Configurable, copy_nested
 from sb3_extra.envs.adapter import Adapter, AnyEnv, check_actions, vectorize
+from sb3_extra.envs.atari import warn_of_raw_screens
 from sb3_extra.envs.finite import FiniteGuard
 from sb3_extra.envs.games import Opponent
 from sb3_extra.envs.images import ImageSize, Pictures
@@ -90,6 +91,7 @@ class AdaptingAlgorithm(Configurable):
 
     def _adapt_first(self, source: AnyEnv, supported_action_spaces: tuple[type[spaces.Space], ...]) -> VecEnv:
         """Settle how this model sees environments."""
+        warn_of_raw_screens(source)
         env = vectorize(source, self.image_size, opponent=self.opponent)
         if self.opponent is not None and not games(env):
             raise ValueError("`opponent` plays the other agents of a PettingZoo environment, which `env` isn't. Leave it out.")

@@ -1,5 +1,6 @@
 """The standard preprocessing of Atari games (Mnih et al. 2015), with scores that are those of whole, unclipped games."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -80,6 +81,16 @@ def raw_game(env: Any) -> Game | None:
         return None
     stock, given = gym.spec(env.spec.id).kwargs, env.spec.kwargs | {"max_episode_steps": outermost.spec.max_episode_steps}
     return env.spec.id, {name: value for name, value in given.items() if value != stock.get(name)}
+
+
+def warn_of_raw_screens(env: Any) -> None:
+    """An environment that the user made is trained on as it is, since she may go on to play in it."""
+    if (game := raw_game(env)) is not None and game[1].get("obs_type") != "ram":
+        warnings.warn(
+            f"This {game[0]} gives single screens, which don't show where anything is moving, so little will be learned. "
+            "For the standard preprocessing, pass the id, or use `sb3_extra.make_env` in place of `gymnasium.make`.",
+            stacklevel=2,
+        )
 
 
 class ClipAndKeep(gym.vector.VectorRewardWrapper):

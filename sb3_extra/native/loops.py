@@ -10,7 +10,7 @@ import torch as th
 from sb3_extra.native.ir import strip_parts
 from sb3_extra.native.loop_kernel import DENSE, FIXED, STRIDED, loop_source, neutral
 from sb3_extra.native.machine import Processor
-from sb3_extra.native.tasks import Node, Task, shares
+from sb3_extra.native.tasks import Node, Stage, Task, shares
 from sb3_extra.native.values import Buffer, Shape, Value, View, as_value, require
 
 # A longer loop runs out of registers, and is less likely to have been compiled before.
@@ -136,11 +136,7 @@ class Loop(Node):
         self.shape, self.placed, self.reads, self.writes = shape, placed, self.reads | later.reads, written
         return True
 
-    def finish(self, needed: set[Buffer], error: View, processor: Processor, n_threads: int) -> list[list[list[Task]]]:
-        """The stages that follow each other, each as one list of tasks for each thread.
-
-        :param needed: What later nodes read. Afterwards, ``reads`` and ``writes`` are what really goes through memory.
-        """
+    def finish(self, needed: set[Buffer], error: View, processor: Processor, n_threads: int) -> list[Stage]:
         body = _Body(self.placed, needed)
         self.reads, self.writes = body.reads, {place[0] for place in body.written}
         if not body.written:

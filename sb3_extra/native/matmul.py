@@ -8,7 +8,7 @@ import torch as th
 
 from sb3_extra.native.ir import Function, Register, literal, strip_parts
 from sb3_extra.native.machine import Processor
-from sb3_extra.native.tasks import Node, Task, shares
+from sb3_extra.native.tasks import Node, Stage, Task, shares
 from sb3_extra.native.values import Buffer, View
 
 # With fewer multiply-adds than this, a part takes longer to hand to another core than to run.
@@ -137,8 +137,8 @@ class Product(Node):
         self.bias = bias or View.of(th.zeros(out.shape[1], dtype=th.float32))
         self.reads, self.writes = {left.buffer, right.buffer, self.bias.buffer}, {out.buffer}
 
-    def finish(self, needed: set[Buffer], error: View, processor: Processor, n_threads: int) -> list[list[list[Task]]]:
-        """As for a loop. Each sum is computed by one thread and in one order, however many there are."""
+    def finish(self, needed: set[Buffer], error: View, processor: Processor, n_threads: int) -> list[Stage]:
+        """Each sum is computed by one thread and in one order, however many there are."""
         (m, n), k = self.out.shape, self.right.shape[0]
         if self.out.buffer.storage is None and self.out.buffer not in needed:
             self.reads, self.writes = set(), set()

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import itertools
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -15,12 +16,10 @@ from sb3_extra.native.loops import fuse
 from sb3_extra.native.lowering import TorchCall, lower
 from sb3_extra.native.machine import Machine, host_machine
 from sb3_extra.native.recording import Recording
-from sb3_extra.native.tasks import Task
+from sb3_extra.native.tasks import Node, Stage
 from sb3_extra.native.team import MOST_THREADS, SLOT, Kernel, sequence_source, side_by_side_source, team
 from sb3_extra.native.values import Buffer, View
 
-#: For each thread, its tasks.
-Stage = list[list[Task]]
 _CACHE_LINE = 64
 
 
@@ -82,30 +81,26 @@ class Program:
         # Torch's threads go on spinning after their work, and would keep ours from the cores.
         is_crowded = any(isinstance(node, TorchCall) and node.takes_threads for node in nodes)
         n_threads = 1 if is_crowded else min(n_threads, MOST_THREADS)
-        pieces: list[Any] = []
+        stages_of: dict[Node, list[Stage]] = {}
         needed: set[Buffer] = set()
         for node in reversed(nodes):
-            finish = getattr(node, "finish", None)
-            pieces.append(node if finish is None else finish(needed, self._error, self._machine.processor, n_threads))
+            stages_of[node] = node.finish(needed, self._error, self._machine.processor, n_threads)
             needed |= node.reads
-        stages = [stage for piece in reversed(pieces) if isinstance(piece, list) for stage in piece]
+        stages = [stage for node in nodes for stage in stages_of[node]]
         self._n_threads = max(map(len, stages), default=1)
         self._own_slots = np.zeros((self._n_threads, SLOT), np.int64)
         self._alive = _place(stages)
-        self._steps = self._link(pieces[::-1])
+        self._steps = self._link(nodes, stages_of)
 
-    def _link(self, pieces: list[Any]) -> list[Callable[[], Any]]:
-        steps: list[Callable[[], Any]] = []
-        calls: list[int] = []
-        for piece in [*pieces, None]:
-            if isinstance(piece, list):
-                calls += [word for stage in piece for word in self._stage(stage)]
-                continue
-            if calls:
+    def _link(self, nodes: list[Node], stages_of: dict[Node, list[Stage]]) -> list[Callable[[], Any]]:
+        """Torch's calls, and one native call for each run of nodes between them."""
+        steps: list[Any] = []
+        for is_torch, run in itertools.groupby(nodes, lambda node: isinstance(node, TorchCall)):
+            if is_torch:
+                steps += run
+            elif calls := [word for node in run for stage in stages_of[node] for word in self._stage(stage)]:
                 kernel, arguments = self._sequence(calls)
                 steps.append(partial(Kernel(kernel), arguments))
-            steps += [] if piece is None else [piece]
-            calls = []
         return steps
 
     def _call(self, write: Callable[..., str], variant: tuple, arguments: list[Any]) -> list[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+from sb3_extra.native.machine import Processor
 from sb3_extra.native.values import Buffer, View
 
 
@@ -15,11 +16,23 @@ class Task(NamedTuple):
     arguments: list[int | float | View]
 
 
+#: For each thread, its tasks.
+Stage = list[list[Task]]
+
+
 class Node:
     """A piece of work, and the memory that it depends on."""
 
     reads: set[Buffer]
     writes: set[Buffer]
+
+    def finish(self, needed: set[Buffer], error: View, processor: Processor, n_threads: int) -> list[Stage]:
+        """The native stages that do the work, in order. Afterwards, ``reads`` and ``writes`` are what goes through memory.
+
+        :param needed: What later nodes read.
+        :param error: The flag that an index out of range sets.
+        """
+        return []
 
 
 def shares(size: int, unit: int, count: int) -> list[tuple[int, int]]:

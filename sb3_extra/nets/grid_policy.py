@@ -10,6 +10,7 @@ from torch import nn
 
 from sb3_extra.common.trees import flatten
 from sb3_extra.envs.action_grid import ActionGrid
+from sb3_extra.nets.extractors import IMAGE_EXTRACTORS, FittedCombinedExtractor
 from sb3_extra.nets.obs_scaler import make_scaler
 from sb3_extra.nets.predicting import Predictor
 from sb3_extra.saving.files import Target
@@ -85,7 +86,10 @@ class GridPolicy(StoredPolicy):
         return self.collecting_network
 
     def make_preprocessor(self, normalize_observations: bool | str) -> nn.Module:
-        return make_scaler(self.observation_space, self.normalize_images, normalize_observations)
+        # An extractor of the user's may have been pretrained on pictures from 0 to 1.
+        is_ours = self.features_extractor_class in (*IMAGE_EXTRACTORS, FittedCombinedExtractor)
+        subtracts_background = is_ours and normalize_observations == "recent"
+        return make_scaler(self.observation_space, self.normalize_images, normalize_observations, subtracts_background)
 
     def in_context(self, obs: Any, state: Any, episode_start: np.ndarray | None, network: Any = None) -> tuple[Any, Any]:
         """The networks' input for a batch of observations, and the state that ``predict`` returns."""

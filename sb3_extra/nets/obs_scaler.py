@@ -132,20 +132,25 @@ def _is_scaled(space: spaces.Box, with_grids: bool) -> bool:
     return space.dtype != bool
 
 
-def _has_background(space: spaces.Space) -> bool:
-    is_large = isinstance(space, spaces.Box) and is_image(space) and image_side(space) >= _SMALLEST_PICTURE
-    return is_large and not space.low.any() and bool(np.isin(space.high, (1, 255)).all())  # type: ignore[attr-defined]
+def _has_background(space: spaces.Box) -> bool:
+    is_large = is_image(space) and image_side(space) >= _SMALLEST_PICTURE
+    return is_large and not space.low.any() and bool(np.isin(space.high, (1, 255)).all())
 
 
-def make_scaler(space: spaces.Space, normalize_images: bool, kind: bool | str) -> nn.Module:
+def make_scaler(
+    space: spaces.Space, normalize_images: bool, kind: bool | str, subtracts_background: bool = False
+) -> nn.Module:
     """``make_preprocessor``, with a :class:`Scaler` for each Box that isn't an image.
 
     :param kind: True stands for "all". That is "standard", but like "recent" it takes a small grid of bytes for no image.
+    :param subtracts_background: Give each larger picture a :class:`Background`.
     """
     if isinstance(space, spaces.Dict):
-        return ByKey({key: make_scaler(part, normalize_images, kind) for key, part in space.spaces.items()})
-    if kind == "recent" and normalize_images and _has_background(space):
-        return Background(space)  # type: ignore[arg-type]
+        return ByKey(
+            {key: make_scaler(part, normalize_images, kind, subtracts_background) for key, part in space.spaces.items()}
+        )
+    if subtracts_background and normalize_images and isinstance(space, spaces.Box) and _has_background(space):
+        return Background(space)
     if kind and isinstance(space, spaces.Box) and _is_scaled(space, normalize_images and kind in (True, "all", "recent")):
         scaler: nn.Module = Scaler(space.shape, "standard" if kind in (True, "all") else str(kind))
     else:

@@ -17,6 +17,7 @@ from sb3_extra import (
     DuelingDQN,
     FittedCNN,
     ImpalaCNN,
+    PooledCNN,
     PrioritizedReplayBuffer,
     Rainbow,
     RenderedPixels,
@@ -169,7 +170,7 @@ def test_presets_are_dqn_with_other_defaults():
     assert plain.learning_rate == 0.5 and plain.policy.support is None
 
 
-@pytest.mark.parametrize("extractor", [FittedCNN, ImpalaCNN])
+@pytest.mark.parametrize("extractor", [FittedCNN, PooledCNN, ImpalaCNN])
 @pytest.mark.parametrize("shape", [(10, 10, 4), (10, 10, 10), (4, 20, 24), (7, 7), (2, 2, 1), (84, 84, 4)])
 def test_networks_fit_any_image(extractor, shape):
     env = RandomEnv(spaces.Box(0, 1, shape, bool))

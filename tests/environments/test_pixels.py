@@ -9,10 +9,11 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import sb3_extra
-from sb3_extra import DQN, SDAC
+from sb3_extra import DQN, SDAC, FittedCNN, PooledCNN, Rainbow
 from sb3_extra.envs.adapter import make_env
 from sb3_extra.envs.copies import second_env
 from sb3_extra.envs.images import Pictures
+from sb3_extra.nets.obs_scaler import Background
 from tests.envs import VECTOR, RandomEnv
 
 IDLE = {"buffer_size": 400, "learning_starts": 10**6, "seed": 0}
@@ -99,10 +100,46 @@ def test_image_size_is_used_or_refused(tmp_path):
         DQN("MlpPolicy", "CartPole-v1", image_size=20)
 
 
-def test_the_default_network_is_narrow_on_a_cpu_except_in_sb3s_dqn():
-    for cls, width in ((SDAC, 16), (DQN, 32)):
-        policy = cls("CnnPolicy", RandomEnv(picture(40, 40, 1)), device="cpu", **IDLE).policy
-        assert next(layer for layer in policy.modules() if isinstance(layer, th.nn.Conv2d)).out_channels == width
+@pytest.mark.parametrize(
+    ("cls", "policy_kwargs", "expected"),
+    [
+        (Rainbow, {}, PooledCNN),
+        (SDAC, {"features_extractor_kwargs": {"features_dim": 8}}, PooledCNN),
+        (Rainbow, {"features_extractor_kwargs": {"channels": [2, 2, 2]}}, FittedCNN),
+        (Rainbow, {"features_extractor_class": FittedCNN}, FittedCNN),
+        (DQN, {}, FittedCNN),
+    ],
+)
+def test_the_default_network_is_pooled_except_in_sb3s_dqn(cls, policy_kwargs, expected):
+    model = cls("CnnPolicy", RandomEnv(picture(1, 40, 40)), policy_kwargs=policy_kwargs, **IDLE)
+    assert type(model.policy.collecting_network.features_extractor) is expected
+
+
+@pytest.mark.parametrize(("side", "stride"), [(12, 2), (32, 4), (96, 16)])
+def test_the_pooled_maxima_are_the_same_wherever_a_pattern_lies(side, stride):
+    extractor, images = PooledCNN(spaces.Box(0, 1, (1, side, side))), th.zeros(3, 1, side, side)
+    for image, start in zip(images, (2 * stride, 3 * stride), strict=False):
+        image[:, start : start + 2, start : start + 2] = th.tensor([[9.0, -9], [5, 7]])
+    here, there, nowhere = extractor.cnn(images)
+    th.testing.assert_close(here[-32:], there[-32:])
+    assert not th.allclose(here[:-32], there[:-32]) and not th.allclose(here[-32:], nowhere[-32:])
+
+
+@pytest.mark.parametrize("cls", [Rainbow, SDAC])
+@pytest.mark.parametrize("policy", ["CnnPolicy", "CnnLstmPolicy"])
+def test_the_background_is_the_mean_of_the_stored_pictures(cls, policy):
+    model = cls(policy, RandomEnv(picture(1, 40, 40)), **IDLE).learn(64)
+    seen = model.replay_buffer.observations[:64, 0]
+    (background,) = (each for each in model.policy.modules() if isinstance(each, Background))
+    np.testing.assert_allclose(background(th.tensor(seen)), (seen - seen.mean(0)) * 8 / 255, atol=1e-4)
+
+
+def test_an_extractor_of_the_users_gets_pictures_from_0_to_1():
+    class Own(FittedCNN):
+        pass
+
+    model = Rainbow("CnnPolicy", RandomEnv(picture(1, 40, 40)), policy_kwargs={"features_extractor_class": Own}, **IDLE)
+    assert model.learn(32).policy.preprocess(th.tensor([0, 255], dtype=th.uint8)).tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
@@ -143,3 +180,9 @@ def test_ale_pys_vector_environment_is_scored_unclipped():
     assert game["r"] == 50 * rewards[: game["l"]].sum() > 0
     with pytest.raises(ValueError, match="batch_size"):
         DQN("CnnPolicy", gym.make_vec("ALE/Asterix-v5", 2, batch_size=1, **options))
+
+
+def test_a_game_without_its_preprocessing_is_warned_of():
+    pytest.importorskip("ale_py")
+    with pytest.warns(UserWarning, match="single screens.*make_env"):
+        DQN("CnnPolicy", gym.make("ALE/Asterix-v5"), **IDLE)

@@ -240,3 +240,8 @@ def test_what_is_written_reads_back(settings):
 def test_text_that_looks_like_a_number_is_quoted():
     for text in ("1e5", "08", "None", "1_0", "0x1F"):
         assert re.fullmatch(r"a: '.*'\n", dump_yaml({"a": text}))
+
+
+def test_an_earlier_config_opens_without_the_parts_that_are_gone():
+    assert upgrade_config("sdac", {"batch_norm": True, "burst_rate": None, "gamma": 0.9}) == {"gamma": 0.9}
+    assert upgrade_config("rainbow", {"burst_when_stuck": True, "burst_rate": 0.1}) == {"burst_rate": 0.1}
