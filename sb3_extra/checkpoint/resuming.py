@@ -19,6 +19,7 @@ from sb3_extra.checkpoint.callback import ResumeCallback, Resumed
 from sb3_extra.checkpoint.env_state import EnvState
 from sb3_extra.checkpoint.progress import Progress, family
 from sb3_extra.envs.adapter import AnyEnv
+from sb3_extra.envs.layers import games
 from sb3_extra.saving.codec import revived
 from sb3_extra.saving.migrations.chain import SavedRun, upgrade
 from sb3_extra.saving.pickles import read_pickle
@@ -39,7 +40,10 @@ def _restore_env(model: ExtraAlgorithm, statistics: Statistics, state: EnvState,
         raise ValueError("The run was trained with VecNormalize. Make `env` the same way.")
     if not is_rebuilt:
         state.check_is_alike(model.env)
-    if model.resumes_mid_episode and (state.is_exact or not is_rebuilt) and state.restore(model.env):
+    # A game holds the pool of earlier policies, which a run needs even if its episodes start anew.
+    needs_state = model.resumes_mid_episode or bool(games(model.env))
+    is_restored = needs_state and (state.is_exact or not is_rebuilt) and state.restore(model.env)
+    if is_restored and model.resumes_mid_episode:
         return True
     statistics.put_into(model.env)
     return False

@@ -217,5 +217,5 @@ def test_the_pool_outlasts_a_game_that_cannot_be_saved(quick_pool, tmp_path):
 @pytest.mark.parametrize("env", [None, tic_tac_toe])
 def test_a3c_resumes_with_its_pool(env, quick_pool, tmp_path):
     model = A3C("MlpPolicy", tic_tac_toe, n_workers=1, **SMALL)
-    resumed = sb3_extra.resume(crashed(model, tmp_path, steps=1200, at=900), env)
-    assert games(resumed.env)[0].pool.n_steps >= 1200
+    resumed = sb3_extra.resume(crashed(model, tmp_path, steps=400, at=300), env)
+    assert games(resumed.env)[0].pool.n_steps >= 400

@@ -125,10 +125,10 @@ def test_the_pooled_maxima_are_the_same_wherever_a_pattern_lies(side, stride):
     assert not th.allclose(here[:-32], there[:-32]) and not th.allclose(here[-32:], nowhere[-32:])
 
 
-@pytest.mark.parametrize("cls", [Rainbow, SDAC])
+@pytest.mark.parametrize(("cls", "actions"), [(Rainbow, spaces.Discrete(2)), (SDAC, spaces.Box(-1, 1, (1,)))])
 @pytest.mark.parametrize("policy", ["CnnPolicy", "CnnLstmPolicy"])
-def test_the_background_is_the_mean_of_the_stored_pictures(cls, policy):
-    model = cls(policy, RandomEnv(picture(1, 40, 40)), **IDLE).learn(64)
+def test_the_background_is_the_mean_of_the_stored_pictures(cls, actions, policy):
+    model = cls(policy, RandomEnv(picture(1, 40, 40), actions), **IDLE).learn(64)
     seen = model.replay_buffer.observations[:64, 0]
     (background,) = (each for each in model.policy.modules() if isinstance(each, Background))
     np.testing.assert_allclose(background(th.tensor(seen)), (seen - seen.mean(0)) * 8 / 255, atol=1e-4)
