@@ -47,7 +47,13 @@ _IMAGES = _VECTORS | {
     "advantage_learning": 0.9,
 }
 # The opponent keeps changing, so returns are short, and no action is held to what it once seemed worth.
-_SELF_PLAY = {"learning_rate": LinearDecay(3e-3, 7.5e-5), "batch_size": 64, "n_steps": 3, "advantage_learning": 0.0}
+_SELF_PLAY = {
+    "learning_rate": LinearDecay(3e-3, 7.5e-5),
+    "learning_starts": 2000,
+    "batch_size": 64,
+    "n_steps": 3,
+    "advantage_learning": 0.0,
+}
 # A smaller board would lose too much of its meaning.
 _LEAST_SIDE_TO_SHIFT = 10
 _STEPS_PER_ROLLOUT = 32
