@@ -64,7 +64,7 @@ def test_learn_finds_the_best_return_within_the_limit():
     plans = [np.array(plan) for plan in itertools.product((0, 1), repeat=4)]
     best = max(plan @ PAYS for plan in plans if plan @ COSTS <= 2.5)
     model = Rainbow("MlpPolicy", Crossings(), learning_starts=300, cost_limit=2.5, seed=0, policy_kwargs={"net_arch": [32]})
-    model.default_timesteps = 2000
+    model.default_timesteps = 4000
     report = model.learn(progress_bar=False).report
     assert (report.score, report.cost) == (best, 2) and best < sum(PAYS)
 

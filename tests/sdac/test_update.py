@@ -75,7 +75,7 @@ def slow_logits(critic, obs, action):
 
 
 def test_both_losses_are_as_the_manual_says(monkeypatch):
-    model = tiny(SDAC, RandomEnv(action_space=BOX), n_atoms=9, gamma=0.9, n_steps=1, learning_rate=0.03).learn(96)
+    model = tiny(SDAC, RandomEnv(action_space=BOX), n_bins=31, n_atoms=9, gamma=0.9, n_steps=1, learning_rate=0.03).learn(96)
     model.policy.novelty.fit(96, 20.0)
     policy, batch, u = model.policy, model.replay_buffer.transitions(np.arange(40)), 0.3
     monkeypatch.setattr(th, "rand_like", lambda like: th.full_like(like, u))
@@ -152,11 +152,11 @@ def test_a_policys_own_draws_are_seldom_off_policy_and_distant_actions_are(n_dim
 @pytest.mark.parametrize("settings", [{"cut_returns": True}, {"cut_returns": True, "prioritized_replay": True}, {}])
 def test_off_policy_marks_reach_the_buffer_though_only_every_second_update_finds_them(settings):
     model = tiny(SDAC, RandomEnv(action_space=BOX), batch_size=256, learning_rate=0, n_steps=3, **settings).learn(32)
-    model.actor.layers[-1].bias.data[:15] += 20  # The lower half of the first dimension's bins.
+    model.actor.layers[-1].bias.data[:8] += 20  # The lower half of the first dimension's bins.
     model.train(4)
     buffer = model.replay_buffer
     if model.cut_returns:
-        assert (buffer.off_policy[:32, 0] == (buffer.actions[:32, 0, 0] > -1 / 30)).all()
+        assert (buffer.off_policy[:32, 0] == (buffer.actions[:32, 0, 0] > 0)).all()
     else:
         assert buffer.off_policy is None
 
