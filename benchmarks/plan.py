@@ -31,7 +31,7 @@ RACES = {
     ),
     "Acrobot-v1": (3, "sb3_extra.Rainbow", "zoo.dqn", "zoo.ppo --steps 300000 --eval-every 4096"),
     "MountainCar-v0": (3, "sb3_extra.Rainbow", "zoo.dqn", "sbx.dqn"),
-    "LunarLander-v3": (3, "sb3_extra.Rainbow", "zoo.dqn", "sbx.dqn", "zoo.ppo --steps 1000000 --eval-every 49152"),
+    "LunarLander-v3": (3, "sb3_extra.Rainbow", "zoo.dqn", "sbx.dqn"),
 }
 
 

@@ -20,18 +20,18 @@ MinAtar/Asterix-v1:
   <<: *minatar
 
 MinAtar/Freeway-v1:
-  # Not measured
-  <<: *minatar
-
-MinAtar/Seaquest-v1:
-  # Not measured
-  <<: *minatar
-
-MinAtar/SpaceInvaders-v1:
   # Measured as the constructor's defaults: see docs/results.md
   <<: *minatar
 
-atari:
+MinAtar/Seaquest-v1:
+  # Measured as the constructor's defaults: see docs/results.md
+  <<: *minatar
+
+MinAtar/SpaceInvaders-v1:
   # Not measured
+  <<: *minatar
+
+atari:
+  # Measured as the constructor's defaults: see docs/results.md
   policy: CnnPolicy
   n_timesteps: 2_000_000

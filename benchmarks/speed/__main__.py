@@ -36,7 +36,7 @@ class Row(NamedTuple):
 def _as_in_1b5628e(batch_size: int, actor: int, critic: int, n_critics: int) -> dict:
     """That commit's sizes for SDAC, and its one update for two steps, so that both trees have the same arithmetic to do."""
     networks = {"net_arch": {"pi": [actor] * 2, "qf": [critic] * 2}, "n_critics": n_critics}
-    return {"batch_size": batch_size, "train_freq": 8, "gradient_steps": 4, "policy_kwargs": networks}
+    return {"n_bins": 31, "batch_size": batch_size, "train_freq": 8, "gradient_steps": 4, "policy_kwargs": networks}
 
 
 PENDULUM, CHEETAH = ("pace", "SDAC", "Pendulum-v1", 1500, 4000), ("pace", "SDAC", "HalfCheetah-v5", 1500, 1500)
@@ -58,7 +58,7 @@ ROWS = [
     *[Row("RLtools to -200", ("race", "rltools.SAC"), "", 0)] * bool(importlib.util.find_spec("rltools")),
     Row("`learn()` on Pendulum, seconds in all", ("whole_run",), "5 times", -1),
     Row("Its evaluating and scoring, over training", ("besides_training", None), "0.25", 0),
-    Row("All else in `train -n 20000` on Acrobot, over training", ("besides_training", "train -n 20000"), "0.25", 0),
+    Row("The same in `train -n 20000` on Acrobot", ("besides_training", "train -n 20000"), "0.25", 0),
 ]
 
 

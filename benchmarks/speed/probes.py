@@ -11,7 +11,8 @@ import tempfile
 import time
 import timeit
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from unittest import mock
 
 import gymnasium as gym
 import stable_baselines3
@@ -79,17 +80,28 @@ def whole_run() -> float:
 
 
 def besides_training(command: str | None) -> float:
-    """The seconds of ``learn()`` on Pendulum or of a command on Acrobot, over those of training alone, less 1."""
+    """The seconds of evaluating and scoring over all the rest, in ``learn()`` on Pendulum or in a command on Acrobot."""
     from sb3_extra.cli import main
+    from sb3_extra.evaluation.arena import Arena
 
-    if command is None:
-        models = [sb3_extra.SDAC("MlpPolicy", "Pendulum-v1", seed=0) for _ in range(2)]
-        return timed(models[0].learn) / timed(lambda: models[1].learn(models[0].num_timesteps)) - 1
-    with tempfile.TemporaryDirectory() as folder:
+    spent, open_arena = [], Arena.open
+
+    @contextlib.contextmanager
+    def metered(*arguments: object) -> Iterator[object]:
+        start = cpu_seconds()
+        with open_arena(*arguments) as policy:
+            yield policy
+        spent.append(cpu_seconds() - start)
+
+    with tempfile.TemporaryDirectory() as folder, mock.patch.object(Arena, "open", metered):
         os.chdir(folder)
         timed(lambda: main(["train", "--env", "Acrobot-v1", "-n", "1", "--eval-freq", "-1"]))  # For the imports.
-        seconds = timed(lambda: main([*command.split(), "--env", "Acrobot-v1", "--seed", "0"]))
-    return seconds / timed(lambda: sb3_extra.Rainbow("MlpPolicy", "Acrobot-v1", seed=0).learn(int(command.split()[-1]))) - 1
+        spent.clear()
+        if command is None:
+            whole = whole_run()
+        else:
+            whole = timed(lambda: main([*command.split(), "--env", "Acrobot-v1", "--seed", "0"]))
+    return sum(spent) / (whole - sum(spent))
 
 
 class Multiplies(TorchDispatchMode):

@@ -50,7 +50,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("folder", type=Path, help="for the copy of the code and the results")
     parser.add_argument("--algorithm", choices=SUITES, default="SDAC")
     parser.add_argument("--tasks", nargs="*", help="by default all; with no name, only the table is printed")
-    parser.add_argument("--seeds", nargs="+", type=int, help="by default 1 2 3, which are for reports: tune on others")
+    parser.add_argument("--seeds", nargs="+", type=int, help="by default 4 5 6, which are for reports: tune on those from 100")
     parser.add_argument("--quick", action="store_true", help="some tasks, fewer steps and seed 100: under ten minutes")
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="arguments, as Python literals")
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="runs at a time, each on one thread")
@@ -62,7 +62,7 @@ def main(argv: list[str] | None = None) -> int:
     if unknown := set(names) - set(steps):
         parser.error(f"no task {', '.join(sorted(unknown))}. There are {', '.join(steps)}.")
     code = freeze(folder, {"algorithm": args.algorithm, "quick": args.quick, "set": args.set})
-    seeds = args.seeds or ([100] if args.quick else [1, 2, 3])
+    seeds = args.seeds or ([100] if args.quick else [4, 5, 6])
     jobs = [Job(args.algorithm, name, steps[name], seed, args.set) for seed in seeds for name in names]
     with ThreadPoolExecutor(args.workers) as pool:
         succeeded = list(pool.map(lambda job: job.path(folder).exists() or work(job, folder, code), jobs))
