@@ -3,11 +3,9 @@
 python -m benchmarks.speed [--against 1b5628e] [--rounds 3] [--only WORD ...]
 
 The rows for two cores and for A3C go by the clock, so they need a quiet machine.
-That of RLtools needs `make install-peers`.
 """
 
 import argparse
-import importlib.util
 import json
 import os
 import shutil
@@ -47,15 +45,12 @@ ROWS = [
     Row("SDAC on HalfCheetah at like sizes", (*CHEETAH, _as_in_1b5628e(128, 128, 256, 2)), "1.9 times"),
     Row("The same on two cores", (*CHEETAH, _as_in_1b5628e(128, 128, 256, 2)), "1.5 times one core's", threads=2),
     Row("SDAC on HalfCheetah with each tree's defaults", CHEETAH, ""),
-    Row("Its update over its multiplies at the core's peak", ("over_multiplies", None), "1.3", 0),
-    Row("The same without bfloat16", ("over_multiplies", False), "1.3", 0),
+    Row("Its update over its multiplies at the core's peak", ("over_multiplies",), "1.3", 0),
     Row("A3C on Acrobot, steps per second", ("pace", "A3C", "Acrobot-v1", 5000, 30_000), "2 times"),
     Row("REINFORCE on Acrobot", ("pace", "REINFORCE", "Acrobot-v1", 5000, 30_000), "2 times"),
     Row("`DQN.predict`, times quicker than SB3's", ("predict", "DQN", "DQN", "CartPole-v1"), "5"),
     Row("`Rainbow.predict`, against SB3's DQN", ("predict", "Rainbow", "DQN", "CartPole-v1"), "5"),
     Row("`SDAC.predict`, against SB3's SAC", ("predict", "SDAC", "SAC", "Pendulum-v1"), "5"),
-    Row("SDAC on Pendulum to -200, seconds", ("race", "sb3_extra.SDAC"), "sooner than RLtools", 0),
-    *[Row("RLtools to -200", ("race", "rltools.SAC"), "", 0)] * bool(importlib.util.find_spec("rltools")),
     Row("`learn()` on Pendulum, seconds in all", ("whole_run",), "5 times", -1),
     Row("Its evaluating and scoring, over training", ("besides_training", None), "0.25", 0),
     Row("The same in `train -n 20000` on Acrobot", ("besides_training", "train -n 20000"), "0.25", 0),

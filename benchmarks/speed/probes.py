@@ -3,9 +3,7 @@
 import contextlib
 import io
 import json
-import math
 import os
-import statistics
 import sys
 import tempfile
 import time
@@ -65,16 +63,6 @@ def predict(ours: str, theirs: str, env_id: str) -> float:
     return seconds[0] / seconds[1]
 
 
-def race(agent: str) -> float:
-    """The CPU seconds of training to -200 on Pendulum, as the median of five seeds."""
-    from benchmarks import run
-    from benchmarks.measure import measure
-
-    args = run.parse(["--agent", agent, "--task", "Pendulum-v1"])
-    reached = [measure(run.make_spec(args, "Pendulum-v1", seed, agent))["reached"] for seed in range(5)]
-    return statistics.median(each["cpu_seconds"] if each else math.inf for each in reached)
-
-
 def whole_run() -> float:
     return timed(lambda: sb3_extra.SDAC("MlpPolicy", "Pendulum-v1", seed=0).learn())
 
@@ -117,7 +105,7 @@ class Multiplies(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-def over_multiplies(bfloat16: bool | None) -> float:
+def over_multiplies() -> float:
     """An update's time over that of its multiplies at the core's peak, taken as the pace of a product in the cache."""
     from sb3_extra.fast.recording import record
     from sb3_extra.fast.runtime import training_runtime
@@ -128,8 +116,7 @@ def over_multiplies(bfloat16: bool | None) -> float:
 
     settings = {"learning_starts": 1000, "seed": 0, "device": "cpu"}
     quick, plain = (
-        sb3_extra.SDAC("MlpPolicy", "HalfCheetah-v5", bfloat16=bfloat16, shortcuts=flag, **settings).learn(1100)
-        for flag in (True, False)
+        sb3_extra.SDAC("MlpPolicy", "HalfCheetah-v5", shortcuts=flag, **settings).learn(1100) for flag in (True, False)
     )
     with training_runtime(threads=False):
         with Multiplies() as multiplies:
