@@ -75,6 +75,13 @@ def _array(content: Any, dtype: np.dtype, shape: Any, order: Any = "C", axes: An
     return array.reshape(shape, order=order) if axes is None else array.reshape(shape).transpose(axes)
 
 
+def _attribute(owner: Any, name: str) -> Any:
+    """Only a policy's stand-in schedule, and an enum's member, which early releases of Python 3.11 pickle in this way."""
+    if isinstance(owner, enum.EnumMeta) and name in owner.__members__:
+        return owner[name]
+    return BasePolicy._dummy_schedule if name == "_dummy_schedule" else _Unread(name)
+
+
 def _imported_in_place_of(_: Any, name: str, __: Any, members: dict[str, Any], *___: Any) -> Any:
     """cloudpickle stores a class of the main script as its code. The class that the process already has is used instead."""
     path = f"{members.get('__module__')}.{name}"
@@ -90,7 +97,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     **{class_name(cls): cls for cls in (set, frozenset, complex, slice, collections.OrderedDict, collections.deque)},
     **{f"pathlib.{kind}Path": pathlib.Path for kind in ("Posix", "Windows")},
     "builtins.bytes": lambda: b"",
-    "builtins.getattr": lambda _, name: BasePolicy._dummy_schedule if name == "_dummy_schedule" else _Unread(name),
+    "builtins.getattr": _attribute,
     "_codecs.encode": lambda text, _: text.encode("latin1"),
     "numpy.dtype": _dtype,
     "numpy.multiarray._reconstruct": lambda *_: np.empty(0, np.int8),

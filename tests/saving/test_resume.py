@@ -138,7 +138,8 @@ def test_real_simulators(package, name, exact, tmp_path):
     assert resumed.num_timesteps == 200 and same_weights(resumed, tiny(SDAC, gym.make(name)).learn(200)) == exact
 
 
-def test_a3c_goes_on_with_its_schedule(tmp_path):
+def test_a3c_goes_on_with_its_schedule(tmp_path, monkeypatch):
+    monkeypatch.setattr("sb3_extra.a3c.local_transport.REPORT_STEPS", 16)  # One report must not hold the whole run.
     crashed(tiny(A3C, make_vec_env(RandomEnv, 2), learning_rate=FALLING), tmp_path)
     saved, seen = load(checkpoints(tmp_path)[-1] / "model.zip"), []
     model = resume(tmp_path, None, lambda names, _: seen.append(names["self"]._current_progress_remaining) or True)
