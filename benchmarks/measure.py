@@ -67,8 +67,6 @@ class Meter(BaseCallback):
         self.agent, self.spec = agent, spec
         self.envs = [agent.make_eval_env() for _ in range(spec["eval_episodes"])]
         self.curve: list[list[float]] = []
-        #: For each point of the curve, the CPU seconds and the standard deviation of the episodes' returns.
-        self.details: list[list[float]] = []
         self.reached: dict[str, float] | None = None
         self.finished = False
         self.next_eval = spec["eval_every"]
@@ -94,9 +92,7 @@ class Meter(BaseCallback):
             self.next_eval += spec["eval_every"]
             now = self.reading()
             with self._clocks_stopped():
-                returns = play(self.agent, self.envs, EVAL_SEED)
-            mean = float(np.mean(returns))
-            self.details.append([now["cpu_seconds"], round(float(np.std(returns)), 2)])
+                mean = score(self.agent, self.envs, EVAL_SEED)
             self.curve.append([now["steps"], now["seconds"], round(mean, 2)])
             print(*self.curve[-1], file=sys.stderr, flush=True)
             if self.reached is None and mean >= spec["threshold"]:
@@ -138,5 +134,4 @@ def measure(spec: dict[str, Any], checkpoints: str | None = None) -> dict[str, A
         "final_score": final,
         "peak_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
         "curve": meter.curve,
-        "curve_details": meter.details,
     }

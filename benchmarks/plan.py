@@ -24,14 +24,12 @@ RACES = {
     "CartPole-v1": (
         5,
         "sb3_extra.Rainbow",
-        *(
-            f"{peer} --steps 100000"
-            for peer in ("zoo.dqn", "zoo.qrdqn", "sbx.dqn", "tianshou.rainbow --set ends=0,100", "zoo.ppo")
-        ),
+        *(f"{peer} --steps 100000" for peer in ("zoo.dqn", "zoo.ppo")),
+        *(f"{peer} --steps 100000 --seconds 40" for peer in ("zoo.qrdqn", "sbx.dqn", "tianshou.rainbow --set ends=0,100")),
     ),
-    "Acrobot-v1": (3, "sb3_extra.Rainbow", "zoo.dqn", "zoo.ppo --steps 300000 --eval-every 4096"),
+    "Acrobot-v1": (3, "sb3_extra.Rainbow", "zoo.dqn --seconds 100", "zoo.ppo --steps 300000 --eval-every 4096"),
     "MountainCar-v0": (3, "sb3_extra.Rainbow", "zoo.dqn", "sbx.dqn"),
-    "LunarLander-v3": (3, "sb3_extra.Rainbow", "zoo.dqn", "sbx.dqn"),
+    "LunarLander-v3": (3, "sb3_extra.Rainbow", "zoo.dqn", "sbx.dqn --seconds 150"),
 }
 
 

@@ -112,6 +112,7 @@ def read_scores() -> Scores:
 
 
 if __name__ == "__main__":
+    scores, races = read_scores(), read_races()
     for path in (DOCS.parent / "README.md", DOCS / "results.md"):
-        path.write_text(redrawn(path, read_scores(), read_races()), encoding="utf-8")
-    draw(read_races()).savefig(DOCS / "results.png", dpi=80)
+        path.write_text(redrawn(path, scores, races), encoding="utf-8")
+    draw(races).savefig(DOCS / "results.png", dpi=80)

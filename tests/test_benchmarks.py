@@ -50,8 +50,16 @@ def test_the_interval_covers_the_spread_of_tasks_and_of_seeds():
         assert report.interval(shares) == pytest.approx((0.4, 0.6), abs=0.011)
 
 
-def test_every_race_of_the_plan_has_its_result():
-    assert [line for line in plan.commands() if not plan.is_done(line)] == []
+def test_each_race_of_the_plan_has_a_file_of_its_own_with_the_result_of_those_settings():
+    specs = [plan.spec_of(line) for line in plan.commands()]
+    planned = {run.result_path(run.RACE_RESULTS, spec): spec for spec in specs}
+    assert len(planned) == len(specs)
+    for path, spec in planned.items():
+        measured = json.loads(path.read_text())
+        if reached := measured["reached"]:  # Limits that a run stayed within made no difference to it.
+            assert reached["steps"] <= spec["steps"] and reached["seconds"] <= (spec["seconds"] or np.inf), path
+            measured["spec"] |= {limit: spec[limit] for limit in ("steps", "seconds")}
+        assert measured["spec"] == spec, path
 
 
 @pytest.mark.parametrize("page", [DOCS / "results.md", DOCS.parent / "README.md"], ids=lambda page: page.name)

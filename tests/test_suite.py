@@ -1,4 +1,5 @@
 import json
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from benchmarks.suite import __main__ as command
 from benchmarks.suite.job import Job, run
 from benchmarks.suite.table import table
+from benchmarks.suite.tasks import SUITES
 
 
 def test_a_job_scores_its_final_policy_with_the_arguments_given():
@@ -21,7 +23,7 @@ def test_the_table_counts_a_share_from_0_to_1():
     results = [
         {"task": task, "score": score, "seed": seed, "steps": 1, "cpu_seconds": 1} for seed, (task, score) in enumerate(scores)
     ]
-    *_, pendulum, road, overall = table("SDAC", results).splitlines()
+    *_, pendulum, road, overall = re.sub(" +", " ", table("SDAC", results)).splitlines()
     assert "| 0.00 | 0.00 |" in pendulum and "| 4.5, 21 | 12.8 | 10 | 0.75 | 0.50 |" in road and "| 0.38 | 0.25 |" in overall
 
 
@@ -52,3 +54,14 @@ def test_the_fuse_can_be_kept_whole_at_next_to_no_cost():
             returns[-1] += reward
             assert not terminated
     assert np.mean(returns) == pytest.approx(-0.24, abs=0.1)
+
+
+def test_the_aim_of_foraging_is_four_fifths_of_a_walk_to_the_nearest_piece():
+    task = SUITES["Rainbow"]["Forage-v0"]
+    env, total = gym.make(task.env_id).unwrapped, 0
+    for seed in range(200):
+        env.reset(seed=seed)
+        for _ in range(env.STEPS):
+            distances = np.abs(np.argwhere(env.map[..., 1])[:, None] - (env.place + env.MOVES)).sum(-1)
+            total += env.step(distances.min(0).argmin())[1]
+    assert task.aim == pytest.approx(0.8 * total / 200, abs=0.3)

@@ -38,7 +38,7 @@ def play(model: ExtraAlgorithm, env: gym.Env, task: Task, seed: int) -> float:
     while True:
         action, state = model.predict(obs, state, deterministic=True, action_masks=info.get("action_mask"))
         obs, _, terminated, truncated, info = env.step(action)
-        succeeded = succeeded or info.get("success", info.get("is_success", False))
+        succeeded = succeeded or info.get("success", False)
         if "episode" in info:
             return float(succeeded if task.by_success else info["episode"]["r"])
         if terminated or truncated:  # A life is lost.

@@ -6,7 +6,7 @@ import gymnasium as gym
 import minatar.gym
 import numpy as np
 
-Transition = tuple[np.ndarray, float, bool, bool, dict]
+from benchmarks.suite.envs import Transition
 
 
 class Catch(gym.Env):
@@ -64,11 +64,6 @@ class Forage(gym.Env):
         if reward:
             self._grow()
         return self.map.copy(), reward, False, self.n_steps == self.STEPS, {}
-
-    def greedy_action(self) -> int:
-        """A step towards the nearest piece."""
-        distances = np.abs(np.argwhere(self.map[..., 1])[:, None] - (self.place + self.MOVES)).sum(-1)
-        return int(distances.min(0).argmin())
 
 
 gym.register("Catch-v0", Catch)  # type: ignore[arg-type]

@@ -2,12 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
 from benchmarks.suite.tasks import SUITES
+from sb3_extra.zoo.compare.summary import markdown
 
 _HEADER = "Task", "Steps", "Each seed", "Median", "Aim", "Mean share", "Worst share", "CPU seconds"
 
@@ -20,10 +20,6 @@ def _score(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _line(cells: Iterable[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
 def shares_by_task(algorithm: str, results: list[dict[str, Any]]) -> dict[str, list[float]]:
     """Each run's share of the way from a random policy to the aim. It counts up to 1, so no task makes up for another."""
     shares = defaultdict(list)
@@ -34,7 +30,7 @@ def shares_by_task(algorithm: str, results: list[dict[str, Any]]) -> dict[str, l
 
 def table(algorithm: str, results: list[dict[str, Any]]) -> str:
     """In Markdown."""
-    lines, means, worsts = [_line(_HEADER), _line(["---"] * len(_HEADER))], [], []
+    rows, means, worsts = [], [], []
     all_shares = shares_by_task(algorithm, results)
     for name, task in SUITES[algorithm].items():
         if not (runs := sorted((run for run in results if run["task"] == name), key=lambda run: run["seed"])):
@@ -44,7 +40,7 @@ def table(algorithm: str, results: list[dict[str, Any]]) -> str:
         worsts.append(min(shares))
         figures = ", ".join(map(_score, scores)), _score(median(scores)), _score(task.aim)
         seconds = f"{mean(run['cpu_seconds'] for run in runs):.0f}"
-        lines.append(_line([name, f"{runs[0]['steps']:,}", *figures, f"{means[-1]:.2f}", f"{worsts[-1]:.2f}", seconds]))
+        rows.append([name, f"{runs[0]['steps']:,}", *figures, f"{means[-1]:.2f}", f"{worsts[-1]:.2f}", seconds])
     if means:
-        lines.append(_line([f"Mean of {len(means)} tasks", "", "", "", "", f"{mean(means):.2f}", f"{mean(worsts):.2f}", ""]))
-    return "\n".join(lines)
+        rows.append([f"Mean of {len(means)} tasks", "", "", "", "", f"{mean(means):.2f}", f"{mean(worsts):.2f}", ""])
+    return markdown(_HEADER, rows)

@@ -16,7 +16,7 @@ class Task(NamedTuple):
     episodes: int = 10
     #: The steps in the quick version, which leaves out a task that has none.
     quick_steps: int | None = None
-    #: Score by the share of episodes whose ``info`` says "success" or "is_success" at some step.
+    #: Score by the share of episodes whose ``info`` says "success" at some step.
     by_success: bool = False
     policy: str = "MlpPolicy"
     env_kwargs: Mapping[str, Any] = MappingProxyType({})

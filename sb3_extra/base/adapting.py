@@ -56,7 +56,7 @@ class AdaptingAlgorithm(Configurable):
     _preprocesses_atari = False
     #: Where masks were found, with ``action_masks=None``.
     _found_masks: str | None = None
-    #: The width of that network, which follows the device that the model was made on.
+    #: The width of the default ``PooledCNN``, which follows the device that the model was made on.
     _cnn_width: int | None = None
     _agents: Sequence[str] = ()
 

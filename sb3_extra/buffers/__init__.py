@@ -1,4 +1,4 @@
-"""Replay buffers. Zips and pickles name these classes by their modules, which therefore must not move."""
+"""Replay buffers. Zips and pickles name these classes by their modules, so moving one takes a migration."""
 
 from sb3_extra.buffers.batches import Batch, Step, Transitions
 from sb3_extra.buffers.prioritized import PrioritizedReplayBuffer

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_extra.envs.layers import games
+from sb3_extra.envs.layers import is_self_play
 from sb3_extra.evaluation.history import Evaluation
 from sb3_extra.evaluation.playing import FEW_EPISODES
 
@@ -21,8 +21,7 @@ class Goal:
 
     @classmethod
     def of(cls, model: BaseAlgorithm) -> "Goal":
-        is_self_play = model.env is not None and any(game.is_self_play for game in games(model.env))
-        return cls(getattr(model, "cvar", 1.0), getattr(model, "cost_limit", None), is_self_play)
+        return cls(getattr(model, "cvar", 1.0), getattr(model, "cost_limit", None), is_self_play(model.env))
 
     def excess(self, evaluation: Evaluation, caution: float = 0.0) -> float:
         """By how much the cost, plus so many of its standard errors, is over the limit."""
