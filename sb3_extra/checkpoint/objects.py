@@ -21,6 +21,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_extra.envs.agents import has_agents
 from sb3_extra.envs.copies import EnvPickler
 from sb3_extra.saving.pickles import TrustingUnpickler
 from sb3_extra.saving.secrets import replace_secret
@@ -84,7 +85,7 @@ def is_plain_object(value: Any) -> bool:
         hasattr(kind, "__setstate__") or getattr(kind, "__slots__", None) or kind.__reduce_ex__ is not object.__reduce_ex__
     )
     is_code = isinstance(value, (*MACHINERY, type, types.FunctionType, types.MethodType))
-    return hasattr(value, "__dict__") and not has_own_way and not is_code
+    return hasattr(value, "__dict__") and not (has_own_way or is_code or has_agents(value))
 
 
 def _content(value: Any) -> Any:

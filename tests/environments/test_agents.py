@@ -219,3 +219,27 @@ def test_a3c_resumes_with_its_pool(env, quick_pool, tmp_path):
     model = A3C("MlpPolicy", tic_tac_toe, n_workers=1, **SMALL)
     resumed = sb3_extra.resume(crashed(model, tmp_path, steps=400, at=300), env)
     assert games(resumed.env)[0].pool.n_steps >= 400
+
+
+@pytest.mark.filterwarnings("error:New episodes start")
+def test_a_team_that_draws_with_pygame_resumes_exactly(tmp_path):
+    pygame = pytest.importorskip("pygame")
+
+    def make():
+        team = Shifts()
+        team.canvas = pygame.Surface((4, 4))
+        return team
+
+    resumed = sb3_extra.resume(crashed(Rainbow("MlpPolicy", make(), **QUICK), tmp_path), make())
+    assert same_weights(resumed, Rainbow("MlpPolicy", make(), **QUICK).learn(200))
+
+
+def test_a_team_is_filmed_as_one_picture():
+    class Drawn(Shifts):
+        render_mode = "rgb_array"
+
+        def render(self):
+            return np.full((4, 6, 3), self.t, np.uint8)
+
+    model = DQN("MlpPolicy", Drawn(), **QUICK).learn(3)
+    assert np.array_equal(model.env.get_images()[0], np.full((4, 6, 3), model.num_timesteps // 3))

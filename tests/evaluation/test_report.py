@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium as gym
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,10 +12,10 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 from sb3_extra import A3C
 from sb3_extra.evaluation.baselines import IdlePolicy, RandomPolicy
 from sb3_extra.evaluation.evaluator import Evaluator
-from sb3_extra.evaluation.findings import ends_on_penalty
+from sb3_extra.evaluation.findings import ends_on_penalty, penalty_in
 from sb3_extra.evaluation.history import Evaluation
 from sb3_extra.evaluation.playing import Episode
-from sb3_extra.evaluation.state import Plan
+from sb3_extra.evaluation.state import EvaluationState, Plan
 from tests.envs import Counter, same_weights, tiny, weights
 from tests.evaluation.scripted import Busy, Pays, Scripted, course
 
@@ -98,6 +100,12 @@ def episodes(*kinds):
 )
 def test_an_early_end_on_a_penalty_is_told_from_other_ends(played, limit, is_found):
     assert bool(ends_on_penalty(played, limit)) == is_found
+
+
+def test_a_game_that_is_lost_early_is_no_penalty():
+    lost, state = episodes((9, 4, 0, -1)), EvaluationState(Plan(), longest=21)
+    assert penalty_in(state, lost, None)
+    assert not penalty_in(state, [replace(each, info={"losses_vs_pool": 1.0}) for each in lost], None)
 
 
 def test_a_policy_that_blows_the_fuse_has_a_finding():
