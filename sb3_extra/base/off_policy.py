@@ -1,7 +1,7 @@
 """The loop that SDAC and the DQN family share: collect, store, replay."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -35,6 +35,7 @@ from sb3_extra.rl.return_scale import ReturnScale
 from sb3_extra.rl.support import Support
 from sb3_extra.training.buffer_plan import BufferPlan
 from sb3_extra.training.collector import Collector
+from sb3_extra.training.horizon import Horizon
 from sb3_extra.training.learner import Learner, UpdateResult
 from sb3_extra.training.replay import Replay, reward_unit
 from sb3_extra.training.settings import OffPolicySettings
@@ -82,15 +83,17 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
     _net_arch: Any = None
     #: Whether the recordings have been compared with the policy since a callback could last change it.
     _is_checked = False
+    #: The settings that were left out, and so follow the horizon.
+    _following: Sequence[str] = ()
 
     def __init__(self, *args: Any, device: Any = "auto", **kwargs: Any) -> None:
-        self._collector, self._replay, self._learner = Collector(), Replay(), Learner()
+        self._collector, self._replay, self._learner, self._horizon = Collector(), Replay(), Learner(), Horizon()
         self._holds, self._return_scale, self._chooses_device = Holds(), ReturnScale(), device == "auto"
         super().__init__(*args, device=device, **kwargs)
 
     def _parts(self) -> dict[str, Part]:
         parts: dict[str, Part] = {"collector": self._collector, "replay": self._replay, "learner": self._learner}
-        return super()._parts() | parts | {"holds": self._holds, "return_scale": self._return_scale}
+        return super()._parts() | parts | {"holds": self._holds, "return_scale": self._return_scale, "horizon": self._horizon}
 
     @property
     def _uses_costs(self) -> bool:
@@ -144,6 +147,17 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
         self._shortcuts, self._is_checked = Shortcuts(self.policy, self.settings.shortcuts, self.settings.compile), False
         if isinstance(self.policy, GridPolicy):
             self.policy.use_shortcuts(self.settings.shortcuts)
+
+    def _horizon_defaults(self) -> dict[str, Any]:
+        """The values that the episodes so far ask for, of the settings that may follow them."""
+        raise NotImplementedError
+
+    def change_settings(self, **changes: Any) -> None:
+        super().change_settings(**changes)
+        self._stop_following(changes)
+
+    def _stop_following(self, given: Iterable[str]) -> None:
+        self._following = [name for name in self._following if name not in given]
 
     def _on_settings_changed(self, names: set[str]) -> None:
         super()._on_settings_changed(names)
@@ -241,6 +255,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
     def _start_episodes(self) -> None:
         memory = self.policy.memory.blank(self.n_envs) if isinstance(self.policy, WithMemory) else None
         self._collector.set_state({"memory": memory})
+        self._horizon.running = []
         cut_episodes(self.replay_buffer)
         super()._start_episodes()
 
@@ -343,6 +358,10 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
 
     def _on_transition(self, step: Step) -> None:
         """Called with each step once it is stored."""
+        if self._following and self._horizon.count(step):
+            found = {name: value for name, value in self._horizon_defaults().items() if name in self._following}
+            if any(value != vars(self.settings)[name] for name, value in found.items()):
+                super().change_settings(**found)
 
     def _feed_scaler(self, batches: Iterator[Any]) -> None:
         for batch in batches if self.settings.normalize_observations else ():
@@ -492,6 +511,7 @@ class ExtraOffPolicyAlgorithm(ExperienceAlgorithm):
 
     def _on_load(self, changed: Mapping[str, Any]) -> None:
         super()._on_load(changed)
+        self._stop_following(changed)
         asks_to_explore = not {"exploration_initial_eps", "exploration_fraction", "burst_rate"}.isdisjoint(changed)
         self._is_informed = (self._is_informed or self._n_updates > 0) and not asks_to_explore
 

@@ -82,6 +82,7 @@ class Preset(DQN):
 
     docs/dqn.md has those values, and a model's attributes show its own.
 
+    :param gamma: None is 0.99, and down to 0.95 once a time limit has cut off episodes of under 100 steps.
     :param distribution: "auto" is "categorical" for Rainbow, and None for the other presets.
     """
 
@@ -100,7 +101,7 @@ class Preset(DQN):
         learning_starts: int | None = None,
         batch_size: int | None = None,
         tau: float | None = None,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         train_freq: int | tuple[int, str] | None = None,
         gradient_steps: int | None = None,
         replay_buffer_class: type[ReplayBuffer] | None = None,
@@ -161,6 +162,8 @@ class Preset(DQN):
         if distribution == "auto":
             distribution = self._distribution
         super().__init__(**own_arguments(locals()))
+        if gamma is None and env is not None:  # A loaded model has this from its zip.
+            self._following = ["gamma"]
 
     @property
     def _plays_itself(self) -> bool:
@@ -169,10 +172,15 @@ class Preset(DQN):
     def _default_width(self) -> int:
         return 256 if self._plays_itself else 128
 
+    def _horizon_defaults(self) -> dict[str, Any]:
+        """To look far beyond a time limit only adds the errors of values that are never collected."""
+        horizon = self._horizon
+        return {"gamma": 1 - 1 / horizon.steps(horizon.longest if horizon.was_truncated else 0)}
+
     def _task_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         distribution, side = given.get("distribution"), image_side(self.observation_space)
         defaults = _for_space(self.observation_space)[0] | {"double_q": False, "dueling": False} | self._switches
-        defaults |= _SELF_PLAY if self._plays_itself else {}
+        defaults |= self._horizon_defaults() | (_SELF_PLAY if self._plays_itself else {})
         defaults["train_freq"] = max(_STEPS_PER_ROLLOUT // self.n_envs, 1)
         # The Huber loss would learn something between the mean and the median.
         defaults |= {"loss": None if distribution else "mse", "normalize_returns": distribution != "categorical"}

@@ -1,6 +1,6 @@
 """SDAC: a distributional actor-critic over binned actions."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar, Literal
 
@@ -15,7 +15,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_extra.buffers import Batch, Step
+from sb3_extra.buffers import Batch
 from sb3_extra.common.parts import Part
 from sb3_extra.common.settings import own_arguments
 from sb3_extra.envs.adapter import AnyEnv
@@ -37,8 +37,8 @@ from sb3_extra.sdac.default_settings import (
     ordered_dimensions,
     task_defaults,
 )
-from sb3_extra.sdac.episodes import Horizon, check_goal_rewards, has_goals
 from sb3_extra.sdac.exploration import Explorer
+from sb3_extra.sdac.goals import check_goal_rewards, has_goals
 from sb3_extra.sdac.networks import Actor, Critics
 from sb3_extra.sdac.objectives import HIGHEST_TEMPERATURE, MOST_DIMS_TO_LEAP, RETURN_UNIT, MeanReturn, Published
 from sb3_extra.sdac.policies import (
@@ -52,6 +52,7 @@ from sb3_extra.sdac.policies import (
 )
 from sb3_extra.sdac.settings import SDACSettings, first_temperature
 from sb3_extra.sdac.update import UpdateSettings, update
+from sb3_extra.training.horizon import Horizon
 from sb3_extra.training.learner import UpdateResult
 from sb3_extra.training.settings import within_the_buffer
 
@@ -228,9 +229,6 @@ class SDAC(DistributionalAlgorithm):
         self._give(arguments | ({"target_entropy": None} if target_entropy == "auto" else {}))
         #: The size of one unit of ``v_min``, ``v_max`` and ``terminal_bonus``.
         self._unit = 1.0
-        self._horizon = Horizon()
-        #: The settings that were left out, and so follow the horizon.
-        self._following: list[str] = []
         self._chose_hindsight = False
         if self.env is not None:
             self._look_at_task(self.env, arguments)
@@ -261,11 +259,16 @@ class SDAC(DistributionalAlgorithm):
     def _default_update(self) -> str:
         return "pathwise" if any(self._ordered) else "published"
 
+    def _horizon_defaults(self) -> dict[str, Any]:
+        """A longer horizon takes longer returns to cross it in as few updates."""
+        steps = self._horizon.steps(self._horizon.limit**1.25 / 25)
+        return {"gamma": 1 - 1 / steps, "n_steps": max(round(steps / 50), 1)}
+
     def _defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         update = given.get("update", self._default_update)
         defaults = {
             "update": update,
-            **self._horizon.defaults(),
+            **self._horizon_defaults(),
             **task_defaults(update, self.observation_space, self.action_space),
         }
         defaults["learning_starts"] = default_warm_up(self.observation_space, self.action_space, self._horizon.stated_limit)
@@ -290,26 +293,8 @@ class SDAC(DistributionalAlgorithm):
         self._follow_settings()
 
     def _parts(self) -> dict[str, Part]:
-        parts: dict[str, Part] = {"horizon": self._horizon, "novelty": self.policy.novelty}
+        parts: dict[str, Part] = {"novelty": self.policy.novelty}
         return super()._parts() | parts | ({} if self._explorer is None else {"explorer": self._explorer})
-
-    def change_settings(self, **changes: Any) -> None:
-        super().change_settings(**changes)
-        self._stop_following(changes)
-
-    def _stop_following(self, given: Iterable[str]) -> None:
-        self._following = [name for name in self._following if name not in given]
-
-    def _start_episodes(self) -> None:
-        super()._start_episodes()
-        self._horizon.running = []
-
-    def _on_transition(self, step: Step) -> None:
-        super()._on_transition(step)
-        if self._following and self._horizon.count(step):
-            found = {name: value for name, value in self._horizon.defaults().items() if name in self._following}
-            if any(value != vars(self.settings)[name] for name, value in found.items()):
-                super().change_settings(**found)
 
     def _on_settings_changed(self, names: set[str]) -> None:
         super()._on_settings_changed(names)
@@ -473,10 +458,6 @@ class SDAC(DistributionalAlgorithm):
         policy = self.policy
         features = policy.critic.features_extractor(policy.preprocess(obs))
         return policy.critic(features, policy.embedding.of_bins(bins), exact=True).softmax(-1).mean(0), features
-
-    def _on_load(self, changed: Mapping[str, Any]) -> None:
-        super()._on_load(changed)
-        self._stop_following(changed)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_update_settings"]

@@ -21,7 +21,7 @@ def _to_format_3(saved: SavedModel) -> None:
     data, weights = saved.data, saved.tensors["policy"]
     for name in ("_target_entropy", "_may_search", "_search_rate", "batch_norm"):
         data.pop(name, None)
-    data |= {"novelty_bonus": 0.0, "_steps_per_update": 2, "_following": [], "_chose_hindsight": False}
+    data |= {"novelty_bonus": 0.0, "_steps_per_update": 2, "_chose_hindsight": False}
     explorer, space = data.pop("_explorer"), data["action_space"]
     if data["action_embedding"] == "auto":
         data["action_embedding"] = "square_wave" if hasattr(space, "low") else "one_hot"
