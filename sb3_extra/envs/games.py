@@ -24,11 +24,9 @@ Move = Callable[[Any, Any, Any], Any]
 
 #: The share of the games of self-play that are against the pool.
 _POOL_SHARE = 0.1
-#: A game of self-play begins with so many random moves on average, from which nothing learns. So the learner meets all kinds
-#: of position, and goes on from them against good play. A random opponent would lead there too, but teach it to gamble.
-_MEAN_OPENING = 4
-#: The share of the opponents' later moves that are random. Of two safe moves, the learner then prefers one that sets a trap.
-_RANDOM_SHARE = 0.05
+#: A game of self-play begins with random moves, on average this share of the longest game's. Nothing learns from them. So the
+#: learner meets all kinds of position, and goes on against good play. A random opponent would teach it to gamble.
+_OPENING_SHARE = 1 / 3
 #: A game that judges a policy against the pool begins with so many random moves, or the two would repeat one game.
 _BENCHMARK_OPENING = 2
 #: A random move has so many choices for each dimension of a Box.
@@ -48,26 +46,33 @@ class Seat(gym.Env):
         self.choices = Actions(self.action_space, _BINS)
         #: So many moves at the start of the next game are random ones, in every seat.
         self.opening = 0
+        #: The moves of all players in this game, and in the longest so far.
+        self.n_moves = self.most_moves = 0
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         while True:  # A game may end before this player's first move.
             self.game.reset(seed=seed, options=options)
             self.agent = self.game.agents[self.np_random.integers(len(self.game.agents))]
-            self.returns = dict.fromkeys(self.game.possible_agents, 0.0)
+            self.returns, self.n_moves = dict.fromkeys(self.game.possible_agents, 0.0), 0
             obs, _, terminated, truncated, info = self._until_own_turn(self.opening)
             if not (terminated or truncated):
                 return obs, info
             seed, self.opening = None, self.opening // 2
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self.game.step(action)
+        self._play(action)
         outcome = self._until_own_turn()
         if outcome[2] or outcome[3]:
             self.game.step(None)
             while self.game.agents and any(self._last()[2:4]):  # The result depends on what the others were paid.
                 self.game.step(None)
         return outcome
+
+    def _play(self, action: Any) -> None:
+        self.game.step(action)
+        self.n_moves += 1
+        self.most_moves = max(self.most_moves, self.n_moves)
 
     def _last(self) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.game.last()
@@ -84,7 +89,7 @@ class Seat(gym.Env):
             if has_ended:
                 self.game.step(None)
             else:
-                self.game.step(self.random_move(mask) if n_random > 0 else self.move(agent, obs, mask))
+                self._play(self.random_move(mask) if n_random > 0 else self.move(agent, obs, mask))
             n_random -= 1
 
     def random_move(self, mask: Any) -> Any:
@@ -157,7 +162,7 @@ class Game(gym.Wrapper):
         self.member = members[generator.integers(len(members))] if self.kind == "pool" else None
         self.memories: dict[Any, Any] = {}
         if self.is_self_play and not self.is_benchmark:
-            self.seat.opening = int(generator.geometric(1 / (1 + _MEAN_OPENING))) - 1
+            self.seat.opening = int(generator.geometric(1 / (1 + _OPENING_SHARE * self.seat.most_moves))) - 1
         else:
             self.seat.opening = _BENCHMARK_OPENING if self.kind == "pool" else 0
         self.seat.move = self._move
@@ -175,7 +180,7 @@ class Game(gym.Wrapper):
     def _move(self, agent: Any, obs: Any, mask: Any) -> Any:
         if self.kind == "opponent":
             action, self.memories[agent] = _ask(self.opponent, obs, mask, self.memories.get(agent))
-        elif self.kind == "random" or (not self.is_benchmark and self.np_random.random() < _RANDOM_SHARE):
+        elif self.kind == "random":
             action = self.seat.random_move(mask)
         else:
             action, self.memories[agent] = self.self_player.move(self.member, obs, mask, self.memories.get(agent))

@@ -142,6 +142,14 @@ def test_a_transition_runs_from_a_players_move_to_its_next(quick_pool):
     assert len(games(model.env)[0].pool.members) == 300 // 32
 
 
+@pytest.mark.parametrize(("make", "shortest", "longest"), [(tic_tac_toe, 2, 4), (connect_four, 5, 14)])
+def test_a_longer_game_has_longer_random_openings(make, shortest, longest):
+    model = Rainbow("MlpPolicy", make, **QUICK | {"learning_starts": 999}).learn(300)
+    pieces = [model.env.reset()["observation"].sum() for _ in range(100)]
+    assert shortest < np.mean(pieces) < longest and min(pieces) <= 1
+    assert model.gamma == 0.95, "No win takes more than about 20 moves."
+
+
 def test_a_policy_is_never_judged_against_itself(quick_pool):
     model = REINFORCE("MlpPolicy", tic_tac_toe, **SMALL).learn(30)
     kinds = {tuple(each.info) for each in Player(model, member_view(model.env)).play(20, 0)}
