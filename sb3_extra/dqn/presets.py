@@ -1,6 +1,7 @@
 """DQN with other defaults, which depend on what it observes. Every preset takes all of DQN's arguments."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch as th
@@ -22,9 +23,11 @@ from sb3_extra.envs.layers import is_self_play
 from sb3_extra.envs.masks import MaskSetting
 from sb3_extra.training.schedules import LinearDecay
 
+# The linear fall of a run of up to 100,000 steps stays below this bound.
+_falling = partial(LinearDecay, inverse_from=27_000)
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _VECTORS: dict[str, Any] = {
-    "learning_rate": LinearDecay(2e-3, 1e-4),
+    "learning_rate": _falling(2e-3, 1e-4),
     "learning_starts": 1000,
     "batch_size": 64,
     "n_steps": 10,
@@ -40,18 +43,18 @@ _VECTORS: dict[str, Any] = {
     "weight_decay": 0.2,
 }
 _IMAGES = _VECTORS | {
-    "learning_rate": LinearDecay(1.5e-3, 7.5e-5),
+    "learning_rate": _falling(1.5e-3, 7.5e-5),
     "batch_size": 32,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
     "advantage_learning": 0.9,
 }
-# The opponent keeps changing, so returns are short, and no action is held to what it once seemed worth.
+# The opponent keeps changing, so returns have one step, and no action is held to what it once seemed worth.
 _SELF_PLAY = {
-    "learning_rate": LinearDecay(3e-3, 7.5e-5),
+    "learning_rate": _falling(3e-3, 7.5e-5),
     "learning_starts": 2000,
     "batch_size": 64,
-    "n_steps": 3,
+    "n_steps": 1,
     "advantage_learning": 0.0,
 }
 # A smaller board would lose too much of its meaning.
@@ -82,7 +85,7 @@ class Preset(DQN):
 
     docs/dqn.md has those values, and a model's attributes show its own.
 
-    :param gamma: None is 0.99, and down to 0.95 once a time limit has cut off episodes of under 100 steps.
+    :param gamma: None is 0.99, and down to 0.95 where episodes are truncated, or games are won, within 100 steps.
     :param distribution: "auto" is "categorical" for Rainbow, and None for the other presets.
     """
 
@@ -173,9 +176,10 @@ class Preset(DQN):
         return 256 if self._plays_itself else 128
 
     def _horizon_defaults(self) -> dict[str, Any]:
-        """To look far beyond a time limit only adds the errors of values that are never collected."""
+        """To look far beyond a time limit, or beyond the longest win in a game, only adds errors to the values."""
         horizon = self._horizon
-        return {"gamma": 1 - 1 / horizon.steps(horizon.longest if horizon.was_truncated else 0)}
+        wanted = horizon.longest_to_prize * self._plays_itself or horizon.longest * horizon.was_truncated
+        return {"gamma": 1 - 1 / horizon.steps(wanted)}
 
     def _task_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
         distribution, side = given.get("distribution"), image_side(self.observation_space)
