@@ -17,8 +17,8 @@ class Novelty(nn.Module):
     """The elliptical bonus ``b(s) = f(s)^T (N G + I)^-1 f(s)`` of arXiv 2210.05805, about ``1 / (1 + visits near s)``.
 
     ``f`` is a vector of random Fourier features of about unit length, ``G`` the mean of ``f f^T`` over the replayed states,
-    and ``N`` the number of states that are stored. Where states have many numbers, all are about equally new, and the bonus
-    favours none. It has a state of its own, and is no part of a policy's weights.
+    and ``N`` the number of states that are stored. Where states have many numbers, most are about equally new, and only
+    a tight cluster of them gets less. It has a state of its own, and is no part of a policy's weights.
     """
 
     frequencies: th.Tensor
