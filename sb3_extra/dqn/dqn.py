@@ -54,8 +54,6 @@ _WITH_SWITCH: dict[str, dict[str, Any]] = {
     "munchausen": {"munchausen_alpha": 0.9, "munchausen_tau": 0.03},
 }
 _MOVE_THE_RETURNS = {"v_min", "v_max", "munchausen", "munchausen_alpha", "munchausen_tau"}
-# While the bonus is large, no sequence of actions is played twice, so an agent never gets far in a deterministic game.
-_STEPS_WITH_UNTRIED_BONUS = 100_000
 _OWN_OPTIMIZER = "The policy has its own optimizer or decay. Set the decay there, and pass `weight_decay=0`."
 
 
@@ -80,7 +78,7 @@ class DQN(DistributionalAlgorithm):
     :param exploration_eval_eps: The epsilon of ``predict(deterministic=False)``. None is the training one.
     :param burst_rate: The chance per step of holding a random action for a few steps. It falls to 0 over the run.
     :param untried_bonus: While collecting, favour the actions that have been tried least in this very observation. It
-        falls likewise, and within 100,000 steps.
+        falls likewise.
     :param min_anneal_steps: Exploration and the priorities' exponent follow a run of at least so many steps, so that a
         short first ``learn`` doesn't use them up.
     :param cut_returns: End an n-step return before the first action that wasn't the greedy one when it was last replayed.
@@ -117,6 +115,8 @@ class DQN(DistributionalAlgorithm):
     default_timesteps = 200_000
     settings_class: ClassVar[type[DQNSettings]] = DQNSettings
     _steps_per_update = 4
+    #: ``untried_bonus`` has faded after so many steps, however long the run is.
+    _steps_with_untried_bonus: float = math.inf
     _pools_images = False
     settings: DQNSettings
     policy: DQNPolicy
@@ -308,7 +308,7 @@ class DQN(DistributionalAlgorithm):
         counts, bonus = self._counts, None
         if counts is not None:
             slots = counts.find(self._last_obs)
-            remaining = min(self._annealing_remaining, 1 - self.num_timesteps / _STEPS_WITH_UNTRIED_BONUS)
+            remaining = min(self._annealing_remaining, 1 - self.num_timesteps / self._steps_with_untried_bonus)
             bonus = counts.bonus(slots, self.settings.untried_bonus * max(remaining, 0))
         choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._collector.masks)
         if self.settings.burst_rate:

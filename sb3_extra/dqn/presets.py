@@ -43,7 +43,7 @@ _VECTORS: dict[str, Any] = {
     "weight_decay": 0.2,
 }
 _IMAGES = _VECTORS | {
-    "learning_rate": _falling(1.5e-3, 7.5e-5),
+    "learning_rate": LinearDecay(1.5e-3, 7.5e-5),  # With the bound, several games end lower.
     "batch_size": 32,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
@@ -167,6 +167,8 @@ class Preset(DQN):
         super().__init__(**own_arguments(locals()))
         if gamma is None and env is not None:  # A loaded model has this from its zip.
             self._following = ["gamma"]
+        if self._plays_itself:  # There, the random openings go on exploring.
+            self._steps_with_untried_bonus = 100_000
 
     @property
     def _plays_itself(self) -> bool:

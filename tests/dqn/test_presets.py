@@ -180,16 +180,6 @@ def test_each_action_is_soon_tried_where_an_observation_recurs():
     assert (n_tried(0), n_tried(1.5)) == (1, 10)
 
 
-def test_the_untried_bonus_ends_early_in_a_long_run(monkeypatch):
-    weights = []
-    monkeypatch.setattr(Counts, "bonus", lambda self, slots, weight: weights.append(weight))
-    model = tiny(DQN, RandomEnv(), untried_bonus=2.0, gradient_steps=0)
-    for done in (50_000, 150_000):
-        model.num_timesteps = done
-        model.learn(10**8, lambda *_: False, reset_num_timesteps=False)
-    assert weights == [1, 0]
-
-
 def test_the_default_rate_of_a_short_run_falls_linearly_and_that_of_a_long_one_sooner():
     rate = tiny(Rainbow, RandomEnv()).learning_rate
     shares = np.linspace(0, 1, 41)
