@@ -43,7 +43,7 @@ _VECTORS: dict[str, Any] = {
     "weight_decay": 0.2,
 }
 _IMAGES = _VECTORS | {
-    "learning_rate": LinearDecay(1.5e-3, 7.5e-5),  # With the bound, several games end lower.
+    "learning_rate": LinearDecay(1.5e-3, 7.5e-5),  # Unbounded: see "Long runs" in docs/dqn.md.
     "batch_size": 32,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
