@@ -66,7 +66,7 @@ class DQN(DistributionalAlgorithm):
     :param double_q: The online network picks the next action, and the target network values it.
     :param dueling: Q = V + A - mean(A).
     :param prioritized_replay: Replay transitions by their error, with exponents ``priority_alpha`` (0.5) and
-        ``priority_beta`` (0.4, annealed to 1).
+        ``priority_beta`` (1). A lower ``priority_beta`` rises to 1 over the run.
     :param noisy: Explore by noise on the weights, which starts at ``noisy_std`` (0.25).
     :param distribution: Learn the return's distribution, over ``n_atoms`` (32) atoms or quantiles.
     :param v_min: The lowest categorical atom, in the task's units. None follows the returns seen.
@@ -115,8 +115,6 @@ class DQN(DistributionalAlgorithm):
     default_timesteps = 200_000
     settings_class: ClassVar[type[DQNSettings]] = DQNSettings
     _steps_per_update = 4
-    #: ``untried_bonus`` has faded after so many steps, however long the run is.
-    _steps_with_untried_bonus: float = math.inf
     _pools_images = False
     settings: DQNSettings
     policy: DQNPolicy
@@ -308,8 +306,7 @@ class DQN(DistributionalAlgorithm):
         counts, bonus = self._counts, None
         if counts is not None:
             slots = counts.find(self._last_obs)
-            remaining = min(self._annealing_remaining, 1 - self.num_timesteps / self._steps_with_untried_bonus)
-            bonus = counts.bonus(slots, self.settings.untried_bonus * max(remaining, 0))
+            bonus = counts.bonus(slots, self.settings.untried_bonus * max(self._annealing_remaining, 0))
         choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._collector.masks)
         if self.settings.burst_rate:
             self._holds.step(n_envs, self._grid.n_dims)

@@ -1,7 +1,6 @@
 """DQN with other defaults, which depend on what it observes. Every preset takes all of DQN's arguments."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch as th
@@ -23,11 +22,9 @@ from sb3_extra.envs.layers import is_self_play
 from sb3_extra.envs.masks import MaskSetting
 from sb3_extra.training.schedules import LinearDecay
 
-# The linear fall of a run of up to 100,000 steps stays below this bound.
-_falling = partial(LinearDecay, inverse_from=27_000)
 # SB3's defaults suit ten million Atari frames. These suit tasks that are learned in minutes.
 _VECTORS: dict[str, Any] = {
-    "learning_rate": _falling(2e-3, 1e-4),
+    "learning_rate": LinearDecay(2e-3, 1e-4),
     "learning_starts": 1000,
     "batch_size": 64,
     "n_steps": 10,
@@ -40,10 +37,10 @@ _VECTORS: dict[str, Any] = {
     "advantage_learning": 0.7,
     "layer_norm": True,
     "normalize_observations": "all",
-    "weight_decay": 0.2,
+    "weight_decay": 0.05,
 }
 _IMAGES = _VECTORS | {
-    "learning_rate": LinearDecay(1.5e-3, 7.5e-5),  # Unbounded: see "Long runs" in docs/dqn.md.
+    "learning_rate": LinearDecay(1.5e-3, 7.5e-5),
     "batch_size": 32,
     "tau": 0.2,
     "exploration_initial_eps": 1.0,
@@ -51,7 +48,7 @@ _IMAGES = _VECTORS | {
 }
 # The opponent keeps changing, so returns have one step, and no action is held to what it once seemed worth.
 _SELF_PLAY = {
-    "learning_rate": _falling(3e-3, 7.5e-5),
+    "learning_rate": LinearDecay(3e-3, 7.5e-5),
     "learning_starts": 2000,
     "batch_size": 64,
     "n_steps": 1,
@@ -167,8 +164,6 @@ class Preset(DQN):
         super().__init__(**own_arguments(locals()))
         if gamma is None and env is not None:  # A loaded model has this from its zip.
             self._following = ["gamma"]
-        if self._plays_itself:  # There, the random openings go on exploring.
-            self._steps_with_untried_bonus = 100_000
 
     @property
     def _plays_itself(self) -> bool:

@@ -25,8 +25,6 @@ _POOLED_BY_SIZE = (
     (16, ((3, 2, 1), (3, 2, 1))),
     (1, ((3, 1, 1), (3, 2, 1))),
 )
-# The maxima are few beside the features of each place, and would otherwise be drowned by those.
-_WEIGHT_OF_MAXIMA = 4.0
 
 
 class _Convolution(nn.Conv2d):
@@ -94,7 +92,7 @@ class _WithMaxima(nn.Module):
     """Flattens feature maps, and appends the largest value in each."""
 
     def forward(self, maps: th.Tensor) -> th.Tensor:
-        return th.cat([maps.permute(0, 2, 3, 1).flatten(1), _WEIGHT_OF_MAXIMA * maps.amax((2, 3))], 1)
+        return th.cat([maps.permute(0, 2, 3, 1).flatten(1), maps.amax((2, 3))], 1)
 
 
 class PooledCNN(_ImageExtractor):

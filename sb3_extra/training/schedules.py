@@ -15,26 +15,19 @@ class LinearDecay:
     learn. SDAC and the DQN family begin this one again at each call.
 
     :param most_steps: The rate is at its end after this many steps of the run, however long the call is.
-    :param inverse_from: After this many steps of the run, the rate is at most ``start * inverse_from / steps``, and no less
-        than ``end``. A long run then doesn't spend its first half at a rate that only suits a short one.
     """
 
     start: float
     end: float
     most_steps: int | None = None
-    inverse_from: int | None = None
 
     def __post_init__(self) -> None:
         check_number("start", self.start, 0)
         check_number("end", self.end, 0)
-        for name, steps in (("most_steps", self.most_steps), ("inverse_from", self.inverse_from)):
-            if steps is not None:
-                check_int(name, steps, 1)
+        if self.most_steps is not None:
+            check_int("most_steps", self.most_steps, 1)
 
     def __call__(self, progress_remaining: float, n_steps: int = 0) -> float:
         """:param n_steps: The steps of the run so far."""
         share = max(1 - progress_remaining, n_steps / self.most_steps if self.most_steps else 0)
-        rate = self.start + min(share, 1) * (self.end - self.start)
-        if self.inverse_from and n_steps > self.inverse_from:
-            return min(rate, max(self.start * self.inverse_from / n_steps, self.end))
-        return rate
+        return self.start + min(share, 1) * (self.end - self.start)

@@ -45,12 +45,6 @@ def test_a_linear_decay_falls_over_each_call_and_ends_by_its_most_steps(most_ste
     assert rates == pytest.approx(expected)
 
 
-def test_a_long_decay_is_held_under_the_inverse_of_its_steps():
-    schedule = LinearDecay(1, 0.1, inverse_from=10)
-    rates = [schedule(1 - steps / 1000, steps) for steps in (10, 20, 50, 500, 1000)]
-    assert rates == pytest.approx([0.991, 0.5, 0.2, 0.1, 0.1])
-
-
 def test_every_part_has_plain_state_that_a_zip_brings_back(tmp_path):
     model = with_memory(Rainbow, make_vec_env(RandomEnv, 2), shortcuts=False).learn(32)
     model.learn(16, reset_num_timesteps=False).save(tmp_path / "model")

@@ -22,7 +22,7 @@ def test_it_trains_as_torchs_adamw():
 
 @pytest.mark.parametrize(
     ("space", "policy_kwargs", "decay"),
-    [(BOARD, {}, 0.2), (BOARD, {"optimizer_kwargs": {"eps": 1e-4}}, 0.2), (SMALL_BOARD, {}, 0.2)]
+    [(BOARD, {}, 0.05), (BOARD, {"optimizer_kwargs": {"eps": 1e-4}}, 0.05), (SMALL_BOARD, {}, 0.05)]
     + [(BOARD, own, 0) for own in OWN_OPTIMIZERS],
 )
 def test_the_presets_have_it_unless_the_optimizer_is_the_users(space, policy_kwargs, decay):

@@ -13,7 +13,6 @@ from sb3_extra.envs import self_play
 from sb3_extra.envs.layers import games, member_view
 from sb3_extra.envs.translation import row
 from sb3_extra.evaluation.playing import Player
-from sb3_extra.exploration.counts import Counts
 from tests.envs import same_weights
 from tests.saving.test_resume import crashed
 
@@ -149,16 +148,6 @@ def test_a_longer_game_has_longer_random_openings(make, shortest, longest):
     pieces = [model.env.reset()["observation"].sum() for _ in range(100)]
     assert shortest < np.mean(pieces) < longest and min(pieces) <= 1
     assert model.gamma == 0.95, "No win takes more than about 20 moves."
-
-
-def test_the_untried_bonus_ends_early_in_long_self_play(monkeypatch):
-    weights = []
-    monkeypatch.setattr(Counts, "bonus", lambda self, slots, weight: weights.append(weight))
-    model = Rainbow("MlpPolicy", tic_tac_toe, untried_bonus=2.0, gradient_steps=0, **QUICK)
-    for done in (50_000, 150_000):
-        model.num_timesteps = done
-        model.learn(10**8, lambda *_: False, reset_num_timesteps=False)
-    assert weights == [1, 0]
 
 
 def test_a_policy_is_never_judged_against_itself(quick_pool):
