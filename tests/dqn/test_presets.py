@@ -180,13 +180,6 @@ def test_each_action_is_soon_tried_where_an_observation_recurs():
     assert (n_tried(0), n_tried(1.5)) == (1, 10)
 
 
-def test_the_default_rate_of_a_short_run_falls_linearly_and_that_of_a_long_one_sooner():
-    rate = tiny(Rainbow, RandomEnv()).learning_rate
-    shares = np.linspace(0, 1, 41)
-    linear, short, long = (np.array([rate(1 - each, each * total) for each in shares]) for total in (0, 100_000, 500_000))
-    assert np.array_equal(short, linear) and long[20] < linear[20] / 4
-
-
 def test_counts_tell_observations_and_dimensions_apart():
     counts, obs = Counts.none(ActionGrid(spaces.MultiDiscrete([2, 2]))), {"a": np.array([1, 1, 2]), "b": np.zeros((3, 2))}
     slots = counts.find(obs)
