@@ -21,15 +21,14 @@ RACES = {
     ),
     "MountainCarContinuous-v0": (3, "sb3_extra.SDAC", "zoo.sac"),
     "HalfCheetah-v5": (3, "sb3_extra.SDAC", "rltools.SAC"),
-    "CartPole-v1": (
-        5,
-        "sb3_extra.Rainbow",
-        *(f"{peer} --steps 100000" for peer in ("zoo.dqn", "zoo.ppo")),
-        *(f"{peer} --steps 100000 --seconds 40" for peer in ("zoo.qrdqn", "sbx.dqn", "tianshou.rainbow --set ends=0,100")),
+    "CartPole-v1": (5, "sb3_extra.Rainbow", *(f"{peer} --steps 100000" for peer in ("zoo.dqn", "zoo.ppo"))),
+    "Acrobot-v1": (3, "sb3_extra.Rainbow", "zoo.ppo --steps 300000 --eval-every 4096"),
+    "LunarLander-v3": (3, "sb3_extra.Rainbow", "sbx.dqn", "zoo.ppo --steps 1000000 --eval-every 16384"),
+    "MinAtar/Breakout-v1": (
+        3,
+        """sb3_extra.Rainbow --set 'policy="CnnPolicy"'""",
+        """zoo.dqn --set 'config="benchmarks/minatar_dqn.yml"'""",
     ),
-    "Acrobot-v1": (3, "sb3_extra.Rainbow", "zoo.dqn --seconds 100", "zoo.ppo --steps 300000 --eval-every 4096"),
-    "MountainCar-v0": (3, "sb3_extra.Rainbow", "zoo.dqn", "sbx.dqn"),
-    "LunarLander-v3": (3, "sb3_extra.Rainbow", "zoo.dqn", "sbx.dqn --seconds 150"),
 }
 
 

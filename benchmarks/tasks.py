@@ -29,8 +29,10 @@ TASKS = {
     "HalfCheetah-v5": Task(4_000, 100_000, 5_000, 3, 3),
     "CartPole-v1": Task(475, 30_000, 1_000),
     "Acrobot-v1": Task(-100, 100_000, 2_000),
-    "MountainCar-v0": Task(-110, 120_000, 5_000),
     "LunarLander-v3": Task(200, 100_000, 5_000),
+    "MinAtar/Breakout-v1": Task(
+        10, 500_000, 10_000, imports="benchmarks.suite.pictures", eval_kwargs={"max_episode_steps": 10_000}
+    ),
     "TrapCheese-v0": Task(0.45, 3_000, 150, imports="benchmarks.envs", eval_kwargs={"exact": True}),
     "Recall-v0": Task(0.95, 200_000, 1_500, 40, 200, imports="benchmarks.memory_tasks"),
 }
