@@ -306,7 +306,7 @@ class DQN(DistributionalAlgorithm):
         counts, bonus = self._counts, None
         if counts is not None:
             slots = counts.find(self._last_obs)
-            bonus = counts.bonus(slots, self.settings.untried_bonus * max(self._annealing_remaining, 0))
+            bonus = counts.bonus(slots, self.settings.untried_bonus * self._annealing_remaining)
         choose = partial(epsilon_greedy, partial(self._best_bins, bonus), self._grid, n_envs, epsilon, self._collector.masks)
         if self.settings.burst_rate:
             self._holds.step(n_envs, self._grid.n_dims)

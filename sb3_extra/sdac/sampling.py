@@ -19,7 +19,7 @@ def draw(probabilities: th.Tensor, levels: th.Tensor | None = None) -> th.Tensor
     :param levels: (B, n), from 0 to 1, at which the CDF is inverted. By default they are uniformly random.
     """
     cdf, last = probabilities.cumsum(-1), probabilities.shape[-1] - 1
-    levels = th.rand_like(cdf[..., :1]) if levels is None else levels[..., None]
+    levels = th.rand_like(cdf[..., :1]) if levels is None else levels[..., None].contiguous()
     bins = th.searchsorted(cdf.detach(), levels).clamp_(max=last)
     beyond = (cdf.gather(-1, bins) - levels) / probabilities.gather(-1, bins).clamp(min=_LEAST_PROBABILITY)
     return (0.5 - beyond + bins).clamp(0, last)[..., 0]

@@ -431,7 +431,7 @@ class SDAC(DistributionalAlgorithm):
         least, most = self._reward_range()
         width = min(high - low, (most - least) / max(1 - self.settings.gamma, 1e-12)) or high - low or _NO_WIDTH
         weight = self.settings.novelty_bonus * width * self._annealing_remaining
-        room = min(_ROOM_FOR_NOVELTY * self.policy.novelty.fit(self._replay.count_all(), max(weight, 0)), width)
+        room = min(_ROOM_FOR_NOVELTY * self.policy.novelty.fit(self._replay.count_all(), weight), width)
         return low - room / 2, high + room
 
     def _update(self, descents: list[Descent], batch: Batch) -> UpdateResult:
