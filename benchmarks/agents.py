@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from benchmarks.rltools_agent import RLtoolsModel
 from benchmarks.tasks import Task
+from sb3_extra import make_env
 
 
 @dataclass
@@ -28,12 +29,12 @@ class Agent:
 
 
 def build(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
-    """Build ``package.Class`` with its defaults, or ``zoo.name``, ``sbx.name`` or ``tianshou.name`` with rl-zoo's config."""
+    """Build ``package.Class`` with its defaults, or ``zoo.name``, ``sbx.name`` or ``tianshou.sac`` with rl-zoo's config."""
     if task.imports:
         importlib.import_module(task.imports)
     package, _, algorithm = name.rpartition(".")
-    if package == "tianshou":
-        return _from_tianshou(algorithm, env_id, task, seed, settings, scratch)
+    if name == "tianshou.sac":
+        return _from_tianshou(env_id, task, seed, settings, scratch)
     if name == "rltools.SAC":
         return _from_rltools(env_id, seed, settings)
     if package == "sbx":
@@ -46,7 +47,7 @@ def build(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any
 def _from_class(cls: type, env_id: str, task: Task, seed: int, settings: dict[str, Any]) -> Agent:
     settings = dict(settings)
     # Given an id, SB3 would switch rendering on, which rl-zoo doesn't and which slows Box2D down.
-    make = functools.partial(make_vec_env, functools.partial(gym.make, env_id))
+    make = functools.partial(make_vec_env, functools.partial(make_env, env_id, monitor=lambda env: env))
     policy, env = settings.pop("policy", "MlpPolicy"), make(settings.pop("n_envs", 1))
     return Agent(cls(policy, env, seed=seed, **{"device": "cpu", **settings}), lambda: make(1, env_kwargs=task.eval_kwargs))
 
@@ -84,14 +85,12 @@ def _from_sbx(name: str, env_id: str, task: Task, seed: int, settings: dict[str,
 
 
 def _from_rltools(env_id: str, seed: int, settings: dict[str, Any]) -> Agent:
-    make_env = functools.partial(gym.make, env_id)
-    return Agent(RLtoolsModel(make_env, seed, settings), lambda: make_vec_env(make_env))
+    make = functools.partial(gym.make, env_id)
+    return Agent(RLtoolsModel(make, seed, settings), lambda: make_vec_env(make))
 
 
-def _from_tianshou(name: str, env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
-    from benchmarks.tianshou_agents import SETTINGS_OF, TianshouModel
+def _from_tianshou(env_id: str, task: Task, seed: int, settings: dict[str, Any], scratch: str) -> Agent:
+    from benchmarks.tianshou_agent import TianshouModel
 
-    settings = dict(settings)
-    ends = settings.pop("ends", None)
-    like = _from_zoo(SETTINGS_OF[name], env_id, task, seed, settings, scratch)
-    return replace(like, model=TianshouModel(name, like.model, functools.partial(gym.make, env_id), ends))
+    like = _from_zoo("sac", env_id, task, seed, settings, scratch)
+    return replace(like, model=TianshouModel(like.model, functools.partial(gym.make, env_id)))

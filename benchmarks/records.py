@@ -26,11 +26,9 @@ _NAMES = {
     "zoo.dqn": "SB3's DQN",
     "zoo.ppo": "SB3's PPO",
     "zoo.tqc": "TQC",
-    "zoo.qrdqn": "QR-DQN",
     "sbx.sac": "SBX",
     "sbx.dqn": "SBX",
     "tianshou.sac": "Tianshou",
-    "tianshou.rainbow": "Tianshou",
     "rltools.SAC": "RLtools",
 }
 

@@ -22,7 +22,7 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--agent", nargs="+", required=True, help="package.Class, or zoo.name, sbx.name or tianshou.name for rl-zoo's config")
+    add("--agent", nargs="+", required=True, help="package.Class, or zoo.name, sbx.name or tianshou.sac for rl-zoo's config")
     add("--task", nargs="+", required=True, choices=TASKS, metavar="TASK", help=", ".join(TASKS))
     add("--seed", nargs="+", type=int, default=[0, 1, 2])
     add("--set", nargs="+", default=[], metavar="KEY=EXPR", help="constructor arguments, and those that agents.py takes out")
