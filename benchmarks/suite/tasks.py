@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+#: MinAtar has no time limit of its own, and a perfect player would never finish.
+MINATAR_LIMIT = {"max_episode_steps": 10_000}
+
 
 class Task(NamedTuple):
     #: For ``gym.make``, with the module that registers it before a colon.
@@ -46,8 +49,7 @@ def _by_name(*tasks: Task) -> dict[str, Task]:
 
 
 def _minatar(game: str, random: float, aim: float) -> Task:
-    """It has no time limit of its own, and a perfect player would never finish."""
-    return _with_images(f"MinAtar/{game}-v1", 500_000, random, aim, 50, env_kwargs={"max_episode_steps": 10_000})
+    return _with_images(f"MinAtar/{game}-v1", 500_000, random, aim, 50, env_kwargs=MINATAR_LIMIT)
 
 
 def _with_memory(name: str, *figures: Any) -> Task:
@@ -115,13 +117,19 @@ GROUPS = {
                 _minatar("Seaquest", 0.1, 15),
                 _minatar("Breakout", 0.5, 25),
                 _minatar("SpaceInvaders", 4, 70),
+                _minatar("Freeway", 0.3, 52),
             ),
             # At 100,000 steps the aims on Atari are the scores of data-efficient Rainbow.
             **_atari("Pong", 100_000, -20.7, -9.7),
             **_atari("Pong", 400_000, -20.7, 15),
         },
         "not tuned on": {
-            **_by_name(_minatar("Freeway", 0.3, 52)),
+            "LunarLander-windy": Task("LunarLander-v3", 100_000, -260, 200, 30, env_kwargs={"enable_wind": True}),
+            **_by_name(
+                Task("FrozenLake8x8-v1", 100_000, 0, 0.85, 500),
+                Task("MiniGrid-LavaGapS7-v0", 50_000, 0.02, 0.9, 100),
+                Task("MiniGrid-Dynamic-Obstacles-6x6-v0", 50_000, -1, 0.9, 100),
+            ),
             **_atari("Boxing", 100_000, 0.1, 9),  # DrQ's, since data-efficient Rainbow is no better than chance.
             **_atari("Breakout", 100_000, 1.7, 9.2),
             **_atari("Freeway", 100_000, 0, 20.9),
