@@ -1,6 +1,6 @@
 # SB3's DQN where rl-zoo has no tuned entry. It has MinAtar's network, and replays 8 samples for each step, as Rainbow does.
 
-MinAtar/Breakout-v1:
+default:
   policy: CnnPolicy
   n_timesteps: 500_000
   learning_rate: 0.0005

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 from benchmarks import run
 
+_MINATAR = 3, """sb3_extra.Rainbow --set 'policy="CnnPolicy"'""", """zoo.dqn --set 'config="benchmarks/minatar_dqn.yml"'"""
 #: For each task, its seeds and each agent with its options. Ours comes first.
 RACES = {
     "Pendulum-v1": (
@@ -20,15 +21,12 @@ RACES = {
         "zoo.ppo --steps 100000 --eval-every 4096",
     ),
     "MountainCarContinuous-v0": (3, "sb3_extra.SDAC", "zoo.sac"),
-    "HalfCheetah-v5": (3, "sb3_extra.SDAC", "rltools.SAC"),
+    "HalfCheetah-v5": (3, "sb3_extra.SDAC", "rltools.SAC", "zoo.sac --set learning_starts=10000"),  # rl-zoo's for v4
     "CartPole-v1": (5, "sb3_extra.Rainbow", *(f"{peer} --steps 100000" for peer in ("zoo.dqn", "zoo.ppo"))),
     "Acrobot-v1": (3, "sb3_extra.Rainbow", "zoo.ppo --steps 300000 --eval-every 4096"),
     "LunarLander-v3": (3, "sb3_extra.Rainbow", "sbx.dqn", "zoo.ppo --steps 1000000 --eval-every 16384"),
-    "MinAtar/Breakout-v1": (
-        3,
-        """sb3_extra.Rainbow --set 'policy="CnnPolicy"'""",
-        """zoo.dqn --set 'config="benchmarks/minatar_dqn.yml"'""",
-    ),
+    "MinAtar/Breakout-v1": _MINATAR,
+    "MinAtar/Asterix-v1": _MINATAR,
 }
 
 

@@ -85,7 +85,7 @@ def draw(races: Races) -> Figure:
     figure = Figure(figsize=(3.2 * _COLUMNS, 0.5 + 1.9 * math.ceil(len(RACES) / _COLUMNS)), layout="constrained")
     for index, task in enumerate(RACES):
         title = f"{task} to {TASKS[task].threshold:,}"
-        axes = figure.add_subplot(math.ceil(len(RACES) / _COLUMNS), _COLUMNS, index + 1, xscale="log", xlim=(0.2, 600))
+        axes = figure.add_subplot(math.ceil(len(RACES) / _COLUMNS), _COLUMNS, index + 1, xscale="log", xlim=(0.2, 2000))
         names = sorted(races[task], key=lambda name: -median_cost(races[task][name]).value)
         for row, name in enumerate(names):
             color = "C1" if name == OURS else "C0"

@@ -32,7 +32,10 @@ TASKS = {
     "CartPole-v1": Task(475, 30_000, 1_000),
     "Acrobot-v1": Task(-100, 100_000, 2_000),
     "LunarLander-v3": Task(200, 100_000, 5_000),
-    "MinAtar/Breakout-v1": Task(10, 500_000, 10_000, imports="benchmarks.suite.pictures", eval_kwargs=MINATAR_LIMIT),
+    **dict.fromkeys(
+        ("MinAtar/Breakout-v1", "MinAtar/Asterix-v1"),
+        Task(10, 500_000, 10_000, imports="benchmarks.suite.pictures", eval_kwargs=MINATAR_LIMIT),
+    ),
     # The runner sums clipped rewards until a life is lost, which on Pong is the score of a whole game.
     "PongNoFrameskip-v4": Task(
         0, 400_000, 10_000, 2, 10, imports="ale_py", eval_kwargs={"max_num_frames_per_episode": 40_000}
